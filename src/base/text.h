@@ -1,0 +1,15 @@
+// Text built up in an arena.
+#pragma once
+
+#include "base/arena.h"
+
+// Start with `Text text = {arena}`.
+typedef struct {
+    Arena *arena;
+    char *chars;
+    size_t length, capacity;
+} Text;
+
+void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
+const char *text_string(const Text *text);
+const char *formatted(Arena *arena, const char *format, ...) PRINTF_LIKE(2);

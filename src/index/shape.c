@@ -1,0 +1,93 @@
+#include "index/shape.h"
+
+#include <string.h>
+
+void dims_insert(Dims *dims, int position, const Expr *expr) {
+    if (dims->rank == KF_MAX_RANK)
+        fail(KF_UNSUPPORTED, "a tensor may have at most %d dimensions", KF_MAX_RANK);
+    for (int d = dims->rank++; d > position; d--) dims->at[d] = dims->at[d - 1];
+    dims->at[position] = expr;
+}
+
+void dims_append(Dims *dims, const Expr *expr) { dims_insert(dims, dims->rank, expr); }
+
+void dims_remove(Dims *dims, int position) {
+    for (int d = position + 1; d < dims->rank; d++) dims->at[d - 1] = dims->at[d];
+    dims->at[--dims->rank] = NULL;
+}
+
+bool dims_equal(const Dims *a, const Dims *b) {
+    return a->rank == b->rank && !memcmp(a->at, b->at, (size_t)a->rank * sizeof(Expr *));
+}
+
+const char *dims_string(Arena *arena, const Dims *dims) {
+    Text text = {arena};
+    for (int d = 0; d < dims->rank; d++)
+        text_printf(&text, "%s%s", d ? ", " : "", expr_string(arena, dims->at[d]));
+    return formatted(arena, "[%s]", text_string(&text));
+}
+
+const Expr *dims_dot(ExprPool *pool, const Dims *a, const Dims *b) {
+    const Expr *sum = expr_const(pool, 0);
+    for (int d = 0; d < a->rank; d++) sum = expr_add(pool, sum, expr_mul(pool, a->at[d], b->at[d]));
+    return sum;
+}
+
+const Expr *shape_count(ExprPool *pool, const Dims *shape) {
+    const Expr *count = expr_const(pool, 1);
+    for (int d = 0; d < shape->rank; d++) count = expr_mul(pool, count, shape->at[d]);
+    return count;
+}
+
+const Expr *shape_extent(ExprPool *pool, const Dims *shape) {
+    Dims sealed = *shape;
+    for (int d = 0; d < shape->rank; d++) sealed.at[d] = expr_sealed(pool, shape->at[d]);
+    return shape_count(pool, &sealed);
+}
+
+Dims shape_strides(ExprPool *pool, const Dims *shape) {
+    Dims strides = {shape->rank};
+    const Expr *stride = expr_const(pool, 1);
+    for (int d = shape->rank - 1; d >= 0; d--) {
+        strides.at[d] = stride;
+        stride = expr_mul(pool, stride, expr_sealed(pool, shape->at[d]));
+    }
+    return strides;
+}
+
+const Expr *shape_flatten(ExprPool *pool, const Dims *shape, const Dims *coords) {
+    Dims strides = shape_strides(pool, shape);
+    return dims_dot(pool, coords, &strides);
+}
+
+Dims shape_unflatten(ExprPool *pool, const Dims *shape, const Expr *flat) {
+    Dims coords = shape_strides(pool, shape);
+    const Expr *outer = expr_const(pool, 0); // the flat position among the dimensions before d
+    for (int d = 0; d < shape->rank; d++) {
+        if (expr_is(shape->at[d], 1)) {
+            coords.at[d] = expr_const(pool, 0);
+            continue;
+        }
+        const Expr *through = expr_div(pool, flat, coords.at[d]);
+        coords.at[d] =
+            expr_sub(pool, through, expr_mul(pool, outer, expr_sealed(pool, shape->at[d])));
+        outer = through;
+    }
+    return coords;
+}
+
+int64_t size_hint(const Assumptions *assumptions, const Expr *size) {
+    return expr_evaluate(size, assumptions->sizes);
+}
+
+bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b) {
+    ExprPool *pool = assumptions->pool;
+    bool holds = size_hint(assumptions, a) >= b;
+    const Expr *guard =
+        holds ? expr_offset(pool, a, -b) : expr_sub(pool, expr_const(pool, b - 1), a);
+    if (guard->lo >= 0) return holds;
+    EACH (known, assumptions->guards)
+        if (*known == guard) return holds;
+    PUSH(pool->arena, assumptions->guards, guard);
+    return holds;
+}
