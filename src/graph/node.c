@@ -1,0 +1,228 @@
+// The primitive nodes and their shape rules.
+#include "graph/graph.h"
+
+#include <string.h>
+
+static const Atom *const *axes_of(Graph *graph, const Dims *shape) {
+    void **slot =
+        table_slot(&graph->axes, &graph->arena, shape->at, (size_t)shape->rank * sizeof(Expr *));
+    if (*slot) return *slot;
+    const Atom **axes = NEW_ARRAY(&graph->arena, const Atom *, shape->rank);
+    for (int d = 0; d < shape->rank; d++)
+        axes[d] = expr_axis(&graph->pool, expr_sealed(&graph->pool, shape->at[d]), MAX_SYMBOLS + d);
+    return *slot = axes;
+}
+
+Dims node_position(Graph *graph, const Dims *shape) {
+    const Atom *const *axes = axes_of(graph, shape);
+    Dims position = {shape->rank};
+    for (int d = 0; d < shape->rank; d++) position.at[d] = axes[d]->self;
+    return position;
+}
+
+const Expr *node_at(ExprPool *pool, Tensor node, const Expr *expr, const Dims *coords) {
+    return expr_substitute(pool, expr, node->shape.rank, node->axes, coords->at);
+}
+
+Dims view_source(ExprPool *pool, Tensor view, const Dims *coords) {
+    Dims source = view->coords;
+    for (int d = 0; d < source.rank; d++) source.at[d] = node_at(pool, view, source.at[d], coords);
+    return source;
+}
+
+Tensor node_add(Graph *graph, Node fields) {
+    fields.axes = axes_of(graph, &fields.shape);
+    uint64_t key[12 + KF_MAX_RANK] = {fields.kind,
+                                      fields.dtype,
+                                      fields.op,
+                                      (uint64_t)fields.arg,
+                                      (uint64_t)fields.gathered,
+                                      fields.reduced,
+                                      fields.bits,
+                                      (uintptr_t)fields.index,
+                                      (uintptr_t)fields.axes};
+    size_t length = 9;
+    for (int i = 0; i < 3; i++) key[length++] = (uintptr_t)fields.args[i];
+    for (int d = 0; d < fields.coords.rank; d++) key[length++] = (uintptr_t)fields.coords.at[d];
+    void **slot = table_slot(&graph->interned, &graph->arena, key, length * sizeof key[0]);
+    if (*slot) return *slot;
+    if (graph->nodes.count == MAX_NODES)
+        fail(KF_UNSUPPORTED, "a graph may have at most %d nodes", MAX_NODES);
+    shape_count(&graph->pool, &fields.shape); // Refuses a count that overflows.
+    fields.graph = graph;
+    fields.label = graph->label;
+    fields.id = graph->nodes.count;
+    Node *node = arena_copy(&graph->arena, &fields, sizeof fields);
+    PUSH(&graph->arena, graph->nodes, node);
+    return *slot = node;
+}
+
+static Tensor filled(Graph *graph, kf_dtype dtype, Bits bits, const Dims *shape) {
+    return node_add(graph, (Node){NODE_CONST, dtype, .bits = bits, .shape = *shape});
+}
+
+Tensor node_const(Graph *graph, kf_dtype dtype, Bits bits) {
+    return filled(graph, dtype, bits, &(Dims){0});
+}
+
+Tensor node_index(Graph *graph, const Dims *shape, const Expr *index) {
+    int64_t value;
+    if (expr_is_const(index, &value)) return filled(graph, KF_I64, (Bits)value, shape);
+    return node_add(graph, (Node){NODE_INDEX, KF_I64, .index = index, .shape = *shape});
+}
+
+static Tensor apply(Op op, kf_dtype dtype, Tensor a, Tensor b, Tensor c) {
+    Graph *graph = a->graph;
+    Node node = {NODE_OP, dtype, op, .args = {a, b, c}, .shape = a->shape};
+    int arity = op_info[op].arity;
+    kf_dtype dtypes[3] = {0};
+    Bits bits[3] = {0};
+    bool constant = true;
+    for (int i = 0; i < arity; i++) {
+        ENSURE(node.args[i]);
+        node.shape = broadcast_shapes(graph, &node.shape, &node.args[i]->shape);
+        dtypes[i] = node.args[i]->dtype;
+        bits[i] = node.args[i]->bits;
+        constant &= node.args[i]->kind == NODE_CONST;
+    }
+    if (!op_accepts(op, dtype, dtypes))
+        fail(KF_BAD_INPUT, "not defined for %s", dtype_name(dtypes[arity - 1]));
+    if (constant)
+        return filled(graph, dtype, op_evaluate(op, dtype, dtypes[arity - 1], bits), &node.shape);
+    if (op == OP_SELECT && a->kind == NODE_CONST)
+        return node_broadcast(a->bits ? b : c, &node.shape);
+    for (int i = 0; i < arity; i++) node.args[i] = node_broadcast(node.args[i], &node.shape);
+    return node_add(graph, node);
+}
+
+Tensor node_op(Op op, Tensor a, Tensor b, Tensor c) {
+    return apply(op, op_result(op, (b ? b : a)->dtype), a, b, c);
+}
+
+Tensor node_cast(Tensor x, kf_dtype dtype) {
+    return x->dtype == dtype ? x : apply(OP_CAST, dtype, x, NULL, NULL);
+}
+
+Tensor node_bitcast(Tensor x, kf_dtype dtype) {
+    return x->dtype == dtype ? x : apply(OP_BITCAST, dtype, x, NULL, NULL);
+}
+
+Tensor node_view(Tensor x, const Dims *shape, const Dims *coords) {
+    if (x->kind == NODE_CONST) return filled(x->graph, x->dtype, x->bits, shape);
+    Dims position = node_position(x->graph, shape);
+    if (dims_equal(shape, &x->shape) && dims_equal(coords, &position)) return x;
+    return node_add(x->graph,
+                    (Node){NODE_VIEW, x->dtype, .args = {x}, .shape = *shape, .coords = *coords});
+}
+
+Tensor node_gather(Tensor x, Tensor positions, int dim, const Dims *coords) {
+    Graph *graph = x->graph;
+    ExprPool *pool = &graph->pool;
+    const Expr *count = shape_count(pool, &positions->shape), *one = expr_const(pool, 1);
+    if (x->shape.at[dim]->lo < 1)
+        graph_require(graph, expr_sub(pool, x->shape.at[dim], expr_min(pool, count, one)),
+                      "cannot index a dimension of size 0");
+    Node node = {NODE_VIEW, x->dtype, .gathered = dim, .args = {x, positions}};
+    node.shape = positions->shape;
+    node.coords = *coords;
+    node.coords.at[dim] = expr_const(pool, 0);
+    return node_add(graph, node);
+}
+
+Tensor node_choose(const Expr *index, Tensor a, Tensor b) {
+    ENSURE(a->dtype == b->dtype && dims_equal(&a->shape, &b->shape));
+    return node_add(
+        a->graph, (Node){NODE_CHOOSE, a->dtype, .args = {a, b}, .index = index, .shape = a->shape});
+}
+
+Tensor node_check(Tensor x, Tensor fine) {
+    if (fine->kind == NODE_CONST && fine->bits) return x;
+    fine = node_broadcast(fine, &x->shape);
+    return node_add(x->graph, (Node){NODE_CHECK, x->dtype, .args = {x, fine}, .shape = x->shape});
+}
+
+Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {
+    Node node = {NODE_REDUCE, positions ? KF_I64 : x->dtype, op, .args = {x, positions}};
+    ENSURE(op_accepts(op, x->dtype, (kf_dtype[]){x->dtype, x->dtype}));
+    node.shape = x->shape;
+    for (int d = 0; d < x->shape.rank; d++) {
+        if (!(dims >> d & 1) || expr_is(x->shape.at[d], 1)) continue;
+        node.reduced |= 1U << d;
+        node.shape.at[d] = expr_const(&x->graph->pool, 1);
+    }
+    return node.reduced ? node_add(x->graph, node) : positions ? positions : x;
+}
+
+Bits reduction_identity(Op op, kf_dtype dtype) {
+    if (op == OP_MIN) return bits_highest(dtype);
+    if (op == OP_MAX) return bits_lowest(dtype);
+    return bits_from_int(dtype, op == OP_MUL || op == OP_AND);
+}
+
+// Only a literal 1 stretches. Sizes that are not known to agree must agree at run time.
+static void require_same(Graph *graph, const Expr *left, const Expr *right, const Dims *a,
+                         const Dims *b) {
+    if (left == right) return;
+    Arena *arena = &graph->arena;
+    graph_require_equal(graph, left, right,
+                        formatted(arena, "shape %s does not broadcast with %s",
+                                  dims_string(arena, a), dims_string(arena, b)));
+}
+
+Dims broadcast_shapes(Graph *graph, const Dims *a, const Dims *b) {
+    Dims shape = a->rank >= b->rank ? *a : *b;
+    for (int back = 1; back <= MIN(a->rank, b->rank); back++) {
+        const Expr *left = a->at[a->rank - back], *right = b->at[b->rank - back];
+        if (!expr_is(left, 1) && !expr_is(right, 1)) require_same(graph, left, right, a, b);
+        bool simpler = right->lo == right->hi || right->depth < left->depth;
+        shape.at[shape.rank - back] =
+            expr_is(left, 1) || (simpler && !expr_is(right, 1)) ? right : left;
+    }
+    return shape;
+}
+
+Tensor node_broadcast(Tensor x, const Dims *shape) {
+    if (dims_equal(&x->shape, shape)) return x;
+    Graph *graph = x->graph;
+    int added = shape->rank - x->shape.rank;
+    if (added < 0)
+        fail(KF_BAD_INPUT, "shape %s does not broadcast to %s",
+             dims_string(&graph->arena, &x->shape), dims_string(&graph->arena, shape));
+    Dims position = node_position(graph, shape), coords = {x->shape.rank};
+    for (int d = 0; d < coords.rank; d++) {
+        bool stretched = expr_is(x->shape.at[d], 1);
+        if (!stretched) require_same(graph, x->shape.at[d], shape->at[d + added], &x->shape, shape);
+        coords.at[d] = stretched ? expr_const(&graph->pool, 0) : position.at[d + added];
+    }
+    return node_view(x, shape, &coords);
+}
+
+Tensor node_reshape(Tensor x, const Dims *shape) {
+    if (dims_equal(&x->shape, shape)) return x;
+    ExprPool *pool = &x->graph->pool;
+    Dims position = node_position(x->graph, shape), coords = {x->shape.rank};
+    // Runs of dimensions with equal counts map on their own, which keeps the coordinates simple.
+    for (int from = 0, to = 0; from < x->shape.rank;) {
+        Dims source = {0}, target = {0}, part = {0};
+        dims_append(&source, x->shape.at[from++]);
+        while (shape_count(pool, &source) != shape_count(pool, &target)) {
+            const Expr *have = shape_extent(pool, &source), *taken = shape_extent(pool, &target);
+            bool grow_source =
+                from < x->shape.rank && (to == shape->rank || !expr_quotient(pool, have, taken));
+            if (grow_source) {
+                dims_append(&source, x->shape.at[from++]);
+            } else if (to < shape->rank) {
+                if (!expr_is(shape->at[to], 1)) {
+                    dims_append(&target, shape->at[to]);
+                    dims_append(&part, position.at[to]);
+                }
+                to++;
+            } else {
+                break;
+            }
+        }
+        Dims found = shape_unflatten(pool, &source, shape_flatten(pool, &target, &part));
+        memcpy(&coords.at[from - source.rank], found.at, (size_t)found.rank * sizeof(Expr *));
+    }
+    return node_view(x, shape, &coords);
+}

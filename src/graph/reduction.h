@@ -1,0 +1,12 @@
+// Reductions that the norms are built from. Results keep their dimensions.
+#pragma once
+
+#include "graph/formula.h"
+#include "graph/view.h"
+
+static inline Tensor sum_over(Tensor x, uint32_t dims) {
+    return node_reduce(OP_ADD, x, dims, NULL);
+}
+Tensor mean_over(Tensor x, uint32_t dims);
+// (sum of |x|^order)^(1/order), with the order in argument `at`.
+Tensor vector_norm(const Call *call, int at, Tensor x, uint32_t dims);

@@ -1,0 +1,250 @@
+#include "graph/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PARALLEL_FROM = 1 << 14, STEP = 1 << 12 };
+
+void report_fault(Fault fault) {
+    if (fault == FAULT_INDEX) fail(KF_FAULT, "an index is out of range");
+    if (fault == FAULT_DIVISION) fail(KF_FAULT, "integer division by zero");
+}
+
+// A node's elements, row-major.
+typedef struct {
+    char *data;
+    int64_t shape[KF_MAX_RANK], count;
+    int rank, last_use;
+    kf_dtype dtype;
+} Array;
+
+typedef struct {
+    const Graph *graph;
+    const kf_tensor *args;
+    const int64_t *sizes;
+    Array *arrays; // by node id
+    atomic_int fault;
+} Evaluation;
+
+// A walk over a node's positions, whose coordinates lie where expressions look for them.
+typedef struct {
+    Evaluation *evaluation;
+    Tensor node;
+    const Array *result, *args[3];
+    int64_t begin, end;
+    int64_t slots[MAX_SYMBOLS + KF_MAX_RANK];
+} Walk;
+
+static Bits get(const Array *array, int64_t at) {
+    return bits_load(array->dtype, array->data + at * dtype_size(array->dtype));
+}
+
+static void put(const Array *array, int64_t at, Bits bits) {
+    bits_store(array->dtype, array->data + at * dtype_size(array->dtype), bits);
+}
+
+static void unflatten(const Array *array, int64_t flat, int64_t *coords) {
+    for (int d = array->rank - 1; d >= 0; d--) {
+        coords[d] = flat % array->shape[d];
+        flat /= array->shape[d];
+    }
+}
+
+static void advance(const Array *array, int64_t *coords) {
+    for (int d = array->rank - 1; d >= 0 && ++coords[d] == array->shape[d]; d--) coords[d] = 0;
+}
+
+// Where a view reads its operand, or -1: out of range, where no choice can pick it, or at a fault.
+static int64_t source_of(Walk *walk, Tensor view, int64_t at) {
+    const Array *arrays = walk->evaluation->arrays, *source = &arrays[view->args[0]->id];
+    int64_t flat = 0;
+    for (int d = 0; d < source->rank; d++) {
+        bool gathered = view->args[1] && d == view->gathered;
+        int64_t coord = gathered ? (int64_t)get(&arrays[view->args[1]->id], at)
+                                 : expr_evaluate(view->coords.at[d], walk->slots);
+        if (coord < 0 || coord >= source->shape[d]) {
+            if (gathered) walk->evaluation->fault = FAULT_INDEX;
+            return -1;
+        }
+        flat = flat * source->shape[d] + coord;
+    }
+    return flat;
+}
+
+static char *argument_element(const kf_tensor *tensor, const int64_t *strides,
+                              const int64_t *coords) {
+    int64_t offset = 0;
+    for (int d = 0; d < tensor->rank; d++) offset += coords[d] * strides[d];
+    return (char *)tensor->data + offset * dtype_size(tensor->dtype);
+}
+
+// Whether `next` takes the place of `best` as the extreme. The first NaN is never displaced.
+static bool displaces(Op op, kf_dtype dtype, Bits best, Bits next) {
+    if (is_float(dtype) && isnan(bits_to_double(dtype, best))) return false;
+    Bits order[] = {op == OP_MIN ? best : next, op == OP_MIN ? next : best};
+    return !op_evaluate(OP_LE, KF_BOOL, dtype, order);
+}
+
+static Bits reduce(const Walk *walk, const int64_t *coords) {
+    Tensor node = walk->node;
+    const Array *source = walk->args[0];
+    Array part = {.rank = source->rank, .count = 1};
+    for (int d = 0; d < part.rank; d++) {
+        part.shape[d] = node->reduced >> d & 1 ? source->shape[d] : 1;
+        part.count *= part.shape[d];
+    }
+    kf_dtype dtype = is_float(source->dtype) ? KF_F64 : source->dtype;
+    Bits total = reduction_identity(node->op, dtype), position = 0;
+    int64_t within[KF_MAX_RANK] = {0};
+    for (int64_t i = 0; i < part.count; i++, advance(&part, within)) {
+        int64_t at = 0;
+        for (int d = 0; d < part.rank; d++) at = at * source->shape[d] + coords[d] + within[d];
+        Bits next = bits_cast(dtype, source->dtype, get(source, at));
+        if (walk->args[1] && (i == 0 || displaces(node->op, dtype, total, next)))
+            position = get(walk->args[1], at);
+        total = op_evaluate(node->op, dtype, dtype, (Bits[]){total, next});
+    }
+    return walk->args[1] ? position : bits_cast(node->dtype, dtype, total);
+}
+
+static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
+    Tensor node = walk->node;
+    const kf_tensor *given = walk->evaluation->args + node->arg;
+    const int64_t *coords = walk->slots + MAX_SYMBOLS;
+    switch (node->kind) {
+    case NODE_INPUT: return bits_load(node->dtype, argument_element(given, strides, coords));
+    case NODE_SCALAR: return scalar_bits(&node->graph->args.items[node->arg], given);
+    case NODE_CONST: return node->bits;
+    case NODE_INDEX: return (Bits)expr_evaluate(node->index, walk->slots);
+    case NODE_CHOOSE: return get(walk->args[expr_evaluate(node->index, walk->slots) < 0], at);
+    case NODE_REDUCE: return reduce(walk, coords);
+    case NODE_UPDATE: return get(walk->args[0], at);
+    case NODE_CHECK:
+        if (!get(walk->args[1], at)) walk->evaluation->fault = FAULT_DIVISION;
+        return get(walk->args[0], at);
+    case NODE_VIEW: at = source_of(walk, node, at); return at < 0 ? 0 : get(walk->args[0], at);
+    case NODE_OP: break;
+    }
+    Bits operands[3] = {0};
+    int arity = op_info[node->op].arity;
+    for (int i = 0; i < arity; i++) operands[i] = get(walk->args[i], at);
+    return op_evaluate(node->op, node->dtype, walk->args[arity - 1]->dtype, operands);
+}
+
+static void fill_part(void *context) {
+    Walk *walk = context;
+    int64_t *coords = walk->slots + MAX_SYMBOLS, strides[KF_MAX_RANK] = {0};
+    if (walk->node->kind == NODE_INPUT)
+        tensor_strides(&walk->evaluation->args[walk->node->arg], strides);
+    unflatten(walk->result, walk->begin, coords);
+    for (int64_t at = walk->begin; at < walk->end; at++, advance(walk->result, coords))
+        put(walk->result, at, element(walk, at, strides));
+}
+
+static void store_update(Walk *walk) {
+    const Array *values = walk->args[1];
+    for (int64_t i = 0; i < values->count; i++) {
+        int64_t at = i;
+        for (Tensor view = walk->node->args[2]; view != walk->node->args[0] && at >= 0;
+             view = view->args[0]) {
+            unflatten(&walk->evaluation->arrays[view->id], at, walk->slots + MAX_SYMBOLS);
+            at = source_of(walk, view, at);
+        }
+        if (at >= 0) put(walk->result, at, get(values, i));
+    }
+}
+
+static void allocate(Array *array, Tensor node, const int64_t *sizes) {
+    array->dtype = node->dtype;
+    array->rank = node->shape.rank;
+    array->count = 1;
+    bool overflow = false;
+    for (int d = 0; d < array->rank; d++) {
+        array->shape[d] = expr_evaluate(node->shape.at[d], sizes);
+        overflow |= __builtin_mul_overflow(array->count, array->shape[d], &array->count);
+    }
+    if (!overflow)
+        array->data = calloc((size_t)MAX(array->count, 1), (size_t)dtype_size(node->dtype));
+    if (!array->data) fail(KF_NO_RESOURCES, "out of memory in the reference evaluator");
+}
+
+static void evaluate_node(Evaluation *evaluation, Tensor node) {
+    Array *result = &evaluation->arrays[node->id];
+    allocate(result, node, evaluation->sizes);
+    Walk walk = {evaluation, node, result};
+    memcpy(walk.slots, evaluation->sizes, (size_t)node->graph->symbols.count * sizeof(int64_t));
+    for (int i = 0; i < 3; i++)
+        if (node->args[i]) walk.args[i] = &evaluation->arrays[node->args[i]->id];
+    int64_t work = node->kind == NODE_REDUCE ? walk.args[0]->count : result->count;
+    int64_t step = node->kind == NODE_REDUCE ? MAX(result->count / 64, 1) : STEP;
+    atomic_int failed = KF_OK;
+#pragma omp parallel for firstprivate(walk) if (work >= PARALLEL_FROM)
+    for (int64_t begin = 0; begin < result->count; begin += step) {
+        walk.begin = begin;
+        walk.end = MIN(begin + step, result->count);
+        if (attempt(fill_part, &walk) != KF_OK) failed = 1;
+    }
+    if (failed) fail(KF_BAD_INPUT, "an index does not fit in 64 bits");
+    if (node->kind == NODE_UPDATE) store_update(&walk);
+    report_fault((Fault)evaluation->fault);
+}
+
+static bool is_written(const Arg *arg) {
+    return arg->role == KF_OUTPUT || (arg->role == KF_MUT && arg->node->kind == NODE_UPDATE);
+}
+
+// Nodes that no result needs keep a last use of 0. An update looks through its target's views.
+static void find_last_uses(Evaluation *evaluation) {
+    const Graph *graph = evaluation->graph;
+    Array *arrays = evaluation->arrays;
+    EACH (arg, graph->args)
+        if (is_written(arg)) arrays[arg->node->id].last_use = graph->nodes.count;
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        Tensor node = graph->nodes.items[id];
+        for (int i = 0; i < 3 && arrays[id].last_use; i++) {
+            if (!node->args[i]) continue;
+            int *last_use = &arrays[node->args[i]->id].last_use;
+            *last_use = MAX(*last_use, node->kind == NODE_VIEW && i == 1 ? graph->nodes.count : id);
+        }
+    }
+}
+
+static void evaluate_all(void *context) {
+    Evaluation *evaluation = context;
+    const Graph *graph = evaluation->graph;
+    for (int a = 0; a < graph->param_count; a++)
+        if (graph->args.items[a].role == KF_SCALAR)
+            scalar_bits(&graph->args.items[a], &evaluation->args[a]);
+    find_last_uses(evaluation);
+    EACH (next, graph->nodes) {
+        Tensor node = *next;
+        if (!evaluation->arrays[node->id].last_use) continue;
+        evaluate_node(evaluation, node);
+        for (int i = 0; i < 3; i++) {
+            Array *operand = node->args[i] ? &evaluation->arrays[node->args[i]->id] : NULL;
+            if (!operand || operand->last_use != node->id) continue;
+            free(operand->data);
+            operand->data = NULL;
+        }
+    }
+    for (int a = 0; a < graph->args.count; a++) {
+        if (!is_written(&graph->args.items[a])) continue;
+        const Array *array = &evaluation->arrays[graph->args.items[a].node->id];
+        int64_t coords[KF_MAX_RANK] = {0}, strides[KF_MAX_RANK] = {0};
+        tensor_strides(&evaluation->args[a], strides);
+        for (int64_t at = 0; at < array->count; at++, advance(array, coords))
+            bits_store(array->dtype, argument_element(&evaluation->args[a], strides, coords),
+                       get(array, at));
+    }
+}
+
+void reference_run(const Graph *graph, const kf_tensor *args, const int64_t *sizes) {
+    Evaluation evaluation = {graph, args, sizes,
+                             calloc((size_t)graph->nodes.count + 1, sizeof(Array))};
+    if (!evaluation.arrays) fail(KF_NO_RESOURCES, "out of memory in the reference evaluator");
+    kf_status status = attempt(evaluate_all, &evaluation);
+    for (int id = 0; id < graph->nodes.count; id++) free(evaluation.arrays[id].data);
+    free(evaluation.arrays);
+    propagate(status);
+}

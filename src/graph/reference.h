@@ -1,0 +1,13 @@
+// The plain evaluator: one whole tensor per node, no fusion, no vectors. It defines what a graph
+// means, and compiled code is tested against it. Sums and products run in f64.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef enum { FAULT_NONE, FAULT_INDEX, FAULT_DIVISION } Fault;
+
+// Fails with KF_FAULT unless `fault` is FAULT_NONE.
+void report_fault(Fault fault);
+
+// `args` and `sizes` have been through graph_bind.
+void reference_run(const Graph *graph, const kf_tensor *args, const int64_t *sizes);

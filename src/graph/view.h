@@ -1,0 +1,13 @@
+// Views that other functions are built from.
+#pragma once
+
+#include "graph/function.h"
+
+// `length` positions along `dim`, from `start` by `step`. Nothing is checked.
+Tensor strided(Tensor x, int dim, const Expr *start, const Expr *length, const Expr *step);
+Tensor narrowed(Tensor x, int dim, const Expr *start, const Expr *length);
+// Drops these dimensions, each of size 1.
+Tensor squeezed(Tensor x, uint32_t dims);
+Tensor unsqueezed(Tensor x, int dim);
+// As dim_arg, but a tensor of rank 0 is refused.
+int existing_dim(const Call *call, int at, Tensor x);
