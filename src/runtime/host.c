@@ -49,13 +49,4 @@ Target host_target(void) {
     return target;
 }
 
-const char *host_codegen(void) {
-    const char *wanted = getenv("KERNFUSE_CODEGEN");
-    if (!wanted || !*wanted) return KF_HAVE_LLVM ? "llvm" : "cc";
-    if (!strcmp(wanted, "cc")) return "cc";
-    if (KF_HAVE_LLVM && !strcmp(wanted, "llvm")) return "llvm";
-    fail(KF_BAD_INPUT, "KERNFUSE_CODEGEN is '%s', but this build has %s", wanted,
-         KF_HAVE_LLVM ? "'llvm' and 'cc'" : "only 'cc'");
-}
-
 int host_threads(void) { return omp_get_max_threads(); }

@@ -5,7 +5,5 @@
 
 // KERNFUSE_ISA narrows it: "avx2" on an AVX-512 machine, say. Fails on a name that it cannot run.
 Target host_target(void);
-// "llvm" or "cc": what turns kernels into machine code. KERNFUSE_CODEGEN chooses.
-const char *host_codegen(void);
 // OpenMP's count, so OMP_NUM_THREADS and torch.set_num_threads both apply.
 int host_threads(void);

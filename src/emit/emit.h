@@ -1,0 +1,22 @@
+// Printers: kernel IR to source text. They decide nothing.
+//
+// A CPU kernel becomes `void name(const uint64_t *slots)`, with one slot for each parameter: a
+// binding's address, or a scalar's bits.
+#pragma once
+
+#include "kernel/kernel.h"
+
+typedef struct {
+    const char *name;
+    const Kernel *kernel;
+} NamedKernel;
+
+typedef struct {
+    const char *name;
+    // Takes from a target what this printer cannot spell. Kernels are built for the result.
+    void (*restrict_target)(Target *target);
+    // One file. Names are the caller's to make safe.
+    void (*print)(Text *text, int count, const NamedKernel *kernels);
+} Printer;
+
+extern const Printer llvm_printer, c_printer;

@@ -1,0 +1,160 @@
+// The kernel IR: structured SSA over scalars and vectors, the same for CPUs and GPUs.
+//
+// A kernel is a tree of blocks. A value may be used later in its own block and in the blocks
+// inside that; it leaves a loop as a carried result and a branch as a merge. build.h makes one.
+#pragma once
+
+#include "base/op.h"
+#include "base/table.h"
+#include "base/text.h"
+#include "kernel/target.h"
+
+enum { MAX_LANES = 64, INST_ARGS = 4 };
+
+typedef struct Kernel Kernel;
+typedef struct Inst *Val;
+
+typedef struct {
+    kf_dtype dtype;
+    int lanes; // 1 for a scalar, 0 for no value
+} Type;
+
+typedef enum {
+    SPACE_GLOBAL,   // a binding: the caller's memory
+    SPACE_SHARED,   // one per GPU block
+    SPACE_CONSTANT, // `values`
+    SPACE_LOCAL,    // one per thread
+} Space;
+
+// Memory is typed, and offsets count elements. Bool is kept as u8.
+typedef struct {
+    Space space;
+    kf_dtype dtype;
+    bool writable;
+    int id;
+    int64_t length; // not for bindings
+    const Bits *values;
+} Array;
+
+enum {
+    INST_PURE = 1,   // depends on its operands alone: it may be moved, shared or dropped
+    INST_EFFECT = 2, // never dropped
+    INST_GPU = 4,    // needs a grid of threads
+    INST_MEMORY = 8, // has an array, and an i64 offset in args[0]
+};
+
+#define FOR_EACH_INST(X)                                                                           \
+    X(CONST, "const", INST_PURE)     /* `imm` in every lane */                                     \
+    X(PARAM, "param", 0)             /* a scalar parameter */                                      \
+    X(OP, "op", INST_PURE)           /* `op`, lane by lane; a float that is cast must fit */       \
+    X(LANES, "lanes", INST_PURE)     /* imm, imm + 1, imm + 2... */                                \
+    X(SPLAT, "splat", INST_PURE)     /* (scalar) */                                                \
+    X(EXTRACT, "extract", INST_PURE) /* (vector, lane) */                                          \
+    X(INSERT, "insert", INST_PURE)   /* (vector, lane, scalar) */                                  \
+    X(SHUFFLE, "shuffle", INST_PURE) /* (a, b): lane i is lane picks[i] of a followed by b */      \
+    X(ANY, "any", INST_PURE)         /* (bool vector) */                                           \
+    X(ADDRESS, "address", INST_PURE | INST_MEMORY)     /* (offset), to test alignment */           \
+    X(LOAD, "load", INST_MEMORY)                       /* (offset, mask?); 0 in masked lanes */    \
+    X(STORE, "store", INST_EFFECT | INST_MEMORY)       /* (offset, mask?, value) */                \
+    X(STREAM, "stream", INST_EFFECT | INST_MEMORY)     /* an aligned store past the caches */      \
+    X(PREFETCH, "prefetch", INST_EFFECT | INST_MEMORY) /* (any offset) into cache level `imm` */   \
+    X(FENCE, "fence", INST_EFFECT)                     /* earlier stores become visible */         \
+    X(LOOP, "loop", 0)     /* (begin, end, step), i64; its own value is the index */               \
+    X(CARRY, "carry", 0)   /* (first, next): of a loop */                                          \
+    X(RESULT, "result", 0) /* (carry) once its loop has ended */                                   \
+    X(IF, "if", 0)         /* (condition) */                                                       \
+    X(MERGE, "merge", 0)   /* (if true, if false): of a branch */                                  \
+    X(POSITION, "position", INST_PURE | INST_GPU)   /* the Position in `imm` */                    \
+    X(BARRIER, "barrier", INST_EFFECT | INST_GPU)   /* all threads of the block */                 \
+    X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, lane of the subgroup to read) */    \
+    X(ATOMIC, "atomic", INST_EFFECT | INST_GPU | INST_MEMORY) /* (offset, -, value) by `op` */     \
+    X(COPY, "copy", INST_EFFECT | INST_GPU | INST_MEMORY)     /* (offset, mask?, source offset) */ \
+    X(COMMIT, "commit", INST_EFFECT | INST_GPU)       /* the copies begun so far become a group */ \
+    X(WAIT, "wait", INST_EFFECT | INST_GPU)           /* until at most `imm` groups are pending */ \
+    X(TILE_LOAD, "tile_load", INST_GPU | INST_MEMORY) /* (offset, row stride) */                   \
+    X(TILE_STORE, "tile_store", INST_EFFECT | INST_GPU | INST_MEMORY) /* (..., fragment) */        \
+    X(TILE_MMA, "tile_mma", INST_EFFECT | INST_GPU)                   /* (a, b, c): a * b + c */
+
+#define AS_ENUM(id, ...) I_##id,
+typedef enum { FOR_EACH_INST(AS_ENUM) I_COUNT } InstKind;
+#undef AS_ENUM
+
+typedef struct {
+    const char *name;
+    int flags;
+} InstInfo;
+
+extern const InstInfo inst_info[I_COUNT];
+
+// Add a dimension, from 0 to 2, to the first four.
+typedef enum {
+    POSITION_THREAD = 0,
+    POSITION_BLOCK = 3,
+    POSITION_BLOCK_SIZE = 6,
+    POSITION_GRID_SIZE = 9,
+    POSITION_LANE = 12, // within the subgroup
+    POSITION_COUNT,
+} Position;
+
+// One operand of an m x n x k matrix product. The threads of a subgroup each hold a fragment of
+// it, as a vector whose layout is the target's own.
+typedef struct {
+    int m, n, k;
+    enum { TILE_A, TILE_B, TILE_ACCUMULATOR } role;
+    bool transposed;
+} Tile;
+
+typedef struct Block {
+    VEC(Val) insts;
+    struct Block *parent;
+    int depth;
+    bool is_loop, open;
+} Block;
+
+typedef struct Inst {
+    InstKind kind;
+    Op op;
+    Type type;
+    Val args[INST_ARGS]; // an absent one is NULL
+    Bits imm;
+    const Array *array;
+    const Array *source; // COPY begins copying `imm` elements from it; masked ones become 0
+    const uint8_t *picks;
+    const Tile *tile;
+    Block *body, *orelse;
+    VEC(Val) joins; // a loop's carries, or a branch's merges
+    Block *home;    // where its value can be used
+    Kernel *kernel;
+    int id;
+    bool live;
+} Inst;
+
+// A binding or a scalar.
+typedef struct {
+    const Array *array;
+    Val scalar;
+} Param;
+
+struct Kernel {
+    Arena *arena;
+    const Target *target;
+    VEC(Param) params;
+    VEC(const Array *) arrays; // by id
+    int block_size[3];         // GPU threads; zeros for a CPU kernel
+    Block *root;
+    int value_count;
+    // While it is being built:
+    Block *current;
+    Table known;
+};
+
+// Drops what has no effect, and numbers the rest in order.
+void kernel_drop_dead(Kernel *kernel);
+// A copy with no vector wider than `lanes`. The parts of a wider one stay side by side, which
+// keeps several independent chains of arithmetic in flight.
+Kernel *kernel_split_vectors(const Kernel *kernel, int lanes);
+// Fails with KF_INTERNAL if a type, a scope or a use of memory is wrong.
+void kernel_verify(const Kernel *kernel);
+void kernel_print(Text *text, const Kernel *kernel);
+// Visits every instruction in order, each loop or branch before its blocks.
+void kernel_walk(const Block *block, void (*visit)(Val inst, void *context), void *context);

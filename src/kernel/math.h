@@ -1,0 +1,7 @@
+// Transcendental functions and the float remainder, expanded into plain arithmetic.
+#pragma once
+
+#include "kernel/build.h"
+
+// For f32 and f64, of any number of lanes. NULL for an op that printers have.
+Val math_expand(Op op, Val a, Val b);

@@ -1,0 +1,125 @@
+// Builds loads and stores, lane by lane where the target has no instruction for them.
+#include "kernel/build.h"
+
+static bool has_masks(const Array *array, const Kernel *kernel) {
+    int least = kernel->target->least_masked_size;
+    return least && dtype_size(array->dtype) >= least;
+}
+
+// `pinned` keeps a load within the branch that makes it safe.
+static Val plain_load(const Array *array, Val offset, int lanes, Val mask, bool pinned) {
+    return k_inst(offset->kernel, (Inst){I_LOAD, .type = {array->dtype, lanes},
+                                         .args = {offset, mask}, .imm = pinned, .array = array});
+}
+
+static void plain_store(InstKind kind, const Array *array, Val offset, Val value, Val mask) {
+    k_inst(offset->kernel, (Inst){kind, .args = {offset, mask, value}, .array = array});
+}
+
+// The offset of one lane. Sums are taken apart, so that even steps never go through a vector.
+static Val lane_offset(Val offsets, Val lane) {
+    if (offsets->kind == I_OP && (offsets->op == OP_ADD || offsets->op == OP_MUL)) {
+        Val a = offsets->args[0], b = offsets->args[1];
+        bool simple = a->kind == I_SPLAT || b->kind == I_SPLAT || b->kind == I_CONST;
+        if (simple) return k_op2(offsets->op, lane_offset(a, lane), lane_offset(b, lane));
+    }
+    return offsets->kind == I_LANES ? lane : k_extract(offsets, lane);
+}
+
+static Val all_lanes(Val mask) { return k_not(k_any(k_not(mask))); }
+
+static Val consecutive(Val offset, int lanes) {
+    return offset->type.lanes > 1 ? offset : k_add(offset, k_lanes(offset->kernel, KF_I64, lanes));
+}
+
+// Under a mask, through a small array: a loop is far less code than a test for each lane.
+static Val load_some(const Array *array, Val offset, int lanes, Val mask) {
+    Kernel *kernel = offset->kernel;
+    const Array *found = k_array(kernel, SPACE_LOCAL, array->dtype, lanes, NULL);
+    Val zero = k_int(kernel, 0), flags = k_convert(mask, KF_I32),
+        offsets = consecutive(offset, lanes);
+    Val lane = k_loop(zero, k_int(kernel, lanes), 1);
+    Val at = k_select(k_convert(k_extract(flags, lane), KF_BOOL), lane_offset(offsets, lane), zero);
+    plain_store(I_STORE, found, lane, plain_load(array, at, 1, NULL, false), NULL);
+    k_end(lane);
+    return plain_load(found, zero, lanes, NULL, false);
+}
+
+static Val load_each(const Array *array, Val offsets, bool pinned) {
+    Kernel *kernel = offsets->kernel;
+    Val result = k_splat(k_const(kernel, array->dtype, 0), offsets->type.lanes);
+    for (int i = 0; i < offsets->type.lanes; i++) {
+        Val lane = k_int(kernel, i);
+        result =
+            k_insert(result, lane, plain_load(array, lane_offset(offsets, lane), 1, NULL, pinned));
+    }
+    return result;
+}
+
+static Val load_all(const Array *array, Val offset, int lanes, bool pinned) {
+    return offset->type.lanes > 1 ? load_each(array, offset, pinned)
+                                  : plain_load(array, offset, lanes, NULL, pinned);
+}
+
+Val k_load(const Array *array, Val offset, int lanes, Val mask) {
+    if (!mask || k_is(mask, 1)) return load_all(array, offset, lanes, false);
+    if (lanes == 1)
+        return load_all(array, k_select(k_any(mask), offset, k_whole(offset, 0)), 1, false);
+    mask = k_splat(mask, lanes);
+    if (offset->type.lanes == 1 && has_masks(array, offset->kernel))
+        return plain_load(array, offset, lanes, mask, false);
+    Val branch = k_if(all_lanes(mask)), whole = load_all(array, offset, lanes, true);
+    k_else(branch);
+    Val part = load_some(array, offset, lanes, mask);
+    k_end(branch);
+    return k_merge(branch, whole, part);
+}
+
+static void store_each(const Array *array, Val offsets, Val value, Val mask) {
+    Kernel *kernel = offsets->kernel;
+    Val flags = mask ? k_convert(mask, KF_I32) : NULL;
+    Val lane = k_loop(k_int(kernel, 0), k_int(kernel, value->type.lanes), 1);
+    k_store(array, lane_offset(offsets, lane), k_extract(value, lane),
+            flags ? k_convert(k_extract(flags, lane), KF_BOOL) : NULL);
+    k_end(lane);
+}
+
+void k_store(const Array *array, Val offset, Val value, Val mask) {
+    value = k_splat(value, MAX(value->type.lanes, offset->type.lanes));
+    if (mask && k_is(mask, 1)) mask = NULL;
+    if (offset->type.lanes > 1) {
+        store_each(array, offset, value, mask);
+    } else if (!mask || (mask->type.lanes > 1 && has_masks(array, offset->kernel))) {
+        plain_store(I_STORE, array, offset, value, mask);
+    } else {
+        Val branch = k_if(all_lanes(mask));
+        plain_store(I_STORE, array, offset, value, NULL);
+        k_else(branch);
+        if (mask->type.lanes > 1)
+            store_each(array, consecutive(offset, value->type.lanes), value, mask);
+        k_end(branch);
+    }
+}
+
+Val k_address(const Array *array, Val offset) {
+    return k_inst(offset->kernel,
+                  (Inst){I_ADDRESS, .type = {KF_I64, 1}, .args = {offset}, .array = array});
+}
+
+void k_stream(const Array *array, Val offset, Val value) {
+    int bytes =
+        MIN(value->type.lanes * dtype_size(array->dtype), offset->kernel->target->vector_bytes);
+    Val branch =
+        k_if(k_eq(k_and(k_address(array, offset), k_whole(offset, bytes - 1)), k_whole(offset, 0)));
+    plain_store(I_STREAM, array, offset, value, NULL);
+    k_else(branch);
+    plain_store(I_STORE, array, offset, value, NULL);
+    k_end(branch);
+}
+
+void k_fence(Kernel *kernel) { k_inst(kernel, (Inst){I_FENCE}); }
+
+void k_prefetch(const Array *array, Val offset, int cache_level) {
+    k_inst(offset->kernel,
+           (Inst){I_PREFETCH, .args = {offset}, .imm = (Bits)cache_level, .array = array});
+}

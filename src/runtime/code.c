@@ -1,0 +1,98 @@
+#include "runtime/code.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BUCKETS = 1024 };
+
+// Held while loading too, but not while compiling.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Code *loaded[BUCKETS];
+
+const Codegen *host_codegen(void) {
+    static const Codegen *const codegens[] = {
+#if KF_HAVE_LLVM
+        &llvm_codegen,
+#endif
+        &cc_codegen};
+    const char *wanted = getenv("KERNFUSE_CODEGEN");
+    for (int i = 0; i < COUNT_OF(codegens); i++)
+        if (!wanted || !*wanted || !strcmp(wanted, codegens[i]->name)) return codegens[i];
+    fail(KF_BAD_INPUT, "KERNFUSE_CODEGEN is '%s', but this build has %s", wanted,
+         KF_HAVE_LLVM ? "'llvm' and 'cc'" : "only 'cc'");
+}
+
+static Code **link_to(CacheKey key) {
+    Code **link = &loaded[key.words[0] % BUCKETS];
+    while (*link && memcmp(&(*link)->key, &key, sizeof key) != 0) link = &(*link)->next;
+    return link;
+}
+
+typedef struct {
+    Arena *scratch;
+    Code fresh;
+    const char *symbol;
+    Bytes bytes; // none: only look
+    Code *found;
+} Request;
+
+static void find_or_load(void *context) {
+    Request *request = context;
+    Code **link = link_to(request->fresh.key), *fresh = &request->fresh;
+    if (!*link && request->bytes.data) {
+        fresh->handle =
+            fresh->codegen->load(request->scratch, request->bytes, request->symbol, &fresh->entry);
+        *link = malloc(sizeof *fresh);
+        if (!*link) {
+            fresh->codegen->unload(fresh->handle);
+            fail(KF_NO_RESOURCES, "out of memory");
+        }
+        **link = *fresh;
+    }
+    request->found = *link;
+    if (*link) (*link)->references++;
+}
+
+static kf_status share(Request *request, Bytes bytes) {
+    request->bytes = bytes;
+    pthread_mutex_lock(&lock);
+    kf_status status = attempt(find_or_load, request);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+Code *code_acquire(Arena *scratch, const Codegen *codegen, const Kernel *kernel, bool *cached) {
+    Text keyed = {scratch};
+    text_printf(&keyed, "kernfuse " KF_VERSION " %s %s\n", codegen->name,
+                codegen->identity(scratch, kernel->target));
+    codegen->printer->print(&keyed, 1, &(NamedKernel){"kernel", kernel});
+    CacheKey key = cache_key(keyed.chars, keyed.length);
+    Request request = {scratch, {.key = key, .codegen = codegen}};
+    request.symbol = formatted(scratch, "kf_%016" PRIx64 "%016" PRIx64, key.words[0], key.words[1]);
+
+    *cached = true;
+    share(&request, (Bytes){0});
+    if (!request.found) share(&request, cache_read(scratch, key)); // One that fails is rebuilt.
+    if (request.found) return request.found;
+
+    *cached = false;
+    Text source = {scratch};
+    codegen->printer->print(&source, 1, &(NamedKernel){request.symbol, kernel});
+    Bytes bytes = codegen->compile(scratch, kernel->target, source.chars);
+    cache_write(scratch, key, bytes);
+    propagate(share(&request, bytes));
+    return request.found;
+}
+
+void code_release(Code *code) {
+    if (!code) return;
+    pthread_mutex_lock(&lock);
+    if (--code->references == 0) {
+        *link_to(code->key) = code->next;
+        code->codegen->unload(code->handle);
+        free(code);
+    }
+    pthread_mutex_unlock(&lock);
+}
