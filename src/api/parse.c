@@ -1,0 +1,68 @@
+// The public call that turns `.kf` text into a graph.
+#include "lang/lower.h"
+#include "lang/spelling.h"
+
+typedef struct {
+    Lowering lowering;
+    const char *entry;
+} Parsing;
+
+static const Definition *find_entry(const Lowering *lowering, const char *entry) {
+    const Module *module = &lowering->module;
+    lowering->source->at = (Place){0};
+    if (!module->definitions.count) fail(KF_BAD_INPUT, "there is no function in this file");
+    if (!entry) return module->definitions.items[module->definitions.count - 1];
+    if (module_find(module, entry)) return module_find(module, entry);
+    Spelling spelling = {lowering->source->arena, entry};
+    EACH (definition, module->definitions) spelling_consider(&spelling, (*definition)->name);
+    fail(KF_BAD_INPUT, "there is no function named '%s'%s", entry, spelling_hint(&spelling));
+}
+
+static void parse(void *context) {
+    Parsing *parsing = context;
+    Lowering *lowering = &parsing->lowering;
+    lowering->module = parse_module(lowering->source);
+    const Definition *entry = find_entry(lowering, parsing->entry);
+    lowering->graph = graph_new(entry->name);
+    if (!lowering->graph) propagate(failure_status());
+    lower_entry(lowering, entry);
+}
+
+// Adds the place of the latest failure, and the innermost calls that led there.
+static void locate_failure(void *context) {
+    enum { SHOWN_CALLS = 4 };
+    const Lowering *lowering = context;
+    const Source *source = lowering->source;
+    Text text = {source->arena};
+    text_printf(&text, "%s", source_complaint(source, failure_message()));
+    const Scope *scope = lowering->scope;
+    for (int shown = 0; scope && scope->caller && shown < SHOWN_CALLS; shown++) {
+        text_printf(&text, "\n%s: in this call of '%s'", place_string(source, scope->called_at),
+                    scope->definition->name);
+        scope = scope->caller;
+    }
+    fail(failure_status(), "%s", text_string(&text));
+}
+
+kf_status kf_parse(const char *text, size_t length, const char *path, const char *entry,
+                   kf_graph **graph) {
+    if (!graph) return refuse(KF_BAD_INPUT, "the place for the graph is NULL");
+    *graph = NULL;
+    if (!path) path = "<text>";
+    if (!text && length) return refuse(KF_BAD_INPUT, "%s: the text is NULL", path);
+    if (length > MAX_SOURCE_BYTES)
+        return refuse(KF_UNSUPPORTED, "%s: a file may have at most %d bytes", path,
+                      MAX_SOURCE_BYTES);
+    Arena scratch = {0};
+    Source source = {&scratch, path, text, (int)length};
+    Parsing parsing = {{&source}, entry};
+    kf_status status = attempt(parse, &parsing);
+    if (status == KF_OK) {
+        *graph = parsing.lowering.graph;
+    } else {
+        status = attempt(locate_failure, &parsing.lowering);
+        graph_release(parsing.lowering.graph);
+    }
+    arena_free(&scratch);
+    return status;
+}
