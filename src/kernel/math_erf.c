@@ -1,0 +1,22 @@
+// The error function and its complement.
+#include "kernel/math_fits.h"
+
+// 1 - e^-w, where w = -log(erfc(|x|)) is smooth and needs less precision the larger it gets.
+Val math_erf(Val x) {
+    Val size = k_lesser(real_by_type(x, 4, 6), magnitude(x));
+    Reduced reduced = reduce_by_ln2(mad(negated(size), fit_at(erf_fit, size), negated(size)), 0, 1);
+    Val scaled = negated(k_mul(reduced.rest, reduced.power));
+    Val result = mad(scaled, expm1_ratio(reduced.rest), subtracted_from(1, reduced.power));
+    return flip_sign(result, sign_bit(x));
+}
+
+// e^(-x^2) over a divisor that is nearly linear in |x|.
+Val math_erfc(Val x) {
+    Val size = k_lesser(magnitude(x), real_by_type(x, 10.1, 27.3)), one = k_real(x, 1);
+    Pair square = exact_product(size, size);
+    Reduced reduced = reduce_to_floor(negated(square.high));
+    Val rest = k_sub(reduced.rest, square.low);
+    Val divisor = mad(plus(fit_at(erfc_fit, size), 1.75), size, one);
+    Val tail = scale_to_floor(k_div(mad(expm1_ratio(rest), rest, one), divisor), reduced.power);
+    return k_select(k_ne(x, x), x, k_select(is_below(x, 0), subtracted_from(2, tail), tail));
+}
