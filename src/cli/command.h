@@ -1,0 +1,103 @@
+// The `kernfuse` command: what its parts share.
+#pragma once
+
+#include "check/inputs.h"
+
+#include <jansson.h>
+
+typedef VEC(const char *) Words;
+
+typedef struct {
+    const char *operand; // the `.kf` file, or what `cache` is to do
+    const char *entry, *device, *target;
+    Words inputs, outputs, dims;
+    uint64_t seed;
+    bool verify, json;
+} Options;
+
+// One use of the command. `main` frees what is here, however the command ends.
+typedef struct {
+    Arena *arena;
+    Options options;
+    const char *text;
+    size_t length;
+    Graph *graph, *spare_graph;
+    kf_program *program;
+    Sizes sizes;
+    kf_tensor *args;      // one for each of the graph's
+    const char **origins; // of each parameter's value: a file, "given", "default" or "random"
+    json_t *report;       // what --json prints
+    json_t *plan;         // from kf_explain
+} Job;
+
+typedef struct {
+    const char *name;
+    void (*perform)(Job *job);
+    bool takes_file;
+    const char *flags; // those that it accepts, separated by spaces
+    const char *usage, *summary, *example;
+} Command;
+
+void command_run(Job *job);
+void command_explain(Job *job);
+void command_bench(Job *job);
+void command_emit(Job *job);
+void command_devices(Job *job);
+void command_cache(Job *job);
+
+// ---- options.c ----
+
+Options read_options(Arena *arena, const Command *command, int count, char *const *words);
+void print_command_help(const Command *command);
+// Fails unless `name` is one of `built`: as something that kernfuse cannot do if it is one of
+// `planned`, and otherwise as a mistake.
+void check_choice(Arena *arena, const char *what, const char *name, const char *built,
+                  const char *planned);
+
+typedef struct {
+    const char *name, *value; // `name` is NULL if there is none
+} Setting;
+
+// Splits "name=value".
+Setting read_setting(Arena *arena, const char *word);
+int64_t read_integer(const char *text, const char *what);
+bool ends_with(const char *text, const char *end);
+
+// ---- job.c ----
+
+// Sizes that nobody gave put about this many elements in the largest tensor.
+enum { ELEMENTS_TO_RUN = 1 << 20, ELEMENTS_TO_TIME = 1 << 25 };
+
+// Parses the file, reads the given inputs and settles every shape. Other tensors have no data yet.
+void job_prepare(Job *job, int64_t elements);
+// Gives the other tensors memory, and inputs their random values.
+void job_allocate(Job *job);
+void job_compile(Job *job);
+void job_run(const Job *job);
+// Another graph from the same text.
+Graph *job_parse_again(Job *job);
+// Fills job->plan.
+void job_explain(Job *job);
+
+// ---- files.c ----
+
+void read_source(Job *job);
+// Fills job->args and job->origins from --in.
+void read_inputs(Job *job);
+// Refuses an --out that cannot work, before any time is spent.
+void check_outputs(const Job *job);
+void write_outputs(const Job *job);
+
+// ---- report.c ----
+
+// Prints a part of the readable report, unless --json was given.
+void say(const Job *job, const char *format, ...) PRINTF_LIKE(2);
+// Adds the fields of an object, given as to json_pack, to the JSON report.
+#define REPORT(job, ...) json_object_update_new((job)->report, json_pack(__VA_ARGS__))
+// "rows = 512, n = 64 (chosen)"
+const char *sizes_text(const Job *job);
+// The function, the device and the sizes, for both reports.
+void report_heading(const Job *job);
+// "12.3 MB", from 12300000 and "B".
+const char *with_prefix(const Job *job, double amount, const char *unit);
+double number_in(const json_t *object, const char *key);

@@ -1,0 +1,58 @@
+// kernfuse explain, and kernfuse emit. Neither allocates a tensor.
+#include "cli/command.h"
+
+#include <math.h>
+
+static const char *text_in(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static const char *joined(const Job *job, const json_t *texts) {
+    Text text = {job->arena};
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        text_printf(&text, "%s%s", i ? ", " : "", json_string_value(json_array_get(texts, i)));
+    return text_string(&text);
+}
+
+static void describe_kernel(const Job *job, const json_t *kernel, size_t number) {
+    say(job, "\nkernel %zu: %s (%s)\n", number, text_in(kernel, "name"),
+        text_in(kernel, "pattern"));
+    if (*text_in(kernel, "reason")) say(job, "  not fused  %s\n", text_in(kernel, "reason"));
+    say(job, "  ops        %s\n", joined(job, json_object_get(kernel, "ops")));
+    say(job, "  schedule   %s\n", text_in(kernel, "schedule"));
+    say(job, "  work       %s, %s\n", with_prefix(job, number_in(kernel, "bytes"), "B"),
+        with_prefix(job, number_in(kernel, "flops"), "FLOP"));
+    say(job, "  code       %s in %.1f ms\n",
+        json_is_true(json_object_get(kernel, "cached")) ? "loaded from the cache" : "compiled",
+        number_in(kernel, "compile_ms"));
+}
+
+void command_explain(Job *job) {
+    job_prepare(job, ELEMENTS_TO_TIME);
+    job_compile(job);
+    job_explain(job);
+    report_heading(job);
+    const json_t *plan = job->plan, *kernels = json_object_get(plan, "kernels");
+    json_object_update(job->report, job->plan);
+    size_t count = json_array_size(kernels);
+    double moved = number_in(plan, "bytes_moved"), least = number_in(plan, "bytes_minimum");
+    say(job, "%zu kernel%s for %s, through %s\n", count, count == 1 ? "" : "s",
+        text_in(plan, "isa"), text_in(plan, "codegen"));
+    for (size_t k = 0; k < count; k++) describe_kernel(job, json_array_get(kernels, k), k + 1);
+    say(job, "\nbytes moved  %s, %.2fx the minimum of %s\n", with_prefix(job, moved, "B"),
+        fmax(moved, 1) / fmax(least, 1), with_prefix(job, least, "B"));
+    say(job, "workspace    %s\n", with_prefix(job, number_in(plan, "workspace_bytes"), "B"));
+    const char *guards = joined(job, json_object_get(plan, "guards"));
+    if (*guards) say(job, "valid while  %s\n", guards);
+}
+
+void command_emit(Job *job) {
+    job_prepare(job, ELEMENTS_TO_TIME);
+    job_compile(job);
+    char *source;
+    propagate(kf_emit(job->program, job->options.target, &source));
+    say(job, "%s", source);
+    REPORT(job, "{s:s, s:s}", "target", job->options.target, "source", source);
+    kf_free(source);
+}

@@ -1,0 +1,36 @@
+// kernfuse devices, and kernfuse cache
+#include "cli/command.h"
+
+#include "runtime/cache_upkeep.h"
+#include "runtime/host.h"
+
+#include <inttypes.h>
+
+void command_devices(Job *job) {
+    if (job->options.operand) fail(KF_BAD_INPUT, "unexpected '%s'", job->options.operand);
+    Target target = host_target();
+    say(job, "cpu        %s, %d thread%s, %s of last-level cache\n", target.isa, host_threads(),
+        host_threads() == 1 ? "" : "s", with_prefix(job, (double)target.shared_cache, "B"));
+    say(job, "reference  the plain evaluator, which --verify compares with\n");
+    REPORT(job, "{s:[{s:s, s:s, s:i, s:I}, {s:s}]}", "devices", "name", "cpu", "isa", target.isa,
+           "threads", host_threads(), "cache_bytes", (json_int_t)target.shared_cache, "name",
+           "reference");
+}
+
+void command_cache(Job *job) {
+    const char *action = job->options.operand;
+    if (action) {
+        check_choice(job->arena, "action", action, "clear", "");
+        cache_trim(job->arena, 0);
+    }
+    CacheUsage usage = cache_usage(job->arena);
+    say(job, "folder   %s\nentries  %" PRId64 "\nsize     %s of at most %s\n", usage.folder,
+        usage.entries, with_prefix(job, (double)usage.bytes, "B"),
+        with_prefix(job, CACHE_LIMIT_BYTES, "B"));
+    if (usage.problem) say(job, "Nothing is stored there: %s.\n", usage.problem);
+    REPORT(job, "{s:o?, s:I, s:I, s:i, s:s?}", "folder", json_string(usage.folder), "entries",
+           (json_int_t)usage.entries, "bytes", (json_int_t)usage.bytes, "limit_bytes",
+           CACHE_LIMIT_BYTES, "problem", usage.problem);
+    if (action && usage.problem)
+        fail(KF_NO_RESOURCES, "cannot clear %s: %s", usage.folder, usage.problem);
+}

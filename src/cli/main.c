@@ -1,0 +1,116 @@
+// Picks a command, and turns how it ended into an exit status.
+#include "cli/command.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define PROBLEM_FLAGS "--fn --in --dim --device --json"
+
+static const Command commands[] = {
+    {"run", command_run, true, PROBLEM_FLAGS " --out --verify --seed", "F.kf [flags]",
+     "Run a function on tensors from files, or on random ones",
+     "add_rms_norm.kf --in weights.safetensors --in x=x.npy --out y.safetensors --verify"},
+    {"explain", command_explain, true, PROBLEM_FLAGS, "F.kf [flags]",
+     "Show the kernels, what fused and why the rest did not, and the bytes moved",
+     "add_rms_norm.kf --dim rows=512"},
+    {"bench", command_bench, true, PROBLEM_FLAGS " --seed", "F.kf [flags]",
+     "Time a function against this machine's measured memory bandwidth",
+     "add_rms_norm.kf --dim rows=8192"},
+    {"emit", command_emit, true, "--fn --in --dim --json --target", "F.kf [flags]",
+     "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
+    {"devices", command_devices, false, "--json", "[flags]", "List the devices that can run code",
+     "--json"},
+    {"cache", command_cache, false, "--json", "[clear] [flags]",
+     "Show the cache of compiled code, or empty it", "clear"},
+};
+
+static void print_help(FILE *file) {
+    fputs("kernfuse compiles tensor functions into fused kernels.\n\n"
+          "Usage: kernfuse COMMAND [ARGUMENTS]\n"
+          "       kernfuse COMMAND --help\n"
+          "       kernfuse --version\n\n",
+          file);
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        fprintf(file, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nExample: kernfuse run add_rms_norm.kf --dim rows=512 --verify\n\n"
+          "Exit status: 0 fine, 1 the kernel is wrong or faulted, 2 bad usage or input,\n"
+          "3 something valid that kernfuse cannot do.\n",
+          file);
+}
+
+static const Command *find_command(Arena *arena, const char *name) {
+    Text names = {arena};
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        if (!strcmp(name, commands[i].name)) return &commands[i];
+        text_printf(&names, "%s%s", i ? " " : "", commands[i].name);
+    }
+    check_choice(arena, "command", name, text_string(&names), "check tune export solve");
+    fail(KF_BAD_INPUT, "'%s' is not a command", name);
+}
+
+typedef struct {
+    int count;
+    char **words; // after the program's name
+    Job job;
+} Invocation;
+
+static bool asks_for_help(const char *word) {
+    return !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
+static void perform(void *context) {
+    Invocation *invocation = context;
+    Job *job = &invocation->job;
+    const char *first = invocation->words[0];
+    if (asks_for_help(first)) {
+        print_help(stdout);
+        return;
+    }
+    if (!strcmp(first, "--version")) {
+        printf("kernfuse %s\n", kf_version());
+        return;
+    }
+    const Command *command = find_command(job->arena, first);
+    for (int i = 1; i < invocation->count; i++) {
+        if (!asks_for_help(invocation->words[i])) continue;
+        print_command_help(command);
+        return;
+    }
+    job->options = read_options(job->arena, command, invocation->count - 1, invocation->words + 1);
+    command->perform(job);
+}
+
+static int exit_status(kf_status status) {
+    return status == KF_OK ? 0 : status == KF_FAULT ? 1 : status == KF_BAD_INPUT ? 2 : 3;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return exit_status(KF_BAD_INPUT);
+    }
+    Arena arena = {0};
+    Invocation invocation = {argc - 1, argv + 1, {&arena, .report = json_object()}};
+    Job *job = &invocation.job;
+    kf_status status = attempt(perform, &invocation);
+    if (job->options.json) {
+        if (status != KF_OK) REPORT(job, "{s:o?}", "error", json_string(failure_message()));
+        json_dumpf(job->report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+        putchar('\n');
+    }
+    if ((fflush(stdout) || ferror(stdout)) && status == KF_OK)
+        status = refuse(KF_NO_RESOURCES, "cannot write the report: %s", strerror(errno));
+    if (status != KF_OK) {
+        // A message that starts with a place in the file stays as editors expect it.
+        const char *path = job->options.operand, *message = failure_message();
+        bool placed = path && !strncmp(message, path, strlen(path)) && message[strlen(path)] == ':';
+        fprintf(stderr, "%s%s\n", placed ? "" : "kernfuse: ", message);
+    }
+    json_decref(job->report);
+    json_decref(job->plan);
+    kf_program_free(job->program);
+    kf_graph_free(job->graph);
+    kf_graph_free(job->spare_graph);
+    arena_free(&arena);
+    return exit_status(status);
+}

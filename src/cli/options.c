@@ -1,0 +1,118 @@
+// The command line.
+#include "cli/command.h"
+
+#include "lang/spelling.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { IN, OUT, VERIFY, DIM, FN, DEVICE, TARGET, SEED, JSON, FLAG_COUNT } Flag;
+
+static const struct {
+    const char *name, *value, *help;
+} flags[FLAG_COUNT] = {
+    [IN] = {"--in", "INPUT", "T.safetensors, name=x.npy or name=number; may be repeated"},
+    [OUT] = {"--out", "OUTPUT", "T.safetensors or name=y.npy; may be repeated"},
+    [VERIFY] = {"--verify", NULL, "compare the results with the reference evaluator's"},
+    [DIM] = {"--dim", "NAME=SIZE", "a size that no input gives; may be repeated"},
+    [FN] = {"--fn", "NAME", "the function to use (default: the file's last)"},
+    [DEVICE] = {"--device", "NAME", "cpu (default) or reference"},
+    [TARGET] = {"--target", "NAME", "c (default) or llvm"},
+    [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
+    [JSON] = {"--json", NULL, "print the report as JSON"},
+};
+
+void print_command_help(const Command *command) {
+    enum { HELP_COLUMN = 22 };
+    printf("%s.\n\nUsage: kernfuse %s %s\n\n", command->summary, command->name, command->usage);
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        if (!word_among(flags[i].name, command->flags)) continue;
+        int width = printf("  %s %s", flags[i].name, flags[i].value ? flags[i].value : "");
+        printf("%*s%s\n", HELP_COLUMN - width, "", flags[i].help);
+    }
+    printf("\nExample: kernfuse %s %s\n", command->name, command->example);
+}
+
+void check_choice(Arena *arena, const char *what, const char *name, const char *built,
+                  const char *planned) {
+    if (word_among(name, built)) return;
+    if (word_among(name, planned))
+        fail(KF_UNSUPPORTED, "this version does not have the %s '%s'", what, name);
+    Spelling spelling = {arena, name};
+    spelling_consider(&spelling, built);
+    const char *hint = spelling.best ? spelling_hint(&spelling)
+                       : *built      ? formatted(arena, "; choose from: %s", built)
+                                     : "";
+    fail(KF_BAD_INPUT, "unknown %s '%s'%s", what, name, hint);
+}
+
+Setting read_setting(Arena *arena, const char *word) {
+    size_t length = strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    if (!length || word[length] != '=') return (Setting){NULL, word};
+    return (Setting){arena_string(arena, word, length), word + length + 1};
+}
+
+int64_t read_integer(const char *text, const char *what) {
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (end == text || *end || errno)
+        fail(KF_BAD_INPUT, "%s must be an integer that fits in i64, not '%s'", what, text);
+    return value;
+}
+
+bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && !strcasecmp(text + strlen(text) - strlen(end), end);
+}
+
+static void set_option(Arena *arena, Options *options, Flag flag, const char *value) {
+    switch (flag) {
+    case IN: PUSH(arena, options->inputs, value); break;
+    case OUT: PUSH(arena, options->outputs, value); break;
+    case DIM: PUSH(arena, options->dims, value); break;
+    case VERIFY: options->verify = true; break;
+    case FN: options->entry = value; break;
+    case DEVICE: options->device = value; break;
+    case TARGET: options->target = value; break;
+    case SEED: options->seed = (uint64_t)read_integer(value, "--seed"); break;
+    default: options->json = true;
+    }
+}
+
+// Reads the flag that starts at `words`, and returns how many words it takes.
+static int read_flag(Arena *arena, const Command *command, Options *options, int left,
+                     char *const *words) {
+    size_t length = strcspn(words[0], "=");
+    const char *name = arena_string(arena, words[0], length);
+    const char *value = words[0][length] ? words[0] + length + 1 : NULL;
+    check_choice(arena, "flag", name, command->flags, "--arch --kernel --launch");
+    Flag flag = 0;
+    while (flag < FLAG_COUNT - 1 && strcmp(name, flags[flag].name) != 0) flag++;
+    bool follows = flags[flag].value && !value;
+    if (value && !flags[flag].value) fail(KF_BAD_INPUT, "%s takes no value", name);
+    if (follows && (left < 2 || !strncmp(words[1], "--", 2)))
+        fail(KF_BAD_INPUT, "%s needs a value: %s", name, flags[flag].help);
+    set_option(arena, options, flag, follows ? words[1] : value ? value : "");
+    return 1 + follows;
+}
+
+Options read_options(Arena *arena, const Command *command, int count, char *const *words) {
+    Options options = {.device = "cpu", .target = "c"};
+    for (int i = 0; i < count;) {
+        if (words[i][0] == '-') {
+            i += read_flag(arena, command, &options, count - i, words + i);
+        } else if (options.operand) {
+            fail(KF_BAD_INPUT, "unexpected '%s': a flag takes one value, and can be repeated",
+                 words[i]);
+        } else {
+            options.operand = words[i++];
+        }
+    }
+    if (command->takes_file && !options.operand)
+        fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
+             command->example);
+    check_choice(arena, "device", options.device, "cpu reference", "cuda sim opencl");
+    check_choice(arena, "target", options.target, "c llvm", "cuda ptx hip metal opencl");
+    return options;
+}
