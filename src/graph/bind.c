@@ -88,6 +88,16 @@ void tensor_strides(const kf_tensor *tensor, int64_t *strides) {
     }
 }
 
+bool tensor_is_row_major(const kf_tensor *tensor) {
+    bool same = true;
+    int64_t dense = 1;
+    for (int d = tensor->rank - 1; d >= 0 && tensor->strides; d--) {
+        same &= tensor->shape[d] == 1 || tensor->strides[d] == dense;
+        dense *= tensor->shape[d];
+    }
+    return same || !dense;
+}
+
 // Adds the values of the first symbols to a complaint about sizes.
 static _Noreturn void fail_with_sizes(const Graph *graph, const int64_t *sizes,
                                       const char *message) {

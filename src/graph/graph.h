@@ -53,6 +53,10 @@ typedef struct {
     Bits fallback;
 } Arg;
 
+static inline bool arg_is_written(const Arg *arg) {
+    return arg->role == KF_OUTPUT || (arg->role == KF_MUT && arg->node->kind == NODE_UPDATE);
+}
+
 typedef struct {
     const Expr *margin; // must not be negative
     const char *message;
@@ -87,6 +91,7 @@ struct kf_graph {
 // NULL when out of memory.
 Graph *graph_new(const char *name);
 void graph_release(Graph *graph);
+void graph_print(Text *text, const Graph *graph);
 
 // ---- The signature ----
 
@@ -108,6 +113,8 @@ void graph_bind(const Graph *graph, const kf_tensor *args, size_t count, int64_t
 Bits scalar_bits(const Arg *arg, const kf_tensor *given);
 // The given strides, or row-major ones.
 void tensor_strides(const kf_tensor *tensor, int64_t *strides);
+// Strides that do not matter, as in an empty tensor, are passed over.
+bool tensor_is_row_major(const kf_tensor *tensor);
 
 // ---- Primitive nodes. Equal nodes are made once, and constants are folded. ----
 

@@ -190,16 +190,12 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
     report_fault((Fault)evaluation->fault);
 }
 
-static bool is_written(const Arg *arg) {
-    return arg->role == KF_OUTPUT || (arg->role == KF_MUT && arg->node->kind == NODE_UPDATE);
-}
-
 // Nodes that no result needs keep a last use of 0. An update looks through its target's views.
 static void find_last_uses(Evaluation *evaluation) {
     const Graph *graph = evaluation->graph;
     Array *arrays = evaluation->arrays;
     EACH (arg, graph->args)
-        if (is_written(arg)) arrays[arg->node->id].last_use = graph->nodes.count;
+        if (arg_is_written(arg)) arrays[arg->node->id].last_use = graph->nodes.count;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         Tensor node = graph->nodes.items[id];
         for (int i = 0; i < 3 && arrays[id].last_use; i++) {
@@ -229,7 +225,7 @@ static void evaluate_all(void *context) {
         }
     }
     for (int a = 0; a < graph->args.count; a++) {
-        if (!is_written(&graph->args.items[a])) continue;
+        if (!arg_is_written(&graph->args.items[a])) continue;
         const Array *array = &evaluation->arrays[graph->args.items[a].node->id];
         int64_t coords[KF_MAX_RANK] = {0}, strides[KF_MAX_RANK] = {0};
         tensor_strides(&evaluation->args[a], strides);

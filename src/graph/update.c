@@ -32,6 +32,19 @@ Value value_refreshed(Graph *graph, Value value) {
     return value;
 }
 
+// Fusion relies on nothing reading a version once it has been updated, except through a node
+// made before, which it can keep.
+static Tensor detached(Tensor x) {
+    bool stored = x->kind == NODE_INPUT || x->kind == NODE_UPDATE;
+    if (!stored || x->graph->args.items[x->arg].role != KF_MUT) return x;
+    return node_add(x->graph, (Node){NODE_OP, x->dtype, OP_CAST, .args = {x}, .shape = x->shape});
+}
+
+Value value_detached(Value value) {
+    if (value.node && !value.storage) value.node = detached(value.node);
+    return value;
+}
+
 static void check_writable(Tensor view) {
     if (view->kind != NODE_VIEW)
         fail(KF_UNSUPPORTED, "cannot assign through a change of dtype: convert the value instead");
@@ -55,7 +68,7 @@ void graph_assign(Graph *graph, const Value *target, Tensor source) {
     Node update = {NODE_UPDATE, source->dtype, .arg = target->storage->arg};
     update.shape = target->storage->shape;
     update.args[0] = target->storage;
-    update.args[1] = node_broadcast(source, &target->node->shape);
+    update.args[1] = detached(node_broadcast(source, &target->node->shape));
     update.args[2] = target->node;
     graph->args.items[update.arg].node = node_add(graph, update);
 }

@@ -1,0 +1,143 @@
+// Picks the nodes that are computed exactly once: reductions, updates, outputs, what an update
+// would otherwise spoil, and what costs more to compute again than to keep.
+#include "fuse/fuser.h"
+
+#include <limits.h>
+
+enum {
+    SHARED_COST = 48,    // of a node with several users
+    SHARED_READS = 3,    // full-size tensors under such a node
+    BROADCAST_COST = 80, // of a node whose elements are each read many times
+    LARGEST_COST = 500,  // of any expression; this bounds recursion too
+};
+
+// Of a node as its users would compute it, down to inputs and anchors.
+typedef struct {
+    int cost, last_use;
+    int spoilt_at;  // the first update of something that it reads
+    uint64_t reads; // a bit for each full-size tensor, by id modulo 64
+    bool broadcast;
+} Estimate;
+
+static bool is_empty(Fuser *fuser, Tensor node) {
+    for (int d = 0; d < node->shape.rank; d++)
+        if (!assume_at_least(fuser->assumptions, node->shape.at[d], 1)) return true;
+    return false;
+}
+
+Tensor effective_version(const Fuser *fuser, Tensor node) {
+    while (node->kind == NODE_UPDATE && fuser->facts[node->args[1]->id].empty) node = node->args[0];
+    return node;
+}
+
+static bool repeats_elements(Fuser *fuser, Tensor view) {
+    int64_t count = size_hint(fuser->assumptions, shape_count(fuser->pool, &view->shape));
+    return count / 2 >
+           size_hint(fuser->assumptions, shape_count(fuser->pool, &view->args[0]->shape));
+}
+
+static void note_use(Fuser *fuser, Estimate *estimates, Tensor node, Tensor user, int times) {
+    node = effective_version(fuser, node);
+    int *uses = &fuser->facts[node->id].uses;
+    *uses = MIN(*uses + times, 2);
+    estimates[node->id].last_use = MAX(estimates[node->id].last_use, user->id);
+}
+
+static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
+    if (node->kind == NODE_UPDATE) {
+        note_use(fuser, estimates, node->args[0], node, 1);
+        note_use(fuser, estimates, node->args[1], node, 1);
+        for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
+            if (view->args[1]) note_use(fuser, estimates, view->args[1], node, 1);
+        fuser->facts[effective_version(fuser, node->args[0])->id].next_version = node;
+        return;
+    }
+    for (int i = 0; i < 3 && node->args[i]; i++) {
+        // A view is free, so its users count as its operand's.
+        bool viewed = node->kind == NODE_VIEW && i == 0,
+             again = i && node->args[i] == node->args[i - 1];
+        if (!again)
+            note_use(fuser, estimates, node->args[i], node,
+                     viewed ? fuser->facts[node->id].uses : 1);
+        if (viewed)
+            estimates[node->args[0]->id].broadcast |=
+                estimates[node->id].broadcast || repeats_elements(fuser, node);
+    }
+}
+
+static void find_uses(Fuser *fuser, Estimate *estimates) {
+    const Graph *graph = fuser->graph;
+    EACH (node, graph->nodes) fuser->facts[(*node)->id].empty = is_empty(fuser, *node);
+    EACH (arg, graph->args)
+        if (arg->role == KF_OUTPUT || arg->role == KF_MUT)
+            note_use(fuser, estimates, arg->node, arg->node, 1);
+    for (int id = graph->nodes.count - 1; id >= 0; id--)
+        if (fuser->facts[id].uses && !fuser->facts[id].empty)
+            note_uses_by(fuser, estimates, graph->nodes.items[id]);
+}
+
+static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
+    Estimate *own = &estimates[node->id];
+    own->cost = node->kind == NODE_OP ? op_info[node->op].cost : node->kind != NODE_CONST;
+    own->spoilt_at = INT_MAX;
+    for (int i = 0; i < 3 && node->args[i] && node->kind != NODE_UPDATE; i++) {
+        Tensor operand = effective_version(fuser, node->args[i]);
+        if (fuser->facts[operand->id].empty || (i && node->args[i] == node->args[i - 1])) continue;
+        const Estimate *part = &estimates[operand->id];
+        own->cost += part->cost;
+        own->reads |= part->reads;
+        own->spoilt_at = MIN(own->spoilt_at, part->spoilt_at);
+    }
+    if (node->kind == NODE_VIEW && repeats_elements(fuser, node)) own->reads = 0;
+}
+
+static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
+    if (node->kind == NODE_INPUT) return false;
+    if (node->kind == NODE_REDUCE) return !fuser->facts[node->args[0]->id].empty;
+    if (node->kind == NODE_UPDATE || own->last_use >= own->spoilt_at || own->cost > LARGEST_COST)
+        return true;
+    if (node->kind == NODE_VIEW) return false;
+    if (own->broadcast && own->cost > BROADCAST_COST) return true;
+    return fuser->facts[node->id].uses > 1 &&
+           (own->cost > SHARED_COST || __builtin_popcountll(own->reads) > SHARED_READS);
+}
+
+static Anchor *add_anchor(Fuser *fuser, Tensor node, int output) {
+    Anchor *anchor = NEW(fuser->arena, Anchor);
+    *anchor = (Anchor){node, output, output};
+    PUSH(fuser->arena, fuser->anchors, anchor);
+    return anchor;
+}
+
+void choose_anchors(Fuser *fuser) {
+    const Graph *graph = fuser->graph;
+    Estimate *estimates = NEW_ARRAY(fuser->arena, Estimate, graph->nodes.count);
+    find_uses(fuser, estimates);
+    // The outputs of each node, as chains of argument numbers plus one.
+    int *first_output = NEW_ARRAY(fuser->arena, int, graph->nodes.count);
+    int *next_output = NEW_ARRAY(fuser->arena, int, graph->args.count);
+    for (int a = graph->args.count - 1; a >= graph->param_count; a--) {
+        int *first = &first_output[effective_version(fuser, graph->args.items[a].node)->id];
+        next_output[a] = *first;
+        *first = a + 1;
+    }
+    EACH (next, graph->nodes) {
+        Tensor node = *next;
+        NodeFacts *facts = &fuser->facts[node->id];
+        Estimate *own = &estimates[node->id];
+        if (!facts->uses || facts->empty) continue;
+        estimate(fuser, estimates, node);
+        int output = first_output[node->id] - 1;
+        if (must_anchor(fuser, own, node)) {
+            bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
+            facts->anchor = add_anchor(fuser, node, doubles ? output : -1);
+            facts->anchor->reduces = node->kind == NODE_REDUCE;
+            if (doubles) output = next_output[output] - 1;
+        }
+        if (facts->anchor || node->kind == NODE_INPUT)
+            *own =
+                (Estimate){1, .spoilt_at = facts->next_version ? facts->next_version->id : INT_MAX,
+                           .reads = (uint64_t)1 << node->id % 64};
+        for (; output >= 0; output = next_output[output] - 1) add_anchor(fuser, node, output);
+    }
+}

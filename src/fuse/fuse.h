@@ -1,0 +1,18 @@
+// Cuts a graph into regions, as few as its dependences allow.
+#pragma once
+
+#include "fuse/region.h"
+
+// The first buffers are the graph's arguments, by number. The rest lie between regions.
+typedef struct {
+    kf_dtype dtype;
+    const Expr *count;
+} Buffer;
+
+typedef struct {
+    VEC(Buffer) buffers;
+    VEC(Region *) regions; // in the order to run them
+} Fusion;
+
+// `strides` has each argument's. The assumptions' pool extends the graph's.
+Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions);

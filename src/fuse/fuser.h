@@ -1,0 +1,74 @@
+// What the steps of fusion share.
+//
+// 1. anchors.c picks the nodes that are computed exactly once. Any other node is computed again
+//    by each anchor that needs it.
+// 2. groups.c starts with a group for each anchor, and merges two where all of their members can
+//    meet at the same point of one space of rows and columns.
+// 3. lower.c writes each group as a region. An anchor goes through memory only if another group
+//    reads it.
+#pragma once
+
+#include "fuse/fuse.h"
+
+typedef struct Anchor Anchor;
+typedef struct Group Group;
+
+// An element of an input or an anchor, by its row-major position.
+typedef struct {
+    Tensor node;
+    const Expr *flat;
+} Access;
+
+struct Anchor {
+    Tensor node;
+    int output; // the argument that it is stored to, or -1
+    int buffer; // where other groups find it, or -1
+    bool reduces;
+    Group *group;
+    // In the group's axes: its point among its own results (an update's: in its target), among
+    // the elements that it reduces, and the element that it defines.
+    const Expr *row, *column, *defines;
+    VEC(Access) accesses;
+    VEC(Anchor *) after; // it must not run before these
+};
+
+struct Group {
+    const Atom *row, *column; // NULL where there is just one; only reductions make columns
+    VEC(Anchor *) members;
+    int cost, visit;
+    const char *reason;
+    bool placed;
+};
+
+typedef struct {
+    Anchor *anchor;      // if its users take it from there
+    Tensor next_version; // of a `mut` parameter
+    int uses;
+    bool empty;
+    VEC(Anchor *) readers;
+} NodeFacts;
+
+typedef struct {
+    const Graph *graph;
+    const Dims *strides;
+    Assumptions *assumptions;
+    ExprPool *pool;
+    Arena *arena;
+    NodeFacts *facts;      // by node id
+    VEC(Anchor *) anchors; // each after those that it needs
+    int visits;
+    Fusion result;
+} Fuser;
+
+void choose_anchors(Fuser *fuser);
+// The version before any updates of nothing.
+Tensor effective_version(const Fuser *fuser, Tensor node);
+// Fills in what a lone anchor reads and defines, and returns its cost.
+int trace_accesses(Fuser *fuser, Anchor *anchor);
+void form_groups(Fuser *fuser);
+// NULL if nothing reads the group after all, as when a slice leaves out a joined piece.
+Region *lower_group(Fuser *fuser, const Group *group);
+
+// The shapes that an anchor's `row` and `column` run over.
+Dims anchor_rows(const Anchor *anchor);
+Dims anchor_columns(const Anchor *anchor);

@@ -1,0 +1,256 @@
+// Writes graph nodes as a region's values, pushing coordinates from users down to loads.
+#include "fuse/fuser.h"
+
+#include <string.h>
+
+typedef struct {
+    Fuser *fuser;
+    Region *region;
+    const Group *group;
+    Anchor *tracing; // if set, reads are listed there, and the region is thrown away
+    Table values, positions, members;
+} Lowering;
+
+static bool is_primary(const Fuser *fuser, const Anchor *anchor) {
+    return fuser->facts[anchor->node->id].anchor == anchor;
+}
+
+Dims anchor_rows(const Anchor *anchor) {
+    bool updates = anchor->node->kind == NODE_UPDATE && anchor->output < 0;
+    return (updates ? anchor->node->args[1] : anchor->node)->shape;
+}
+
+Dims anchor_columns(const Anchor *anchor) {
+    Dims shape = {0};
+    for (int d = 0; anchor->reduces && d < anchor->node->shape.rank; d++)
+        if (anchor->node->reduced >> d & 1) dims_append(&shape, anchor->node->args[0]->shape.at[d]);
+    return shape;
+}
+
+// ---- Values ----
+
+static RValue *constant(Lowering *l, kf_dtype dtype, Bits bits) {
+    return region_value(l->region, (RValue){R_CONST, .dtype = dtype, .bits = bits});
+}
+
+static RValue *apply(Lowering *l, Op op, kf_dtype dtype, RValue *a, RValue *b, RValue *c) {
+    return region_value(l->region, (RValue){R_OP, op, dtype, .args = {a, b, c}});
+}
+
+static RValue *both(Lowering *l, RValue *a, RValue *b) {
+    return a ? apply(l, OP_AND, KF_BOOL, a, b, NULL) : b;
+}
+
+static RValue *index_value(Lowering *l, const Expr *index) {
+    return region_value(l->region, (RValue){R_INDEX, .dtype = KF_I64, .index = index});
+}
+
+static RValue *checked(Lowering *l, RValue *value, RValue *fine, RValue *mask, Fault fault) {
+    return region_value(l->region, (RValue){R_CHECK, .dtype = value->dtype, .source = (int)fault,
+                                            .args = {value, fine}, .mask = mask});
+}
+
+static void note_label(Lowering *l, const char *label) {
+    if (!label || l->tracing) return;
+    EACH (known, l->region->labels)
+        if (!strcmp(*known, label)) return;
+    PUSH(l->fuser->arena, l->region->labels, label);
+}
+
+static const Expr *offset_in(Lowering *l, int buffer, const Dims *shape, const Dims *coords) {
+    Fuser *fuser = l->fuser;
+    if (buffer >= fuser->graph->args.count) return shape_flatten(fuser->pool, shape, coords);
+    return dims_dot(fuser->pool, coords, &fuser->strides[buffer]);
+}
+
+// ---- Nodes ----
+
+static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask);
+static RValue *member_value(Lowering *l, const Anchor *anchor);
+
+static RValue *fetch(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
+    const Anchor *anchor = l->fuser->facts[node->id].anchor;
+    RValue load = {R_LOAD, .dtype = node->dtype, .mask = mask};
+    if (l->tracing) {
+        load.source = node->id;
+        load.index = shape_flatten(l->fuser->pool, &node->shape, coords);
+        PUSH(l->fuser->arena, l->tracing->accesses, (Access){node, load.index});
+    } else if (anchor && anchor->group == l->group) {
+        return member_value(l, anchor);
+    } else {
+        load.source = anchor && node->kind != NODE_UPDATE ? anchor->buffer : node->arg;
+        load.index = offset_in(l, load.source, &node->shape, coords);
+    }
+    return region_value(l->region, load);
+}
+
+// Where a view reads its operand. A position that is out of range becomes 0, and `valid`
+// collects where none was.
+static Dims through_view(Lowering *l, Tensor view, const Dims *coords, RValue *mask,
+                         RValue **valid) {
+    ExprPool *pool = l->fuser->pool;
+    Dims source = view_source(pool, view, coords);
+    if (!view->args[1]) return source;
+    const Expr *size = expr_sealed(pool, view->args[0]->shape.at[view->gathered]);
+    RValue *given = lower(l, view->args[1], coords, mask);
+    RValue *within = apply(l, OP_LT, KF_BOOL, apply(l, OP_BITCAST, KF_U64, given, NULL, NULL),
+                           apply(l, OP_BITCAST, KF_U64, index_value(l, size), NULL, NULL), NULL);
+    RValue *safe = apply(l, OP_SELECT, KF_I64, within, given, constant(l, KF_I64, 0));
+    void **axis = table_slot(&l->positions, pool->arena, &safe, sizeof(RValue *));
+    if (!*axis) *axis = (void *)expr_axis(pool, size, safe->id);
+    source.at[view->gathered] = ((const Atom *)*axis)->self;
+    *valid = both(l, *valid, within);
+    return source;
+}
+
+static RValue *lower_choice(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
+    ExprPool *pool = l->fuser->pool;
+    const Expr *index = node_at(pool, node, node->index, coords);
+    const Expr *tests[] = {index, expr_sub(pool, expr_const(pool, -1), index)};
+    for (int side = 0; side < 2; side++)
+        if (expr_nonnegative(pool, tests[side])) return lower(l, node->args[side], coords, mask);
+    RValue *test = region_value(l->region, (RValue){R_TEST, .dtype = KF_BOOL, .index = index});
+    RValue *first = lower(l, node->args[0], coords, both(l, mask, test));
+    RValue *otherwise = apply(l, OP_XOR, KF_BOOL, test, constant(l, KF_BOOL, 1), NULL);
+    RValue *second = lower(l, node->args[1], coords, both(l, mask, otherwise));
+    return region_value(l->region,
+                        (RValue){R_CHOOSE, .dtype = node->dtype, .args = {test, first, second}});
+}
+
+// A product is contracted into a sum only if nothing else sees it, rounded: x * 6 - max(x * 6)
+// must be 0 at the maximum.
+static bool contracts(const Lowering *l, Tensor sum, int side) {
+    Tensor product = sum->args[side];
+    const NodeFacts *facts = &l->fuser->facts[product->id];
+    return (sum->op == OP_ADD || sum->op == OP_SUB) && is_float(sum->dtype) &&
+           product->kind == NODE_OP && product->op == OP_MUL && facts->uses == 1 &&
+           !facts->anchor && product != sum->args[!side];
+}
+
+static RValue *lower_op(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
+    RValue *args[3] = {0};
+    for (int side = 0; side < 2 && node->args[1]; side++) {
+        if (!contracts(l, node, side)) continue;
+        note_label(l, node->args[side]->label);
+        for (int i = 0; i < 3; i++)
+            args[i] = lower(l, i < 2 ? node->args[side]->args[i] : node->args[!side], coords, mask);
+        RValue **negated = &args[side ? 1 : 2];
+        if (node->op == OP_SUB) *negated = apply(l, OP_NEG, node->dtype, *negated, NULL, NULL);
+        return apply(l, OP_FMA, node->dtype, args[0], args[1], args[2]);
+    }
+    for (int i = 0; i < 3 && node->args[i]; i++) args[i] = lower(l, node->args[i], coords, mask);
+    if (node->op == OP_CAST && node->dtype == node->args[0]->dtype) return args[0];
+    return apply(l, node->op, node->dtype, args[0], args[1], args[2]);
+}
+
+static RValue *compute(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
+    switch (node->kind) {
+    case NODE_SCALAR:
+        return region_value(l->region,
+                            (RValue){R_SCALAR, .dtype = node->dtype, .source = node->arg});
+    case NODE_CONST: return constant(l, node->dtype, node->bits);
+    case NODE_INDEX: return index_value(l, node_at(l->fuser->pool, node, node->index, coords));
+    case NODE_OP: return lower_op(l, node, coords, mask);
+    case NODE_CHOOSE: return lower_choice(l, node, coords, mask);
+    case NODE_REDUCE: // of nothing; any other is an anchor
+        return constant(l, node->dtype, reduction_identity(node->op, node->dtype));
+    case NODE_CHECK: {
+        RValue *value = lower(l, node->args[0], coords, mask);
+        return checked(l, value, lower(l, node->args[1], coords, mask), mask, FAULT_DIVISION);
+    }
+    case NODE_VIEW: {
+        RValue *valid = NULL;
+        Dims source = through_view(l, node, coords, mask, &valid);
+        RValue *value = lower(l, node->args[0], &source, mask);
+        return valid ? checked(l, value, valid, mask, FAULT_INDEX) : value;
+    }
+    default: return fetch(l, node, coords, mask);
+    }
+}
+
+static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
+    node = effective_version(l->fuser, node);
+    const NodeFacts *facts = &l->fuser->facts[node->id];
+    if (facts->empty) return constant(l, node->dtype, 0); // An empty piece is never chosen.
+    const void *key[2 + KF_MAX_RANK] = {node, mask};
+    memcpy(key + 2, coords->at, (size_t)coords->rank * sizeof key[0]);
+    void **slot =
+        table_slot(&l->values, l->fuser->arena, key, (size_t)(2 + coords->rank) * sizeof key[0]);
+    if (*slot) return *slot;
+    *slot = facts->anchor ? fetch(l, node, coords, mask) : compute(l, node, coords, mask);
+    if (!facts->anchor) note_label(l, node->label);
+    return *slot;
+}
+
+// ---- Anchors ----
+
+static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
+    Tensor node = anchor->node;
+    Dims columns = anchor_columns(anchor),
+         within = shape_unflatten(l->fuser->pool, &columns, anchor->column);
+    for (int d = 0, next = 0; d < coords.rank; d++)
+        if (node->reduced >> d & 1) coords.at[d] = within.at[next++];
+    RValue reduce = {R_REDUCE, node->op, node->dtype};
+    for (int i = 0; i < 2 && node->args[i]; i++)
+        reduce.args[i] = lower(l, node->args[i], &coords, NULL);
+    return region_value(l->region, reduce);
+}
+
+static Dims own_coords(const Lowering *l, const Anchor *anchor) {
+    Dims shape = anchor_rows(anchor);
+    return shape_unflatten(l->fuser->pool, &shape, anchor->row);
+}
+
+static RValue *member_value(Lowering *l, const Anchor *anchor) {
+    void **slot = table_slot(&l->members, l->fuser->arena, &anchor, sizeof(Anchor *));
+    if (*slot) return *slot;
+    Tensor node = anchor->node;
+    Dims coords = own_coords(l, anchor);
+    if (!is_primary(l->fuser, anchor)) return *slot = lower(l, node, &coords, NULL);
+    *slot = anchor->reduces             ? lower_reduction(l, anchor, coords)
+            : node->kind == NODE_UPDATE ? lower(l, node->args[1], &coords, NULL)
+                                        : compute(l, node, &coords, NULL);
+    note_label(l, node->label);
+    return *slot;
+}
+
+static void lower_member(Lowering *l, Anchor *anchor) {
+    Tensor node = anchor->node;
+    Store store = {anchor->buffer, .value = member_value(l, anchor)};
+    Dims coords = own_coords(l, anchor);
+    if (node->kind == NODE_UPDATE && is_primary(l->fuser, anchor)) {
+        store.buffer = node->arg;
+        for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
+            coords = through_view(l, view, &coords, NULL, &store.mask);
+        if (store.mask) store.value = checked(l, store.value, store.mask, NULL, FAULT_INDEX);
+        if (l->tracing) {
+            anchor->defines = shape_flatten(l->fuser->pool, &node->shape, &coords);
+            fetch(l, effective_version(l->fuser, node->args[0]), &coords,
+                  NULL); // It comes after that.
+        }
+    }
+    if (store.buffer < 0) return;
+    store.index = offset_in(l, store.buffer, &node->shape, &coords);
+    PUSH(l->fuser->arena, l->region->stores, store);
+}
+
+int trace_accesses(Fuser *fuser, Anchor *anchor) {
+    Region region = {fuser->pool};
+    lower_member(&(Lowering){fuser, &region, .tracing = anchor}, anchor);
+    int cost = 0;
+    EACH (value, region.values) cost += (*value)->kind == R_OP ? op_info[(*value)->op].cost : 1;
+    return cost;
+}
+
+Region *lower_group(Fuser *fuser, const Group *group) {
+    Region *region = NEW(fuser->arena, Region);
+    *region = (Region){fuser->pool, .reason = group->reason};
+    if (group->row) region->axes[region->axis_count++] = (Axis){group->row};
+    if (group->column) region->axes[region->axis_count++] = (Axis){group->column, true};
+    Lowering l = {fuser, region, group};
+    EACH (member, group->members) lower_member(&l, *member);
+    if (!region->stores.count) return NULL;
+    region_split_axes(region);
+    region_verify(region);
+    return region;
+}

@@ -1,0 +1,90 @@
+// A region is one kernel's work: scalar expressions over indexed loads, and the stores of their
+// results, for every point of some named axes. It says nothing of loop order.
+//
+// Every reduction in a region runs over all of its reduced axes. A region is never empty. Where
+// it reads and writes one buffer, each point reads only the element that it writes.
+#pragma once
+
+#include "graph/reference.h"
+
+enum { MAX_AXES = 32 };
+
+typedef uint32_t AxisSet;
+
+typedef enum {
+    R_CONST,  // `bits`
+    R_SCALAR, // the scalar argument `source`
+    R_INDEX,  // `index`, as i64
+    R_TEST,   // index >= 0
+    R_LOAD,   // element `index` of buffer `source`, which may be out of range where not `mask`
+    R_OP,
+    R_CHOOSE, // as OP_SELECT, but each side is costly and only needed where it is chosen
+    R_CHECK,  // args[0]; raises the Fault `source` where `mask` holds and args[1] does not
+    R_REDUCE, // as NODE_REDUCE
+} RKind;
+
+typedef struct RValue {
+    RKind kind;
+    Op op;
+    kf_dtype dtype;
+    int source;
+    Bits bits;
+    const Expr *index;
+    struct RValue *args[3], *mask;
+    int id;
+    // From region_analyse:
+    AxisSet axes; // what it varies with
+    int pass;     // how many reductions, one after another, it waits for
+} RValue;
+
+typedef struct {
+    int buffer;
+    const Expr *index;
+    RValue *value, *mask;
+    AxisSet axes; // from region_analyse
+    int pass;
+} Store;
+
+// An index may also hold positions that are data: axis atoms whose slot is a value's id.
+enum { LOOP_SLOT = -1 };
+
+typedef struct {
+    const Atom *atom; // its extent is atom->a
+    bool reduced;
+} Axis;
+
+typedef struct {
+    ExprPool *pool;
+    Axis axes[MAX_AXES];
+    int axis_count;
+    VEC(RValue *) values;     // each after its operands
+    VEC(Store) stores;        // in order
+    int passes;               // from region_analyse: the longest chain of reductions
+    VEC(const char *) labels; // the user's functions
+    const char *reason;       // why it is not part of an earlier region
+    Table known;
+} Region;
+
+// Returns the value equal to `fields`, adding it if there is none.
+RValue *region_value(Region *region, RValue fields);
+// Call after any change of axes.
+void region_analyse(Region *region);
+AxisSet region_reduced(const Region *region);
+AxisSet region_axes_of(const Region *region, const Expr *index);
+// Visits the values that `value` is made from, data positions included.
+void region_operands(const Region *region, const RValue *value,
+                     void (*visit)(RValue *operand, void *context), void *context);
+void region_store_operands(const Region *region, const Store *store,
+                           void (*visit)(RValue *operand, void *context), void *context);
+// How far `index` moves per step of an axis, or NULL if that is uneven or depends on data.
+const Expr *region_stride(const Region *region, const Expr *index, int axis);
+// The number of points of these axes.
+const Expr *region_extent(const Region *region, AxisSet axes);
+
+// Splits axes until no index divides one by a factor of its extent.
+void region_split_axes(Region *region);
+// Joins `outer` and the axis after it, if every index steps evenly from one to the other.
+bool region_merge_axes(Region *region, int outer);
+
+void region_verify(const Region *region);
+void region_print(Text *text, const Region *region);

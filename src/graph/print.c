@@ -1,0 +1,33 @@
+// A graph as text, for people.
+#include "graph/graph.h"
+
+static void print_node(Text *text, Tensor node) {
+    static const char *const kinds[] = {"input", "scalar", "const", "index",   "",
+                                        "view",  "choose", "check", "reduce ", "update"};
+    Arena *arena = text->arena;
+    bool has_op = node->kind == NODE_OP || node->kind == NODE_REDUCE;
+    text_printf(text, "  n%d: %s%s = %s%s", node->id, dtype_name(node->dtype),
+                dims_string(arena, &node->shape), kinds[node->kind],
+                has_op ? op_info[node->op].name : "");
+    if (node->kind == NODE_INPUT || node->kind == NODE_SCALAR)
+        text_printf(text, " %s", node->graph->args.items[node->arg].name);
+    if (node->kind == NODE_CONST)
+        text_printf(text, " %.9g", bits_to_double(node->dtype, node->bits));
+    for (int i = 0; i < 3 && node->args[i]; i++) text_printf(text, " n%d", node->args[i]->id);
+    if (node->index || node->kind == NODE_VIEW) {
+        Dims position = {node->shape.rank};
+        for (int d = 0; d < position.rank; d++) position.at[d] = node->axes[d]->self;
+        text_printf(text, ", %s -> %s", dims_string(arena, &position),
+                    node->index ? expr_string(arena, node->index)
+                                : dims_string(arena, &node->coords));
+    }
+    text_printf(text, "\n");
+}
+
+void graph_print(Text *text, const Graph *graph) {
+    text_printf(text, "graph %s\n", graph->name);
+    EACH (node, graph->nodes) print_node(text, *node);
+    EACH (arg, graph->args)
+        if (arg->role == KF_OUTPUT || arg->role == KF_MUT)
+            text_printf(text, "  %s = n%d\n", arg->name, arg->node->id);
+}
