@@ -1,47 +1,70 @@
 // The public calls that compile and run.
-#include "graph/reference.h"
+#include "runtime/program.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-struct kf_program {
+typedef struct {
     Graph *graph;
+    Program *program, **created;
+    const char *name; // of a device or a target
     const kf_tensor *args;
-};
+    size_t count;
+    char **text;
+} Request;
 
-static void known(void *graph) { graph_check_sizes_known(graph); }
+static void check_count(const Graph *graph, const Request *r) {
+    if (r->count != (size_t)graph->args.count || (r->count && !r->args))
+        fail(KF_BAD_INPUT, "'%s' takes %d arguments (%d parameters, then its outputs), not %zu",
+             graph->name, graph->args.count, graph->param_count, r->args ? r->count : 0);
+}
+
+static void compile(void *context) {
+    const Request *r = context;
+    if (r->args) check_count(r->graph, r);
+    program_create(r->graph, r->name, r->args, r->created);
+}
+
+static void run(void *context) {
+    const Request *r = context;
+    check_count(r->program->graph, r);
+    program_run(r->program, r->args);
+}
+
+static void describe(void *context) {
+    const Request *r = context;
+    *r->text = r->name ? program_emit(r->program, r->name) : program_explain(r->program);
+}
+
+static kf_status null_argument(const char *function) {
+    return refuse(KF_BAD_INPUT, "%s: an argument is NULL", function);
+}
+
 kf_status kf_compile(kf_graph *graph, const char *device, const kf_tensor *like, size_t count,
                      kf_program **program) {
-    (void)like, (void)count;
-    if (strcmp(device, "reference") != 0)
-        return refuse(KF_UNSUPPORTED, "unknown device '%s'", device);
-    if (attempt(known, graph)) return failure_status();
-    graph->frozen = true;
-    graph->references++;
-    *program = calloc(1, sizeof **program);
-    (*program)->graph = graph;
-    return KF_OK;
+    if (program) *program = NULL;
+    if (!graph || !device || !program) return null_argument(__func__);
+    return attempt(compile, &(Request){graph, .created = program, .name = device, .args = like,
+                                       .count = count});
 }
-static void run(void *context) {
-    kf_program *p = context;
-    int64_t sizes[MAX_SYMBOLS];
-    graph_bind(p->graph, p->args, (size_t)p->graph->args.count, sizes);
-    reference_run(p->graph, p->args, sizes);
-}
+
 kf_status kf_run(kf_program *program, const kf_tensor *args, size_t count, void *stream) {
-    (void)count, (void)stream;
-    return attempt(run, &(kf_program){program->graph, args});
+    if (!program) return null_argument(__func__);
+    if (stream) return refuse(KF_BAD_INPUT, "a program on the CPU takes no stream");
+    return attempt(run, &(Request){.program = program, .args = args, .count = count});
 }
-void kf_program_free(kf_program *program) {
-    if (program) graph_release(program->graph);
-    free(program);
-}
+
+void kf_program_free(kf_program *program) { program_free(program); }
+
 kf_status kf_explain(kf_program *program, char **json) {
-    (void)program, (void)json;
-    return refuse(KF_UNSUPPORTED, "the reference evaluator has no kernels");
+    if (json) *json = NULL;
+    if (!program || !json) return null_argument(__func__);
+    return attempt(describe, &(Request){.program = program, .text = json});
 }
+
 kf_status kf_emit(kf_program *program, const char *target, char **text) {
-    (void)target;
-    return kf_explain(program, text);
+    if (text) *text = NULL;
+    if (!program || !target || !text) return null_argument(__func__);
+    return attempt(describe, &(Request){.program = program, .name = target, .text = text});
 }
+
 void kf_free(char *text) { free(text); }

@@ -1,0 +1,51 @@
+#include "plan/plan.h"
+
+Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const int64_t *sizes,
+                 Target target, int threads) {
+    Plan *plan = NEW(arena, Plan);
+    *plan = (Plan){graph, expr_pool(arena, &graph->pool), target};
+    plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
+    plan->assumptions = (Assumptions){&plan->pool, sizes};
+    plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions);
+    ScheduleContext context = {&plan->target, threads, plan->fusion.buffers.items,
+                               &plan->assumptions};
+    EACH (region, plan->fusion.regions)
+        PUSH(arena, plan->stages, (Stage){*region, schedule_for_cpu(*region, &context)});
+    plan_workspace(plan);
+    return plan;
+}
+
+static void print_launch(Text *text, const Launch *launch) {
+    static const char *const kinds[] = {
+        "b", "symbol ", "b", "scratch in lot ", "shared in lot ", "begin", "end", "phase", "fault"};
+    text_printf(text, "launch %s (%s): %s tasks, %d phases\n  slots:", launch->pattern,
+                launch->description, expr_string(text->arena, launch->tasks), launch->phases);
+    EACH (slot, launch->slots) {
+        text_printf(text, "%s%s", slot == launch->slots.items ? " " : ", ", kinds[slot->kind]);
+        if (slot->kind < SLOT_BEGIN) text_printf(text, "%d", slot->source);
+    }
+    text_printf(text, "\n");
+    kernel_print(text, launch->kernel);
+}
+
+void plan_print(Text *text, const Plan *plan) {
+    Arena *arena = text->arena;
+    graph_print(text, plan->graph);
+    text_printf(text, "\nplan for %s\n", plan->target.isa);
+    for (int a = 0; a < plan->graph->args.count; a++)
+        text_printf(text, "  b%d: %s, strides %s\n", a, plan->graph->args.items[a].name,
+                    dims_string(arena, &plan->layouts.strides[a]));
+    EACH (guard, plan->assumptions.guards)
+        text_printf(text, "  guard %s >= 0\n", expr_string(arena, *guard));
+    EACH (lot, plan->lots) {
+        text_printf(text, "  lot %d: %s", (int)(lot - plan->lots.items),
+                    expr_string(arena, lot->bytes));
+        EACH (tenant, lot->tenants) text_printf(text, " or %s", expr_string(arena, *tenant));
+        text_printf(text, " bytes%s\n", lot->per_thread ? " for each thread" : "");
+    }
+    EACH (stage, plan->stages) {
+        text_printf(text, "\nregion\n");
+        region_print(text, stage->region);
+        print_launch(text, &stage->launch);
+    }
+}

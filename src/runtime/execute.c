@@ -1,0 +1,107 @@
+// Interprets a plan on the CPU.
+#include "runtime/host.h"
+#include "runtime/program.h"
+
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A thread is woken for no less than this many scalar instructions' worth.
+enum { WORK_PER_THREAD = 1 << 17, PAGE_BYTES = 4096 };
+
+// ---- The workspace: one for each calling thread, shared by all programs, and only ever grown ----
+
+static pthread_key_t workspace_key;
+static _Thread_local char *workspace;
+static _Thread_local int64_t workspace_bytes;
+
+static void make_key(void) { pthread_key_create(&workspace_key, free); }
+
+static char *reserve_workspace(int64_t bytes) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (bytes <= workspace_bytes) return workspace;
+    pthread_once(&once, make_key);
+    free(workspace);
+    workspace =
+        aligned_alloc(PAGE_BYTES, ((size_t)bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES);
+    workspace_bytes = workspace ? bytes : 0;
+    pthread_setspecific(workspace_key, workspace);
+    if (!workspace)
+        fail(KF_NO_RESOURCES, "out of memory: the workspace needs %lld bytes", (long long)bytes);
+    return workspace;
+}
+
+// ---- Launching ----
+
+typedef struct {
+    const kf_tensor *args;
+    const int64_t *sizes, *offsets;
+    const Bits *scalars; // by argument
+    char *workspace;
+    int threads; // that the workspace has room for
+} Run;
+
+static Fault run_share(const Run *run, const Launch *launch, Entry entry, int64_t tasks, int phase,
+                       int thread, int threads) {
+    uint64_t slots[launch->slots.count];
+    int32_t fault = FAULT_NONE;
+    int64_t each = threads == 1 ? tasks : tasks / threads, extra = tasks - each * threads;
+    int64_t begin = thread * each + MIN(thread, extra);
+    for (int i = 0; i < launch->slots.count; i++) {
+        int source = launch->slots.items[i].source;
+        switch (launch->slots.items[i].kind) {
+        case SLOT_BUFFER: slots[i] = (uintptr_t)run->args[source].data; break;
+        case SLOT_SYMBOL: slots[i] = (uint64_t)run->sizes[source]; break;
+        case SLOT_SCALAR: slots[i] = run->scalars[source]; break;
+        case SLOT_SHARED: slots[i] = (uintptr_t)(run->workspace + run->offsets[source]); break;
+        case SLOT_SCRATCH: {
+            int64_t own = (run->offsets[source + 1] - run->offsets[source]) / run->threads;
+            slots[i] = (uintptr_t)(run->workspace + run->offsets[source] + thread * own);
+            break;
+        }
+        case SLOT_BEGIN: slots[i] = (uint64_t)begin; break;
+        case SLOT_END: slots[i] = (uint64_t)(begin + each + (thread < extra)); break;
+        case SLOT_PHASE: slots[i] = (uint64_t)phase; break;
+        case SLOT_FAULT: slots[i] = (uintptr_t)&fault; break;
+        }
+    }
+    entry(slots);
+    return (Fault)fault;
+}
+
+static void run_stage(const Run *run, const Launch *launch, Entry entry) {
+    int64_t tasks = expr_evaluate(launch->tasks, run->sizes);
+    int64_t worth = tasks > 1 ? expr_evaluate(launch->work, run->sizes) / WORK_PER_THREAD : 1;
+    int fault = FAULT_NONE, threads = (int)MIN(MIN(worth, tasks), run->threads);
+    if (threads <= 1) {
+        for (int phase = 0; phase < launch->phases; phase++)
+            fault |= (int)run_share(run, launch, entry, tasks, phase, 0, 1);
+    } else {
+        // The whole team starts, since OpenMP ends and restarts threads when its size changes.
+#pragma omp parallel num_threads(run->threads) reduction(| : fault)
+        for (int phase = 0; phase < launch->phases; phase++) {
+            int thread = omp_get_thread_num(), working = MIN(threads, omp_get_num_threads());
+            if (phase) {
+#pragma omp barrier
+            }
+            if (thread < working)
+                fault |= (int)run_share(run, launch, entry, tasks, phase, thread, working);
+        }
+    }
+    report_fault(fault & FAULT_INDEX ? FAULT_INDEX : (Fault)fault);
+}
+
+void variant_run(const Variant *variant, const kf_tensor *args, const int64_t *sizes) {
+    const Plan *plan = variant->plan;
+    const Graph *graph = plan->graph;
+    int64_t offsets[plan->lots.count + 1];
+    Bits scalars[graph->param_count + 1];
+    for (int a = 0; a < graph->param_count; a++)
+        if (graph->args.items[a].role == KF_SCALAR)
+            scalars[a] = scalar_bits(&graph->args.items[a], &args[a]);
+    Run run = {args, sizes, offsets, scalars, NULL, host_threads()};
+    if (plan->lots.count)
+        run.workspace = reserve_workspace(plan_place_lots(plan, sizes, run.threads, offsets));
+    for (int i = 0; i < plan->stages.count; i++)
+        run_stage(&run, &plan->stages.items[i].launch, variant->kernels[i].code->entry);
+}

@@ -1,0 +1,196 @@
+#include "runtime/program.h"
+
+#include "runtime/host.h"
+
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void variant_free(Variant *variant) {
+    for (int i = 0; variant->kernels && i < variant->plan->stages.count; i++)
+        code_release(variant->kernels[i].code);
+    arena_free(&variant->arena);
+    free(variant);
+}
+
+typedef struct {
+    Program *program;
+    const kf_tensor *args;
+    const int64_t *sizes;
+    Variant *variant;
+    Arena scratch;
+} Build;
+
+static const kf_tensor *copy_example(Arena *arena, const Graph *graph, const kf_tensor *args) {
+    kf_tensor *copies = NEW_ARRAY(arena, kf_tensor, graph->args.count);
+    for (int a = 0; a < graph->args.count; a++) {
+        int rank = graph->args.items[a].shape.rank;
+        size_t bytes = (size_t)rank * sizeof(int64_t);
+        if (!rank) continue;
+        copies[a] = (kf_tensor){NULL, args[a].dtype, rank, arena_copy(arena, args[a].shape, bytes),
+                                args[a].strides ? arena_copy(arena, args[a].strides, bytes) : NULL};
+    }
+    return copies;
+}
+
+static void compile_variant(void *context) {
+    Build *build = context;
+    const Program *program = build->program;
+    Variant *variant = build->variant;
+    double start = omp_get_wtime();
+    variant->threads = host_threads();
+    variant->example = copy_example(&variant->arena, program->graph, build->args);
+    variant->plan = plan_build(&variant->arena, program->graph, variant->example, build->sizes,
+                               program->target, variant->threads);
+    int count = variant->plan->stages.count;
+    variant->kernels = NEW_ARRAY(&variant->arena, Loaded, count);
+    double planning = omp_get_wtime() - start;
+    for (int i = 0; i < count; i++) {
+        Loaded *loaded = &variant->kernels[i];
+        double began = omp_get_wtime();
+        loaded->code = code_acquire(&build->scratch, program->codegen,
+                                    variant->plan->stages.items[i].launch.kernel, &loaded->cached);
+        arena_free(&build->scratch);
+        loaded->compile_ms = 1e3 * (omp_get_wtime() - began + planning / count);
+    }
+    variant->compile_ms = 1e3 * (omp_get_wtime() - start);
+}
+
+static void add_variant(Program *program, const kf_tensor *args, const int64_t *sizes) {
+    Build build = {program, args, sizes, calloc(1, sizeof(Variant))};
+    if (!build.variant) fail(KF_NO_RESOURCES, "out of memory");
+    kf_status status = attempt(compile_variant, &build);
+    arena_free(&build.scratch);
+    if (status != KF_OK) variant_free(build.variant);
+    propagate(status);
+    build.variant->older = program->newest;
+    program->newest = build.variant;
+}
+
+// ---- Running ----
+
+static bool run_if_fit(const Variant *variant, const kf_tensor *args, const int64_t *graph_sizes) {
+    const Plan *plan = variant->plan;
+    int64_t sizes[plan->pool.symbol_count + 1];
+    memcpy(sizes, graph_sizes, (size_t)plan->graph->symbols.count * sizeof sizes[0]);
+    if (!plan_accepts(plan, args, sizes)) return false;
+    variant_run(variant, args, sizes);
+    return true;
+}
+
+typedef struct {
+    Program *program;
+    const kf_tensor *args;
+    const int64_t *sizes;
+    const Variant *seen;
+    bool added;
+} Growth;
+
+// If another thread has added a variant meanwhile, that one is tried first.
+static void grow(void *context) {
+    Growth *growth = context;
+    growth->added = growth->program->newest == growth->seen;
+    if (growth->added) add_variant(growth->program, growth->args, growth->sizes);
+}
+
+void program_run(Program *program, const kf_tensor *args) {
+    const Graph *graph = program->graph;
+    int64_t sizes[graph->symbols.count + 1];
+    graph_bind(graph, args, (size_t)graph->args.count, sizes);
+    check_memory(graph, args);
+    if (!program->codegen) {
+        reference_run(graph, args, sizes);
+        return;
+    }
+    for (Growth growth = {program, args, sizes};;) {
+        growth.seen = program->newest;
+        for (const Variant *variant = growth.seen; variant; variant = variant->older)
+            if (run_if_fit(variant, args, sizes)) return;
+        ENSURE(!growth.added);
+        pthread_mutex_lock(&program->compiling);
+        kf_status status = attempt(grow, &growth);
+        pthread_mutex_unlock(&program->compiling);
+        propagate(status);
+    }
+}
+
+// ---- Creating ----
+
+// Row-major arguments with a typical value for each size, if those meet the graph's requirements.
+static void add_typical_variant(Program *program, Arena *arena) {
+    const Graph *graph = program->graph;
+    int64_t *sizes = NEW_ARRAY(arena, int64_t, graph->symbols.count);
+    int count = graph->size_sources.count;
+    EACH (source, graph->size_sources)
+        sizes[source->symbol->slot] = count <= 2 ? 1024 : count <= 4 ? 64 : 8;
+    EACH (arg, graph->args)
+        if (arg->symbol)
+            sizes[arg->symbol->slot] =
+                arg->has_default ? MAX(bits_to_int(arg->dtype, arg->fallback), arg->symbol->lo) : 1;
+    EACH (requirement, graph->requirements)
+        if (expr_evaluate(requirement->margin, sizes) < 0) return;
+    kf_tensor *args = NEW_ARRAY(arena, kf_tensor, graph->args.count);
+    for (int a = 0; a < graph->args.count; a++) {
+        const Arg *arg = &graph->args.items[a];
+        int64_t *shape = NEW_ARRAY(arena, int64_t, arg->shape.rank);
+        for (int d = 0; d < arg->shape.rank; d++) {
+            shape[d] = expr_evaluate(arg->shape.at[d], sizes);
+            if (shape[d] < 0) return;
+        }
+        args[a] = (kf_tensor){NULL, arg->dtype, arg->shape.rank, shape};
+    }
+    add_variant(program, args, sizes);
+}
+
+typedef struct {
+    Program *program;
+    const kf_tensor *like;
+    Arena scratch;
+} Start;
+
+static void add_first_variant(void *context) {
+    Start *start = context;
+    const Graph *graph = start->program->graph;
+    if (!start->like) {
+        add_typical_variant(start->program, &start->scratch);
+        return;
+    }
+    int64_t *sizes = NEW_ARRAY(&start->scratch, int64_t, graph->symbols.count);
+    graph_bind(graph, start->like, (size_t)graph->args.count, sizes);
+    add_variant(start->program, start->like, sizes);
+}
+
+static const Codegen *codegen_for(const char *device) {
+    if (!strcmp(device, "cpu")) return host_codegen();
+    if (!strcmp(device, "reference")) return NULL;
+    bool planned = !strcmp(device, "cuda") || !strcmp(device, "sim") || !strcmp(device, "opencl");
+    fail(planned ? KF_UNSUPPORTED : KF_BAD_INPUT,
+         "there is no device '%s' in this build: it has 'cpu' and 'reference'", device);
+}
+
+void program_create(Graph *graph, const char *device, const kf_tensor *like, Program **created) {
+    Program fields = {graph, codegen_for(device), host_target(),
+                      .compiling = PTHREAD_MUTEX_INITIALIZER};
+    if (fields.codegen) fields.codegen->printer->restrict_target(&fields.target);
+    graph_check_sizes_known(graph);
+    Start start = {malloc(sizeof fields), like};
+    if (!start.program) fail(KF_NO_RESOURCES, "out of memory");
+    *start.program = fields;
+    graph->frozen = true;
+    graph->references++;
+    kf_status status = fields.codegen ? attempt(add_first_variant, &start) : KF_OK;
+    arena_free(&start.scratch);
+    if (status != KF_OK) program_free(start.program);
+    propagate(status);
+    *created = start.program;
+}
+
+void program_free(Program *program) {
+    if (!program) return;
+    for (Variant *variant = program->newest, *older; variant; variant = older) {
+        older = variant->older;
+        variant_free(variant);
+    }
+    graph_release(program->graph);
+    free(program);
+}

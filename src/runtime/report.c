@@ -1,0 +1,177 @@
+// What a program became: as JSON, and as source.
+#include "runtime/program.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const Program *program;
+    const Variant *variant;
+    const char *target;
+    Arena arena;
+    json_t *json;
+    char *text;
+} Report;
+
+// By buffer: the bytes read, then the bytes written.
+typedef int64_t Moved[2];
+
+static int64_t count_of(const Plan *plan, const Region *region, AxisSet axes) {
+    int64_t count = 1;
+    for (int a = 0; a < region->axis_count; a++)
+        if (axes >> a & 1) count *= size_hint(&plan->assumptions, region->axes[a].atom->a);
+    return count;
+}
+
+// Each element counts once, however many passes read it from cache.
+static void add_access(const Plan *plan, const Region *region, int buffer, AxisSet axes,
+                       int64_t *bytes) {
+    const Buffer *facts = &plan->fusion.buffers.items[buffer];
+    int64_t size = dtype_size(facts->dtype);
+    *bytes = MIN(*bytes + count_of(plan, region, axes) * size,
+                 size_hint(&plan->assumptions, facts->count) * size);
+}
+
+static double count_flops(const Plan *plan, const Region *region) {
+    double flops = 0;
+    EACH (next, region->values) {
+        const RValue *value = *next;
+        bool moves = value->op == OP_CAST || value->op == OP_BITCAST || value->op == OP_SELECT;
+        if ((value->kind != R_OP && value->kind != R_REDUCE) || moves ||
+            !is_float(value->args[0]->dtype))
+            continue;
+        flops +=
+            (double)count_of(plan, region, value->kind == R_REDUCE ? ~(AxisSet)0 : value->axes) *
+            (value->op == OP_FMA ? 2 : 1);
+    }
+    return flops;
+}
+
+// Names are the user's bytes, which need not be UTF-8.
+static json_t *text_json(const char *text) {
+    json_t *json = text ? json_string(text) : json_null();
+    return json ? json : json_string("(not UTF-8)");
+}
+
+static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *total) {
+    const Plan *plan = report->variant->plan;
+    const Stage *stage = &plan->stages.items[index];
+    const Region *region = stage->region;
+    Moved *moved = NEW_ARRAY(&report->arena, Moved, plan->fusion.buffers.count);
+    EACH (value, region->values)
+        if ((*value)->kind == R_LOAD)
+            add_access(plan, region, (*value)->source, (*value)->axes, &moved[(*value)->source][0]);
+    EACH (store, region->stores)
+        add_access(plan, region, store->buffer, store->axes, &moved[store->buffer][1]);
+    int64_t bytes = 0;
+    for (int b = 0; b < plan->fusion.buffers.count; b++) {
+        for (int way = 0; way < 2; way++) {
+            bytes += moved[b][way];
+            least[b][way] = MAX(least[b][way], moved[b][way]);
+        }
+    }
+    *total += bytes;
+    const char *name = formatted(&report->arena, "%s_%d", plan->graph->name, index);
+    json_int_t flops = (json_int_t)count_flops(plan, region);
+    json_t *ops = json_array();
+    EACH (label, region->labels) json_array_append_new(ops, text_json(*label));
+    const Loaded *loaded = &report->variant->kernels[index];
+    return json_pack("{so ss so so si sI sI sb sf so}", "name", text_json(name), "pattern",
+                     stage->launch.pattern, "ops", ops, "schedule",
+                     text_json(stage->launch.description), "phases", stage->launch.phases, "bytes",
+                     (json_int_t)bytes, "flops", flops, "cached", loaded->cached, "compile_ms",
+                     loaded->compile_ms, "reason", text_json(region->reason));
+}
+
+static void explain(void *context) {
+    Report *report = context;
+    const Plan *plan = report->variant->plan;
+    int variants = 0;
+    for (const Variant *variant = report->variant; variant; variant = variant->older) variants++;
+    json_t *json = report->json = json_pack(
+        "{so ss ss ss si s[] s[] sf}", "name", text_json(plan->graph->name), "device", "cpu", "isa",
+        plan->target.isa, "codegen", report->program->codegen->name, "variants", variants, "guards",
+        "kernels", "compile_ms", report->variant->compile_ms);
+    EACH (guard, plan->assumptions.guards)
+        json_array_append_new(
+            json_object_get(json, "guards"),
+            text_json(formatted(&report->arena, "%s >= 0", expr_string(&report->arena, *guard))));
+    Moved *least = NEW_ARRAY(&report->arena, Moved, plan->fusion.buffers.count);
+    int64_t moved = 0, minimum = 0, flops = 0;
+    for (int i = 0; i < plan->stages.count; i++) {
+        json_array_append_new(json_object_get(json, "kernels"),
+                              explain_stage(report, i, least, &moved));
+        flops += (int64_t)count_flops(plan, plan->stages.items[i].region);
+    }
+    for (int a = 0; a < plan->graph->args.count; a++)
+        minimum += (a < plan->graph->param_count ? least[a][0] : 0) + least[a][1];
+    int64_t workspace = plan_place_lots(plan, plan->assumptions.sizes, report->variant->threads,
+                                        NEW_ARRAY(&report->arena, int64_t, plan->lots.count + 1));
+    json_object_update_new(json,
+                           json_pack("{sI sI sI sI}", "bytes_moved", (json_int_t)moved,
+                                     "bytes_minimum", (json_int_t)minimum, "flops",
+                                     (json_int_t)flops, "workspace_bytes", (json_int_t)workspace));
+    report->text = json_dumps(json, JSON_REAL_PRECISION(6));
+}
+
+// A name that is safe in every target, whatever the user called the function.
+static const char *symbol_for(Arena *arena, const char *name, int index) {
+    char *symbol = (char *)formatted(arena, "kf_%.64s_%d", name, index);
+    for (char *at = symbol; *at; at++)
+        if (!isascii(*at) || !isalnum(*at)) *at = '_';
+    return symbol;
+}
+
+static const Printer *printer_for(const char *target) {
+    static const Printer *const printers[] = {&c_printer, &llvm_printer};
+    static const char *const planned[] = {"cuda", "ptx", "hip", "metal", "opencl"};
+    for (int i = 0; i < COUNT_OF(printers); i++)
+        if (!strcmp(printers[i]->name, target)) return printers[i];
+    kf_status status = KF_BAD_INPUT;
+    for (int i = 0; i < COUNT_OF(planned); i++)
+        if (!strcmp(planned[i], target)) status = KF_UNSUPPORTED;
+    fail(status, "there is no target '%s' in this build: it has 'c', 'llvm' and 'ir'", target);
+}
+
+// A printer may lack what the variant's kernels use, so they are planned afresh for it.
+static void emit(void *context) {
+    Report *report = context;
+    const Plan *plan = report->variant->plan;
+    Text text = {&report->arena};
+    if (!strcmp(report->target, "ir")) {
+        plan_print(&text, plan);
+    } else {
+        const Printer *printer = printer_for(report->target);
+        Target target = plan->target;
+        printer->restrict_target(&target);
+        plan = plan_build(&report->arena, plan->graph, report->variant->example,
+                          plan->assumptions.sizes, target, report->variant->threads);
+        NamedKernel *kernels = NEW_ARRAY(&report->arena, NamedKernel, plan->stages.count);
+        for (int i = 0; i < plan->stages.count; i++)
+            kernels[i] = (NamedKernel){symbol_for(&report->arena, plan->graph->name, i),
+                                       plan->stages.items[i].launch.kernel};
+        printer->print(&text, plan->stages.count, kernels);
+    }
+    report->text = strdup(text_string(&text));
+}
+
+static char *produce(void (*body)(void *), const Program *program, const char *target) {
+    Report report = {program, program->newest, target};
+    if (!program->codegen) fail(KF_UNSUPPORTED, "the reference evaluator has no kernels");
+    if (!report.variant)
+        fail(KF_BAD_INPUT,
+             "nothing has been compiled yet: give example arguments, or run the program");
+    kf_status status = attempt(body, &report);
+    json_decref(report.json);
+    arena_free(&report.arena);
+    propagate(status);
+    if (!report.text) fail(KF_NO_RESOURCES, "out of memory");
+    return report.text;
+}
+
+char *program_explain(const Program *program) { return produce(explain, program, NULL); }
+char *program_emit(const Program *program, const char *target) {
+    return produce(emit, program, target);
+}

@@ -1,0 +1,148 @@
+#include "schedule/body.h"
+
+void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis) {
+    Arena *arena = region->pool->arena;
+    *body = (Body){region, context, .kernel = kernel_new(arena, context->target),
+                   .lane_axis = lane_axis, .lanes = 1};
+    body->built = NEW_ARRAY(arena, Built, region->values.count);
+    body->kept = NEW_ARRAY(arena, Kept, region->values.count);
+}
+
+// ---- Parameters ----
+
+static void **param(Body *body, SlotKind kind, int source) {
+    void **slot =
+        table_slot(&body->params, body->kernel->arena, (int[]){(int)kind, source}, 2 * sizeof(int));
+    if (!*slot) PUSH(body->kernel->arena, body->launch.slots, (Slot){kind, source});
+    return slot;
+}
+
+Val body_scalar(Body *body, SlotKind kind, int source, kf_dtype dtype) {
+    void **slot = param(body, kind, source);
+    if (!*slot) *slot = k_param(body->kernel, dtype == KF_BOOL ? KF_U8 : dtype);
+    return k_convert(*slot, dtype);
+}
+
+const Array *body_buffer(Body *body, int buffer) {
+    void **slot = param(body, SLOT_BUFFER, buffer);
+    if (*slot) return *slot;
+    bool written = false;
+    EACH (store, body->region->stores) written |= store->buffer == buffer;
+    return *slot = (void *)k_binding(body->kernel, body->context->buffers[buffer].dtype, written);
+}
+
+const Array *body_workspace(Body *body, SlotKind kind, kf_dtype dtype, const Expr *count) {
+    ExprPool *pool = body->region->pool;
+    const Expr *bytes = expr_scale(pool, expr_offset(pool, count, MAX_LANES), dtype_size(dtype));
+    PUSH(pool->arena, body->launch.slots, (Slot){kind, 0, bytes});
+    return k_binding(body->kernel, dtype, true);
+}
+
+// ---- Positions ----
+
+void body_bind(Body *body, int axis, Val position) {
+    body->axes[axis] = position;
+    EACH (value, body->region->values)
+        if ((*value)->axes >> axis & 1) body->built[(*value)->id] = (Built){0};
+}
+
+void body_bind_lanes(Body *body, Val first, int lanes, Val live) {
+    body_bind(body, body->lane_axis, first);
+    body->lanes = lanes;
+    body->live = live;
+}
+
+// ---- Values ----
+
+// A side that no lane takes is skipped.
+static Val choose(Body *body, const RValue *value) {
+    Val test = body_value(body, value->args[0]), sides[2];
+    if (test->type.lanes == 1) {
+        Val branch = k_if(test);
+        sides[0] = body_value(body, value->args[1]);
+        k_else(branch);
+        sides[1] = body_value(body, value->args[2]);
+        k_end(branch);
+        return k_merge(branch, sides[0], sides[1]);
+    }
+    for (int side = 0; side < 2; side++) {
+        Val branch = k_if(k_any(side ? k_not(test) : test));
+        Val taken = body_value(body, value->args[1 + side]);
+        k_end(branch);
+        sides[side] = k_merge(branch, taken, k_whole(taken, 0));
+    }
+    return k_select(test, sides[0], sides[1]);
+}
+
+static Val check(Body *body, const RValue *value) {
+    Val wrong = k_not(body_value(body, value->args[1]));
+    if (value->mask) wrong = k_and(wrong, body_value(body, value->mask));
+    if (wrong->type.lanes > 1) wrong = k_both(wrong, body->live);
+    void **fault = param(body, SLOT_FAULT, 0);
+    if (!*fault) *fault = (void *)k_binding(body->kernel, KF_I32, true);
+    k_store(*fault, k_int(body->kernel, 0), k_const(body->kernel, KF_I32, (Bits)value->source),
+            k_any(wrong));
+    return body_value(body, value->args[0]);
+}
+
+static Val apply(Body *body, const RValue *value) {
+    Val args[3] = {body_value(body, value->args[0])};
+    for (int i = 1; i < 3 && value->args[i]; i++) args[i] = body_value(body, value->args[i]);
+    if (value->op == OP_CAST) return k_cast(args[0], value->dtype);
+    if (value->op == OP_BITCAST) return k_bitcast(args[0], value->dtype);
+    if (value->op == OP_FMA && !body->kernel->target->has_fma)
+        return k_add(k_mul(args[0], args[1]), args[2]);
+    return k_op(value->op, args[0], args[1], args[2]);
+}
+
+static Val build(Body *body, const RValue *value) {
+    if (body->kept[value->id].array) return kept_load(body, body->kept[value->id], value->dtype);
+    switch (value->kind) {
+    case R_CONST: return k_const(body->kernel, value->dtype, value->bits);
+    case R_SCALAR: return body_scalar(body, SLOT_SCALAR, value->source, value->dtype);
+    case R_INDEX: return body_index_lanes(body, value->index);
+    case R_TEST: return body_test(body, value->index);
+    case R_LOAD: return body_load(body, value);
+    case R_OP: return apply(body, value);
+    case R_CHOOSE: return choose(body, value);
+    case R_CHECK: return check(body, value);
+    default: fail(KF_INTERNAL, "internal error: a reduction is used before its pass");
+    }
+}
+
+static bool is_built(const Body *body, const RValue *value) {
+    const Built *built = &body->built[value->id];
+    return built->value && built->scope->open;
+}
+
+void body_define(Body *body, const RValue *value, Val result) {
+    body->built[value->id] = (Built){result, body->kernel->current};
+}
+
+Val body_value(Body *body, const RValue *value) {
+    if (!is_built(body, value)) body_define(body, value, build(body, value));
+    return body->built[value->id].value;
+}
+
+typedef struct {
+    Body *body;
+    AxisSet axes;
+    bool *seen;
+} Hoist;
+
+static void hoist(RValue *value, void *context) {
+    Hoist *h = context;
+    if (h->seen[value->id]) return;
+    h->seen[value->id] = true;
+    if (!(value->axes & h->axes))
+        body_value(h->body, value);
+    else if (value->kind == R_CHOOSE) // Its sides are only built where they are taken.
+        hoist(value->args[0], h);
+    else if (!h->body->kept[value->id].array && value->kind != R_REDUCE)
+        region_operands(h->body->region, value, hoist, h);
+}
+
+void body_hoist(Body *body, const RValue *value, AxisSet axes) {
+    hoist((RValue *)value,
+          &(Hoist){body, axes, NEW_ARRAY(body->kernel->arena, bool, body->region->values.count)});
+}

@@ -1,0 +1,81 @@
+// Builds a region's values in kernel IR, wherever a schedule has put the axes.
+// One axis may run across the lanes of vectors; values that do not vary with it stay scalars.
+#pragma once
+
+#include "kernel/build.h"
+#include "schedule/schedule.h"
+
+// A value that is read back from an array, at index - origin, rather than computed.
+// The array is padded, so whole vectors can be read and written past its end.
+typedef struct {
+    const Array *array;
+    const Expr *index;
+    Val origin;
+} Kept;
+
+typedef struct {
+    Val value;
+    const Block *scope;
+} Built;
+
+typedef struct {
+    Region *region;
+    const ScheduleContext *context;
+    Launch launch;
+    Kernel *kernel;
+    Val axes[MAX_AXES]; // for the lane axis, the first lane's position
+    int lane_axis, lanes;
+    Val live;     // the lanes within the axis, or NULL for all
+    Built *built; // by value id
+    Kept *kept;   // by value id
+    Table params;
+} Body;
+
+void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis);
+// The parameter for a slot, made on first use.
+Val body_scalar(Body *body, SlotKind kind, int source, kf_dtype dtype);
+const Array *body_buffer(Body *body, int buffer);
+// A new SLOT_SCRATCH or SLOT_SHARED of `count` elements.
+const Array *body_workspace(Body *body, SlotKind kind, kf_dtype dtype, const Expr *count);
+
+void body_bind(Body *body, int axis, Val position);
+void body_bind_lanes(Body *body, Val first, int lanes, Val live);
+Val body_value(Body *body, const RValue *value);
+// Gives a reduction its result.
+void body_define(Body *body, const RValue *value, Val result);
+// Builds here the parts of `value` that do not vary with `axes`.
+void body_hoist(Body *body, const RValue *value, AxisSet axes);
+
+// ---- address.c ----
+
+// An index at the first lane, or a size.
+Val body_index(Body *body, const Expr *index);
+Val body_index_lanes(Body *body, const Expr *index);
+Val body_test(Body *body, const Expr *index);
+Val body_load(Body *body, const RValue *load);
+// Builds everything that the stores need before the first of them, since they may overwrite it.
+void body_store(Body *body, int count, const Store *const *stores, bool streaming);
+// Whether a store may pass the caches by.
+bool body_can_stream(const Body *body, const Store *store);
+Val kept_load(Body *body, Kept kept, kf_dtype dtype);
+void kept_store(Body *body, Kept kept, Val value);
+
+// ---- reducer.c ----
+
+// A reduction in progress. Argmin and argmax carry a position beside the extreme.
+enum { STATE_PARTS = 2 };
+typedef struct {
+    Val parts[STATE_PARTS];
+} State;
+
+// Long sums are added up in blocks, and the blocks in a `wide` state: f64 for f32.
+State state_start(Body *body, const RValue *reduce, int lanes, bool wide);
+State state_step(Body *body, const RValue *reduce, State state);
+// The result is as wide as `a`.
+State state_join(const RValue *reduce, State a, State b);
+State state_fold(const RValue *reduce, State state, int lanes);
+Val state_result(const RValue *reduce, State state);
+
+// Carries `count` states through the loop just opened, and then out of it.
+State *states_carry(Val loop, int count, State *states);
+void states_end(Val loop, int count, const State *carried, State *states);

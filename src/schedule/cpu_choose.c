@@ -1,0 +1,323 @@
+// Chooses a CPU schedule. Sizes at hand steer it; a choice that would be wrong, or badly slow,
+// for other sizes is guarded.
+#include "schedule/cpu.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    LINE_BYTES = 64,
+    TASK_ELEMENTS = 4096,       // enough to make a task's own cost small
+    SPLIT_ELEMENTS = 1 << 16,   // the least that is worth a meeting of threads for each pass
+    SCRATCH_ELEMENTS = 1 << 18, // the longest row that is kept or staged
+    GATHER_COST = 12,
+};
+
+typedef struct {
+    const Expr *index;
+    AxisSet axes;
+    const Buffer *buffer;
+    const RValue *load; // NULL for a store
+} Traffic;
+
+typedef struct {
+    Region *region;
+    const ScheduleContext *context;
+    VEC(Traffic) traffic;
+    CpuSchedule s;
+} Chooser;
+
+static void list_traffic(Chooser *c) {
+    const Buffer *buffers = c->context->buffers;
+    Arena *arena = c->region->pool->arena;
+    c->traffic.count = 0;
+    EACH (next, c->region->values)
+        if ((*next)->kind == R_LOAD)
+            PUSH(arena, c->traffic,
+                 (Traffic){(*next)->index, (*next)->axes, &buffers[(*next)->source], *next});
+    EACH (store, c->region->stores)
+        PUSH(arena, c->traffic, (Traffic){store->index, store->axes, &buffers[store->buffer]});
+}
+
+static int64_t hint(const Chooser *c, const Expr *size) {
+    return size_hint(c->context->assumptions, size);
+}
+static const Expr *extent(const Chooser *c, int axis) { return c->region->axes[axis].atom->a; }
+static bool at_least(const Chooser *c, const Expr *size, int64_t least) {
+    return assume_at_least(c->context->assumptions, size, least);
+}
+static double points(const Chooser *c, AxisSet axes) {
+    return (double)hint(c, region_extent(c->region, axes));
+}
+
+// In bytes. An uneven step counts as a long one.
+static double step_of(const Chooser *c, const Traffic *t, int axis) {
+    const Expr *stride = region_stride(c->region, t->index, axis);
+    return stride ? fabs((double)hint(c, stride)) * dtype_size(t->buffer->dtype) : 4096;
+}
+
+static bool is_dense(const Expr *stride) { return stride && stride->lo >= -1 && stride->hi <= 1; }
+
+// ---- Order of axes ----
+
+// The mean logarithm of the steps that the accesses take along an axis, the larger weighing more.
+static double remoteness(const Chooser *c, int axis) {
+    double sum = 0, total = 1e-9;
+    EACH (t, c->traffic) {
+        double step = step_of(c, t, axis),
+               weight = step ? points(c, t->axes) * (t->load ? 1 : 1.5) : 0;
+        sum += weight * log2(1 + step);
+        total += weight;
+    }
+    return sum / total;
+}
+
+// Kept axes, then reduced ones, each from far to near in memory.
+static void order_axes(Chooser *c) {
+    Region *region = c->region;
+    double keys[MAX_AXES];
+    for (int a = 0; a < region->axis_count; a++)
+        keys[a] = remoteness(c, a) - 1000.0 * region->axes[a].reduced;
+    for (int a = 1; a < region->axis_count; a++) {
+        Axis axis = region->axes[a];
+        double key = keys[a];
+        int at = a;
+        for (; at > 0 && keys[at - 1] < key; at--) {
+            region->axes[at] = region->axes[at - 1];
+            keys[at] = keys[at - 1];
+        }
+        region->axes[at] = axis;
+        keys[at] = key;
+    }
+    region_analyse(region);
+    for (int a = region->axis_count - 2; a >= 0; a--) region_merge_axes(region, a);
+    list_traffic(c);
+}
+
+// ---- The lane axis ----
+
+bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis) {
+    if (load->kind != R_LOAD || load->mask ||
+        load->axes & region_reduced(region) & ~(1U << lane_axis))
+        return false;
+    const Expr *along = region_stride(region, load->index, axis),
+               *across = region_stride(region, load->index, lane_axis);
+    return along && expr_is(along, 1) && across && !is_dense(across);
+}
+
+static int staging_axis(const Chooser *c, const RValue *load, int lane_axis) {
+    const Region *region = c->region;
+    if (!load || (region->passes && !region->axes[lane_axis].reduced)) return NO_AXIS;
+    for (int a = 0; a < region->axis_count; a++)
+        if (!region->axes[a].reduced && a != lane_axis && hint(c, extent(c, a)) >= c->s.lanes &&
+            wants_staging(region, load, a, lane_axis))
+            return a;
+    return NO_AXIS;
+}
+
+int value_cost(const Region *region, const RValue *value, int lane_axis) {
+    if (value->kind == R_OP) return op_info[value->op].cost;
+    if (value->kind == R_LOAD && lane_axis != NO_AXIS &&
+        !is_dense(region_stride(region, value->index, lane_axis)))
+        return GATHER_COST;
+    return value->kind != R_CONST && value->kind != R_SCALAR;
+}
+
+// Roughly, instructions for the whole region with this axis across the lanes.
+static double cost_with_lanes(const Chooser *c, int axis) {
+    const Region *region = c->region;
+    double lanes = c->s.lanes, length = (double)hint(c, extent(c, axis)),
+           all = points(c, ~(AxisSet)0);
+    double vectors = ceil(length / lanes) / length, cost = 12 * all / length;
+    EACH (next, region->values) {
+        const RValue *value = *next;
+        if (value->kind == R_REDUCE && region->axes[axis].reduced)
+            cost += 16 * points(c, value->axes);
+        if (value->kind == R_REDUCE) cost += 2 * all * vectors;
+        if (value->kind == R_OP)
+            cost += op_info[value->op].cost * points(c, value->axes) *
+                    (value->axes >> axis & 1 ? vectors : 1);
+    }
+    EACH (t, c->traffic) {
+        double each = 2, step = step_of(c, t, axis), count = points(c, t->axes);
+        if (!(t->axes >> axis & 1)) continue;
+        if (!is_dense(region_stride(region, t->index, axis)))
+            each = staging_axis(c, t->load, axis) != NO_AXIS && length >= lanes
+                       ? lanes
+                       : lanes * (t->load ? 2 : 4) * (step >= LINE_BYTES ? 2 : 1);
+        cost += each * count * vectors;
+    }
+    return cost;
+}
+
+static void choose_lanes(Chooser *c) {
+    const Region *region = c->region;
+    const Target *target = c->context->target;
+    int widest = 1, cost = 0, live = region->stores.count;
+    EACH (next, region->values) {
+        const RValue *value = *next;
+        bool converts = value->kind == R_OP && value->op == OP_CAST;
+        if (value->axes)
+            widest = MAX(widest, converts || value->kind == R_TEST ? 4 : dtype_size(value->dtype));
+    }
+    c->s.lanes = target->vector_bytes / MIN(widest, 4);
+    double best = INFINITY;
+    for (int a = region->axis_count - 1; a >= 0; a--) {
+        double estimate = cost_with_lanes(c, a);
+        if (estimate < best) c->s.lane_axis = a;
+        best = fmin(best, estimate);
+    }
+    int axis = c->s.lane_axis;
+    bool gathers = false;
+    EACH (t, c->traffic)
+        gathers |= !is_dense(region_stride(region, t->index, axis)) &&
+                   staging_axis(c, t->load, axis) == NO_AXIS &&
+                   t->axes & (region->passes ? region_reduced(region) : ~0U);
+    EACH (next, region->values) {
+        if ((*next)->axes >> axis & 1) cost += value_cost(region, *next, axis);
+        live += (*next)->kind == R_REDUCE ? 1 + 2 * ((*next)->args[1] != NULL) : 0;
+    }
+    // Side by side, vectors hide each other's latency. Too many spill, and take long to compile.
+    int unroll = gathers || cost > 200 ? 1 : cost > 90 || live > target->registers / 3 ? 2 : 4;
+    if (getenv("KF_U")) unroll = atoi(getenv("KF_U"));
+    unroll = MIN(unroll, MAX_LANES / c->s.lanes);
+    c->s.unroll = !at_least(c, extent(c, axis), c->s.lanes)                    ? 0
+                  : at_least(c, extent(c, axis), (int64_t)unroll * c->s.lanes) ? unroll
+                                                                               : 1;
+    c->s.columns = region->passes && !region->axes[axis].reduced;
+}
+
+// ---- Memory ----
+
+static void choose_streaming(Chooser *c) {
+    const Region *region = c->region;
+    const Target *target = c->context->target;
+    ExprPool *pool = region->pool;
+    const Expr *bytes = expr_const(pool, 0), *length = extent(c, c->s.lane_axis);
+    const Traffic *largest = NULL;
+    int64_t total = 0;
+    int element_size = 0;
+    EACH (t, c->traffic) {
+        const Expr *own = access_bytes(region, t->buffer, t->axes);
+        total += hint(c, own);
+        if (!largest || hint(c, own) > hint(c, bytes)) {
+            largest = t;
+            bytes = own;
+        }
+        if (!t->load && t->axes == (AxisSet)((1ULL << region->axis_count) - 1))
+            element_size = MAX(element_size, dtype_size(t->buffer->dtype));
+    }
+    // The largest access stands for all in the guard.
+    int64_t share = MAX((total + hint(c, bytes) / 2) / MAX(hint(c, bytes), 1), 1);
+    c->s.large = c->s.unroll && at_least(c, bytes, target->shared_cache / share);
+    if (!c->s.large || !element_size || !target->has_streaming) return;
+    // Part of a line that is streamed and part that is not cost more than neither.
+    int64_t step = (int64_t)c->s.unroll * c->s.lanes;
+    if (step * element_size < LINE_BYTES) return;
+    c->s.aligns = at_least(c, length, 2048 / element_size);
+    c->s.streams = c->s.aligns || expr_quotient(pool, length, expr_const(pool, step));
+    if (getenv("KF_NONT")) c->s.streams = c->s.aligns = false;
+}
+
+static void choose_staging(Chooser *c) {
+    CpuSchedule *s = &c->s;
+    EACH (t, c->traffic) {
+        int axis = staging_axis(c, t->load, s->lane_axis);
+        if (axis == NO_AXIS || !s->unroll || !at_least(c, extent(c, axis), s->lanes)) continue;
+        const Expr *length = extent(c, s->lane_axis);
+        if (c->region->passes && at_least(c, length, SCRATCH_ELEMENTS)) return;
+        // Each row of the source is a visit to a far place, so take several lines from it.
+        int size = dtype_size(t->buffer->dtype);
+        int64_t bytes = 4 * LINE_BYTES;
+        if (getenv("KF_SB")) bytes = atoi(getenv("KF_SB"));
+        if (!c->region->passes) s->tile = getenv("KF_ST") ? atoi(getenv("KF_ST")) : 512;
+        while (bytes > LINE_BYTES && c->region->passes &&
+               bytes * hint(c, length) > c->context->target->shared_cache / 16)
+            bytes /= 2;
+        s->staged = true;
+        s->block_axis = axis;
+        s->block = expr_const(c->region->pool, MAX(bytes / size, s->lanes));
+        return;
+    }
+}
+
+// ---- Threads ----
+
+static void choose_split(Chooser *c, const Expr *tasks) {
+    const Region *region = c->region;
+    int threads = c->context->threads;
+    AxisSet reduced = region_reduced(region);
+    if (threads == 1 || at_least(c, tasks, 2 * threads - 1) ||
+        !at_least(c, region_extent(region, ~(AxisSet)0), SPLIT_ELEMENTS))
+        return;
+    c->s.chunks = threads;
+    for (int a = region->axis_count - 1; a >= 0; a--)
+        if (reduced >> a & 1 &&
+            (c->s.split_axis == NO_AXIS ||
+             hint(c, extent(c, a)) >= MIN(4L * threads, hint(c, extent(c, c->s.split_axis)))))
+            c->s.split_axis = a;
+}
+
+static void choose_rows(Chooser *c) {
+    const Region *region = c->region;
+    ExprPool *pool = region->pool;
+    CpuSchedule *s = &c->s;
+    AxisSet reduced = region_reduced(region), inner = reduced | 1U << s->lane_axis;
+    const Expr *row = region_extent(region, inner);
+    if (reduced) choose_split(c, region_extent(region, ~reduced));
+    if (!reduced) s->tile = s->large ? 8 * TASK_ELEMENTS : TASK_ELEMENTS;
+    if (s->split_axis != NO_AXIS) return;
+    s->keeps = reduced && !at_least(c, row, SCRATCH_ELEMENTS);
+    choose_staging(c);
+    // Finding a task's place takes divisions, which a block of short rows shares.
+    if (s->staged || row->lo >= TASK_ELEMENTS ||
+        region->axis_count - __builtin_popcount(reduced) < 2)
+        return;
+    for (int a = 0; a < region->axis_count; a++)
+        if (!(inner >> a & 1)) s->block_axis = a;
+    s->block = expr_sealed(
+        pool, expr_offset(pool, expr_div(pool, expr_const(pool, TASK_ELEMENTS - 1), row), 1));
+}
+
+static void choose_columns(Chooser *c) {
+    enum { WIDEST = 4096, NARROWEST = 256 };
+    const Region *region = c->region;
+    ExprPool *pool = region->pool;
+    CpuSchedule *s = &c->s;
+    AxisSet reduced = region_reduced(region), lane = 1U << s->lane_axis;
+    int streams = 0, passes = region->passes, column_bytes = 0;
+    EACH (t, c->traffic) {
+        if (!(t->axes & reduced && t->axes & lane)) continue;
+        streams++;
+        if (t->load) column_bytes += dtype_size(t->buffer->dtype);
+    }
+    EACH (store, region->stores)
+        if (store->axes & reduced) passes = MAX(passes, store->pass + 1);
+    // Wide tiles read memory best, unless a narrower one stays in cache for the next pass.
+    int64_t width = hint(c, extent(c, s->lane_axis));
+    double outer = points(c, ~reduced & ~lane), tall = points(c, reduced) * column_bytes;
+    double room = (double)c->context->target->shared_cache / 4 / c->context->threads;
+    bool revisits = passes > 1 && tall * NARROWEST <= room;
+    for (s->tile = WIDEST; s->tile > NARROWEST; s->tile /= 2) {
+        bool too_few = outer * ceil((double)width / (double)s->tile) < 2.0 * c->context->threads;
+        if (!too_few && !(revisits && tall * (double)MIN(s->tile, width) > room)) break;
+    }
+    if (getenv("KF_CT")) s->tile = atoi(getenv("KF_CT"));
+    // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
+    s->depth = width * column_bytes <= 512 ? 64 : streams > 2 ? 4 : 8;
+    if (getenv("KF_CD")) s->depth = atoi(getenv("KF_CD"));
+    const Expr *tiles = expr_ceil_div(pool, extent(c, s->lane_axis), expr_const(pool, s->tile));
+    choose_split(c, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles));
+}
+
+CpuSchedule choose_cpu_schedule(Region *region, const ScheduleContext *context) {
+    Chooser c = {region, context,
+                 .s = {NO_AXIS, 1, .block_axis = NO_AXIS, .split_axis = NO_AXIS, .chunks = 1}};
+    if (!region->axis_count) return c.s;
+    list_traffic(&c);
+    order_axes(&c);
+    choose_lanes(&c);
+    choose_streaming(&c);
+    (c.s.columns ? choose_columns : choose_rows)(&c);
+    return c.s;
+}

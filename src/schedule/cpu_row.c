@@ -1,0 +1,240 @@
+// Maps and rows: the lanes run along a row, and accumulators stay in registers.
+#include "schedule/cpu.h"
+
+#include <stdlib.h>
+
+enum {
+    BLOCK_STEPS = 128, // additions to one f32 accumulator before it joins the f64 total
+    KEEP_COST = 12,    // a value that costs less is computed again
+    LINE_BYTES = 64,
+    AHEAD_BYTES = 1024,
+};
+
+static int tune(const char *name, int fallback) {
+    return getenv(name) ? atoi(getenv(name)) : fallback;
+}
+
+// ---- What is kept between passes ----
+
+typedef struct {
+    Cpu *cpu;
+    int pass;
+    int *first_pass, *last_seen, *cost; // by value id
+    bool *kept;
+} Keeper;
+
+static void add_cost(RValue *operand, void *context) {
+    int *cost = context;
+    cost[-1] = MIN(cost[-1] + cost[operand->id], 1 << 20);
+}
+
+static void find_keeps(RValue *value, void *context) {
+    Keeper *k = context;
+    Body *body = &k->cpu->body;
+    Region *region = body->region;
+    AxisSet reduced = region_reduced(region);
+    int id = value->id;
+    if (!(value->axes & reduced) || k->last_seen[id] == k->pass || k->kept[id] ||
+        body->kept[id].array)
+        return;
+    k->last_seen[id] = k->pass;
+    if (!k->first_pass[id]) k->first_pass[id] = k->pass;
+    if (k->first_pass[id] == k->pass || k->cost[id] < tune("KF_KEEP", KEEP_COST) ||
+        !(value->axes >> body->lane_axis & 1)) {
+        region_operands(region, value, find_keeps, k);
+        return;
+    }
+    // The lane axis is innermost, as it is in the loops.
+    const Expr *index = region->axes[body->lane_axis].atom->self,
+               *count = region->axes[body->lane_axis].atom->a;
+    for (int a = region->axis_count - 1; a >= 0; a--) {
+        if (!(reduced >> a & 1) || a == body->lane_axis) continue;
+        index = expr_add(region->pool, index,
+                         expr_mul(region->pool, count, region->axes[a].atom->self));
+        count = expr_mul(region->pool, count, region->axes[a].atom->a);
+    }
+    Kept place = {body_workspace(body, SLOT_SCRATCH, value->dtype, count), index,
+                  k_int(body->kernel, 0)};
+    PUSH(region->pool->arena, k->cpu->passes.items[k->first_pass[id] - 1].keeps,
+         (Keep){value, place});
+    k->kept[id] = true;
+}
+
+static void prepare(Cpu *cpu) {
+    if (!cpu->schedule.keeps) return;
+    Body *body = &cpu->body;
+    const Region *region = body->region;
+    Arena *arena = region->pool->arena;
+    int count = region->values.count;
+    // cost[-1] gathers one value's operands.
+    Keeper k = {cpu,
+                0,
+                NEW_ARRAY(arena, int, count),
+                NEW_ARRAY(arena, int, count),
+                NEW_ARRAY(arena, int, count + 1) + 1,
+                NEW_ARRAY(arena, bool, count)};
+    EACH (next, region->values) {
+        const RValue *value = *next;
+        if (!(value->axes & region_reduced(region))) continue;
+        k.cost[-1] = body->kept[value->id].array ? 1 : value_cost(region, value, body->lane_axis);
+        region_operands(region, value, add_cost, k.cost);
+        k.cost[value->id] = k.cost[-1];
+    }
+    EACH (pass, cpu->passes) {
+        k.pass = pass->number;
+        pass_roots(cpu, pass, find_keeps, &k);
+    }
+}
+
+// ---- Prefetching ----
+
+// The innermost axis that takes a thread to its next row.
+static int next_row_axis(const Cpu *cpu) {
+    const Region *region = cpu->body.region;
+    int axis = NO_AXIS;
+    for (int a = 0; a < region->axis_count; a++)
+        if (!region->axes[a].reduced) axis = a;
+    return axis;
+}
+
+// A first pass looks ahead along its row. Later passes, whose own row is in cache, fetch the next.
+static void prefetch(Cpu *cpu, const Pass *pass) {
+    Body *body = &cpu->body;
+    const Region *region = body->region;
+    int row_axis = next_row_axis(cpu);
+    bool next_row = pass->number > 1 && cpu->schedule.keeps && row_axis != NO_AXIS;
+    if (next_row && pass->number != MIN(tune("KF_PP", 2), cpu->passes.count)) return;
+    EACH (next, region->values) {
+        const RValue *load = *next;
+        if (load->kind != R_LOAD || load->mask ||
+            load->axes != (AxisSet)((1ULL << region->axis_count) - 1))
+            continue;
+        const Expr *along = region_stride(region, load->index, body->lane_axis);
+        const Expr *across = next_row ? region_stride(region, load->index, row_axis) : NULL;
+        if (!along || !expr_is(along, 1) || (next_row && !across)) continue;
+        int size = dtype_size(load->dtype), ahead = tune("KF_A", AHEAD_BYTES);
+        if (!next_row && !ahead) continue;
+        Val at = body_index(body, next_row ? expr_add(region->pool, load->index, across)
+                                           : expr_offset(region->pool, load->index, ahead / size));
+        for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / size)
+            k_prefetch(body_buffer(body, load->source), k_offset(at, lane),
+                       next_row ? tune("KF_NL", 2) : tune("KF_L", 1));
+    }
+}
+
+static void step(Cpu *cpu, const Pass *pass, State *states, void *context) {
+    if (cpu->schedule.large && !cpu->body.live &&
+        cpu->body.lanes == cpu->schedule.lanes * cpu->schedule.unroll)
+        prefetch(cpu, pass);
+    step_pass(cpu, pass, states, context);
+}
+
+// ---- Passes ----
+
+typedef struct {
+    State *states;
+    const Array *(*partials)[STATE_PARTS]; // by task, where the row is split
+} Totals;
+
+static void *make_totals(Cpu *cpu, const Pass *pass) {
+    Body *body = &cpu->body;
+    Totals *totals = NEW(body->kernel->arena, Totals);
+    totals->states = NEW_ARRAY(body->kernel->arena, State, pass->reductions.count);
+    totals->partials =
+        arena_alloc(body->kernel->arena, (size_t)pass->reductions.count, sizeof *totals->partials);
+    for (int r = 0; r < pass->reductions.count && cpu->chunk; r++) {
+        State state = state_start(body, pass->reductions.items[r], 1, true);
+        for (int i = 0; i < STATE_PARTS && state.parts[i]; i++)
+            totals->partials[r][i] =
+                body_workspace(body, SLOT_SHARED, state.parts[i]->type.dtype, body->launch.tasks);
+    }
+    return totals;
+}
+
+static bool needs_blocks(const Cpu *cpu, const Pass *pass, int64_t block) {
+    bool sums = false;
+    EACH (reduce, pass->reductions) sums |= (*reduce)->op == OP_ADD && is_float((*reduce)->dtype);
+    return sums && cpu->body.region->axes[cpu->body.lane_axis].atom->a->hi > block;
+}
+
+// Loops over the reduced axes from `axis` on, and joins what it finds to `totals`. Without `nested`
+// there is one sweep, whose states are the totals.
+static void reduce_from(Cpu *cpu, const Pass *pass, int axis, State *totals, bool nested) {
+    Body *body = &cpu->body;
+    const CpuSchedule *s = &cpu->schedule;
+    const Region *region = body->region;
+    int count = pass->reductions.count;
+    while (axis < region->axis_count && (!region->axes[axis].reduced || axis == s->lane_axis))
+        axis++;
+    if (axis < region->axis_count) {
+        Val position = k_loop(cpu->ranges[axis].begin, cpu->ranges[axis].end, 1);
+        State *carried = states_carry(position, count, totals);
+        body_bind(body, axis, position);
+        reduce_from(cpu, pass, axis + 1, totals, true);
+        states_end(position, count, carried, totals);
+        return;
+    }
+    hoist_pass(cpu, pass, 1U << s->lane_axis);
+    Range range = cpu->ranges[s->lane_axis];
+    int64_t block = (int64_t)BLOCK_STEPS * s->lanes * MAX(s->unroll, 1);
+    Val first = needs_blocks(cpu, pass, block) ? k_loop(range.begin, range.end, block) : NULL;
+    State *carried = first ? states_carry(first, count, totals) : NULL;
+    State *states = NEW_ARRAY(body->kernel->arena, State, count);
+    sweep(cpu, pass, first ? range_from(first, k_whole(first, block), range.end) : range, s->unroll,
+          states, step, NULL);
+    for (int r = 0; r < count; r++)
+        totals[r] = nested || first ? state_join(pass->reductions.items[r], totals[r], states[r])
+                                    : states[r];
+    if (first) states_end(first, count, carried, totals);
+}
+
+static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
+    Body *body = &cpu->body;
+    Totals *totals = context;
+    if (body->lane_axis == NO_AXIS) {
+        step_pass(cpu, pass, NULL, NULL);
+        return;
+    }
+    hoist_pass(cpu, pass, region_reduced(body->region) | 1U << body->lane_axis);
+    for (int r = 0; r < pass->reductions.count; r++)
+        totals->states[r] = state_start(body, pass->reductions.items[r], cpu->schedule.lanes, true);
+    reduce_from(cpu, pass, 0, totals->states, false);
+    EACH (keep, pass->keeps) body->kept[keep->value->id] = keep->place;
+    for (int r = 0; r < pass->reductions.count; r++) {
+        State *state = &totals->states[r];
+        *state = state_fold(pass->reductions.items[r], *state, 1);
+        for (int i = 0; i < STATE_PARTS && totals->partials[r][i]; i++)
+            k_store(totals->partials[r][i], cpu->task,
+                    k_convert(state->parts[i], totals->partials[r][i]->dtype), NULL);
+    }
+}
+
+static void join_chunks(Cpu *cpu, const Pass *pass, Totals *totals) {
+    int count = pass->reductions.count;
+    State *states = totals->states;
+    for (int r = 0; r < count; r++)
+        states[r] = state_start(&cpu->body, pass->reductions.items[r], 1, true);
+    Val first = k_sub(cpu->task, cpu->chunk),
+        task = k_loop(first, k_offset(first, cpu->schedule.chunks), 1);
+    State *carried = states_carry(task, count, states);
+    for (int r = 0; r < count; r++) {
+        State part = {0};
+        for (int i = 0; i < STATE_PARTS && totals->partials[r][i]; i++)
+            part.parts[i] = k_convert(k_load(totals->partials[r][i], task, 1, NULL),
+                                      states[r].parts[i]->type.dtype);
+        states[r] = state_join(pass->reductions.items[r], states[r], part);
+    }
+    states_end(task, count, carried, states);
+}
+
+static void collect(Cpu *cpu, const Pass *pass, void *context) {
+    Totals *totals = context;
+    if (cpu->chunk) join_chunks(cpu, pass, totals);
+    for (int r = 0; r < pass->reductions.count; r++)
+        body_define(&cpu->body, pass->reductions.items[r],
+                    state_result(pass->reductions.items[r], totals->states[r]));
+}
+
+static void store_results(Cpu *cpu) { step_pass(cpu, &cpu->results, NULL, NULL); }
+
+const Pattern row_pattern = {prepare, make_totals, accumulate, collect, store_results};

@@ -1,0 +1,119 @@
+// The loops along the lane axis: several whole vectors at a time, then masked single ones.
+#include "schedule/cpu.h"
+
+enum { LINE_BYTES = 64 };
+
+Range range_from(Val begin, Val length, Val end) {
+    return (Range){begin, k_lesser(k_add(begin, length), end)};
+}
+
+void pass_roots(const Cpu *cpu, const Pass *pass, void (*visit)(RValue *root, void *context),
+                void *context) {
+    EACH (reduce, pass->reductions) region_operands(cpu->body.region, *reduce, visit, context);
+    EACH (store, pass->stores) region_store_operands(cpu->body.region, *store, visit, context);
+}
+
+typedef struct {
+    Body *body;
+    AxisSet axes;
+} Hoisting;
+
+static void hoist_root(RValue *root, void *context) {
+    Hoisting *hoisting = context;
+    body_hoist(hoisting->body, root, hoisting->axes);
+}
+
+void hoist_pass(Cpu *cpu, const Pass *pass, AxisSet axes) {
+    pass_roots(cpu, pass, hoist_root, &(Hoisting){&cpu->body, axes});
+}
+
+void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context) {
+    (void)context;
+    Body *body = &cpu->body;
+    EACH (keep, pass->keeps) body_value(body, keep->value);
+    for (int r = 0; r < pass->reductions.count; r++)
+        states[r] = state_step(body, pass->reductions.items[r], states[r]);
+    EACH (keep, pass->keeps) kept_store(body, keep->place, body_value(body, keep->value));
+    bool main_loop = body->lanes == cpu->schedule.lanes * cpu->schedule.unroll && pass->number;
+    body_store(body, pass->stores.count, pass->stores.items, cpu->schedule.streams && main_loop);
+}
+
+typedef struct {
+    Cpu *cpu;
+    const Pass *pass;
+    State *states;
+    Step step;
+    void *context;
+} Sweep;
+
+static void lane_loop(const Sweep *s, Range range, int lanes, bool masked) {
+    Body *body = &s->cpu->body;
+    int count = s->states ? s->pass->reductions.count : 0;
+    Val first = k_loop(range.begin, range.end, lanes), live = NULL;
+    State *carried = states_carry(first, count, s->states);
+    if (masked) {
+        Val left = k_convert(k_lesser(k_sub(range.end, first), k_whole(first, lanes)), KF_I32);
+        live = k_lt(k_lanes(body->kernel, KF_I32, lanes), left);
+    }
+    body_bind_lanes(body, first, lanes, live);
+    s->step(s->cpu, s->pass, s->states, s->context);
+    states_end(first, count, carried, s->states);
+    body_bind_lanes(body, NULL, 1, NULL);
+}
+
+// The first position in the range at which the pass's first streamed store begins a line. A pass
+// with reductions has none, so that the order of its sums never depends on an address.
+static Val aligned_start(Cpu *cpu, const Pass *pass, Range range) {
+    Body *body = &cpu->body;
+    if (!cpu->schedule.aligns || !pass->number || pass->reductions.count) return NULL;
+    EACH (store, pass->stores) {
+        if (!body_can_stream(body, *store)) continue;
+        const Array *array = body_buffer(body, (*store)->buffer);
+        body_bind_lanes(body, range.begin, 1, NULL);
+        Val address = k_address(array, body_index(body, (*store)->index));
+        Val gap = k_and(k_op1(OP_NEG, address), k_whole(address, LINE_BYTES - 1));
+        return k_lesser(
+            k_add(range.begin, k_shr(gap, __builtin_ctz((unsigned)dtype_size(array->dtype)))),
+            range.end);
+    }
+    return NULL;
+}
+
+void sweep(Cpu *cpu, const Pass *pass, Range range, int unroll, State *states, Step step,
+           void *context) {
+    Body *body = &cpu->body;
+    ExprPool *pool = body->region->pool;
+    Sweep s = {cpu, pass, states, step, context};
+    int lanes = cpu->schedule.lanes, wide = lanes * unroll,
+        count = states ? pass->reductions.count : 0;
+    // Tiles, blocks and chunks are whole numbers of the widest step, so only the axis has a tail.
+    const Expr *extent = body->region->axes[body->lane_axis].atom->a;
+    Val start = unroll ? aligned_start(cpu, pass, range) : NULL;
+    bool ragged = start || !expr_quotient(pool, extent, expr_const(pool, lanes));
+    bool has_tail = ragged || !unroll || !expr_quotient(pool, extent, expr_const(pool, wide));
+
+    for (int r = 0; r < count; r++)
+        states[r] = state_start(body, pass->reductions.items[r], MAX(wide, lanes), false);
+    Range tail = range;
+    if (unroll) {
+        Range main = {start ? start : range.begin, range.end};
+        if (has_tail)
+            main.end = tail.begin = k_sub(
+                range.end, k_and(k_greater(k_sub(range.end, main.begin), k_whole(range.end, 0)),
+                                 k_whole(range.end, wide - 1)));
+        lane_loop(&s, main, wide, false);
+    }
+    for (int r = 0; r < count; r++)
+        states[r] = state_fold(pass->reductions.items[r], states[r], lanes);
+    if (!start) {
+        if (has_tail) lane_loop(&s, tail, lanes, ragged);
+        return;
+    }
+    // One copy of the masked code serves both ends.
+    Val end = k_loop(k_whole(start, 0), k_whole(start, 2), 1), at_head = k_eq(end, k_whole(end, 0));
+    lane_loop(
+        &s,
+        (Range){k_select(at_head, range.begin, tail.begin), k_select(at_head, start, range.end)},
+        lanes, true);
+    k_end(end);
+}

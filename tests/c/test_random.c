@@ -1,0 +1,38 @@
+// Compiled random programs against the reference evaluator. tool_random runs many more.
+#include "testing.h"
+
+#include "random_program.h"
+
+#include <stdlib.h>
+
+static void compare_seeds(int first, int count, bool through_c) {
+    int compared = 0;
+    if (!KF_HAVE_LLVM) count = MIN(count, 60);
+    for (int seed = first; seed < first + count; seed++)
+        compared += compare_random_program((uint64_t)seed, through_c);
+    assert_true(compared > count * 3 / 2);
+}
+
+GUARDED_TEST(random_programs_agree) { compare_seeds(0, 400, false); }
+GUARDED_TEST(random_programs_agree_through_c) { compare_seeds(1000, 40, true); }
+
+GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
+#if defined(__x86_64__)
+    for (int level = __builtin_cpu_supports("avx512f") ? 0 : 1; level < 2; level++) {
+        setenv("KERNFUSE_ISA", level ? "sse2" : "avx2", 1);
+        compare_seeds(2000 + 1000 * level, 100, false);
+    }
+    unsetenv("KERNFUSE_ISA");
+#else
+    skip();
+#endif
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_programs_agree),
+        cmocka_unit_test(random_programs_agree_through_c),
+        cmocka_unit_test(random_programs_agree_on_narrower_vectors),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

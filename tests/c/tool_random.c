@@ -1,0 +1,31 @@
+// tool_random FIRST COUNT [c]: compares the random programs of these seeds with the reference.
+#include "random_program.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t seed;
+    bool through_c;
+    int compared;
+} Sweep;
+
+static void compare(void *context) {
+    Sweep *sweep = context;
+    sweep->compared += compare_random_program(sweep->seed, sweep->through_c);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3) return fprintf(stderr, "usage: tool_random FIRST COUNT [c]\n"), 2;
+    Sweep sweep = {strtoull(argv[1], NULL, 10), argc > 3};
+    int failures = 0;
+    for (uint64_t end = sweep.seed + strtoull(argv[2], NULL, 10); sweep.seed < end; sweep.seed++) {
+        printf("%lu\r", sweep.seed);
+        fflush(stdout);
+        if (attempt(compare, &sweep) == KF_OK) continue;
+        printf("%s\n", failure_message());
+        failures++;
+    }
+    printf("%d calls agreed, %d programs failed\n", sweep.compared, failures);
+    return failures > 0;
+}
