@@ -29,6 +29,39 @@ FORMULA(infinity_test) {
     return op2(row_op(call), op1(OP_ABS, x[0]), lit(x[0], INFINITY));
 }
 
+FORMULA(signed_infinity_test) {
+    if (!is_float(x[0]->dtype)) return node_const(call->graph, KF_BOOL, false);
+    return equal(x[0], lit(x[0], (double)INFINITY * call->function->variant));
+}
+
+FORMULA(round_to_decimals) {
+    int64_t decimals = int_arg(call, 1);
+    if (!is_float(x[0]->dtype) && decimals) fail(KF_BAD_INPUT, "an integer has no decimals");
+    if (!decimals) return rounding(call, x);
+    Tensor scale = lit(x[0], pow(10, fabs((double)decimals)));
+    if (decimals < 0) return mul(op1(OP_ROUND, divide(x[0], scale)), scale);
+    return divide(op1(OP_ROUND, mul(x[0], scale)), scale);
+}
+
+// Scaled by the longer side, so that no square overflows. An infinity outweighs a NaN.
+FORMULA(hypotenuse) {
+    Tensor a = op1(OP_ABS, x[0]), b = op1(OP_ABS, x[1]), infinity = lit(a, INFINITY);
+    Tensor longer = op2(OP_MAX, a, b), ratio = divide(op2(OP_MIN, a, b), longer);
+    Tensor length = mul(longer, op1(OP_SQRT, add(lit(a, 1), mul(ratio, ratio))));
+    length = where(equal(longer, lit(a, 0)), longer, length);
+    return where(op2(OP_OR, equal(a, infinity), equal(b, infinity)), infinity, length);
+}
+
+FORMULA(times_log) {
+    Tensor vanishes = op2(OP_AND, equal(x[0], lit(x[0], 0)), logical_not(is_nan(x[1])));
+    return where(vanishes, lit(x[0], 0), mul(x[0], op1(OP_LOG, x[1])));
+}
+
+FORMULA(log_odds) {
+    Tensor one = lit(x[0], 1), p = x[1] ? clamped(x[0], x[1], sub(one, x[1])) : x[0];
+    return op1(OP_LOG, divide(p, sub(one, p)));
+}
+
 FORMULA(sign_bit) {
     Tensor bits = x[0];
     if (is_float(bits->dtype))
@@ -110,8 +143,8 @@ FORMULA(floored_quotient) {
     Tensor a = x[0], b = x[1], rest = truncating(OP_REM, a, b);
     Tensor borrow = node_cast(rounds_away(rest, b), a->dtype);
     if (!is_float(a->dtype)) return sub(truncating(OP_DIV, a, b), borrow);
-    // Python's rule: the quotient goes with the exact remainder, so it may differ from floor(a /
-    // b).
+    // Python's rule: the quotient goes with the exact remainder, so it may differ from
+    // floor(a / b).
     Tensor near = sub(divide(sub(a, rest), b), borrow), whole = op1(OP_FLOOR, near);
     whole = where(less(lit(a, 0.5), sub(near, whole)), add(whole, lit(a, 1)), whole);
     whole = where(equal(near, lit(a, 0)), op2(OP_COPYSIGN, lit(a, 0), divide(a, b)), whole);
@@ -235,7 +268,7 @@ const Function arithmetic_functions[] = {
     {"floor", ONE, EW, UNARY, OP_FLOOR, rounding},
     {"ceil", ONE, EW, UNARY, OP_CEIL, rounding},
     {"trunc", ONE, EW, UNARY, OP_TRUNC, rounding},
-    {"round", ONE, EW, UNARY, OP_ROUND, rounding},
+    {"round", "input, decimals=0", EW, UNARY, OP_ROUND, round_to_decimals},
     {"frac", ONE, EW, UNARY | EW_FLOAT_ONLY, 0, fraction},
     {"minimum", TWO, build_ring, BINARY, OP_MIN, plain},
     {"maximum", TWO, build_ring, BINARY, OP_MAX, plain},
@@ -246,6 +279,9 @@ const Function arithmetic_functions[] = {
     {"clamp_max", "input, max", EW, BINARY, OP_MIN, plain},
     {"lerp", "input, end, weight", EW, TERNARY | EW_FLOAT_ONLY, 0, interpolate},
     {"logaddexp", TWO, EW, BINARY | EW_FLOAT_ONLY, 0, log_add_exp},
+    {"hypot", TWO, EW, BINARY | EW_FLOAT_ONLY, 0, hypotenuse},
+    {"xlogy", TWO, EW, BINARY | EW_TO_FLOAT, 0, times_log},
+    {"logit", "input, eps=none", EW, UNARY | EW_TO_FLOAT, 0, log_odds},
     {"nan_to_num", "input, nan=none, posinf=none, neginf=none", EW, UNARY, 0, replace_special},
     {"addcmul", "input, tensor1, tensor2, value=1", EW, TERNARY, OP_MUL, add_product},
     {"addcdiv", "input, tensor1, tensor2, value=1", EW, TERNARY | EW_FLOAT_ONLY, OP_DIV,
@@ -258,6 +294,8 @@ const Function arithmetic_functions[] = {
     {"ge", TWO, EW, BINARY | TEST, OP_LE, swapped},
     {"isnan", ONE, EW, UNARY | TEST, 0, nan_test},
     {"isinf", ONE, EW, UNARY | TEST, OP_EQ, infinity_test},
+    {"isposinf", ONE, EW, UNARY | TEST, 1, signed_infinity_test},
+    {"isneginf", ONE, EW, UNARY | TEST, -1, signed_infinity_test},
     {"isfinite", ONE, EW, UNARY | TEST, OP_LT, infinity_test},
     {"signbit", ONE, EW, UNARY | TEST, 0, sign_bit},
     {"logical_and", TWO, EW, BINARY | TEST | BITS, OP_AND, logical},

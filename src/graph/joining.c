@@ -77,6 +77,50 @@ static Value build_cat(Call *call) {
     return value_tensor(joined(count, parts, dim));
 }
 
+// A copy of x with `part` in place of `slice`.
+static Value with_part(Tensor x, Slice slice, Tensor part) {
+    Graph *graph = x->graph;
+    ExprPool *pool = &graph->pool;
+    check_joinable(narrowed(x, slice.dim, slice.start, slice.length), part, -1);
+    if (expr_is(slice.length, 0)) return value_tensor(x);
+    Dims coords = node_position(graph, &x->shape);
+    const Expr *offset = expr_sub(pool, coords.at[slice.dim], slice.start);
+    const Expr *own = coords.at[slice.dim] = expr_div(pool, offset, slice.step);
+    Tensor result = node_view(node_cast(part, x->dtype), &x->shape, &coords);
+    const Expr *margins[] = {expr_sub(pool, expr_mul(pool, own, slice.step), offset), offset,
+                             expr_offset(pool, expr_sub(pool, slice.length, own), -1)};
+    for (int i = 0; i < COUNT_OF(margins); i++)
+        if (margins[i]->lo < 0) result = node_choose(margins[i], result, x);
+    return value_tensor(result);
+}
+
+static Value build_slice_scatter(Call *call) {
+    Tensor x = tensor_arg(call, 0);
+    return with_part(x, slice_args(call, 2, x), tensor_arg(call, 1));
+}
+
+static Value build_select_scatter(Call *call) {
+    Tensor x = tensor_arg(call, 0), part = tensor_arg(call, 1);
+    int dim = existing_dim(call, 2, x);
+    if (part->shape.rank != x->shape.rank - 1)
+        fail(KF_BAD_INPUT, "'src' must have one dimension less than the input");
+    const Expr *one = expr_const(&call->graph->pool, 1);
+    Slice slice = {dim, checked_start(x, dim, size_arg(call, 3), one), one, one};
+    return with_part(x, slice, unsqueezed(part, dim));
+}
+
+static Value build_triangle(Call *call) {
+    Tensor x = tensor_arg(call, 0);
+    ExprPool *pool = &call->graph->pool;
+    int rank = x->shape.rank;
+    if (rank < 2) fail(KF_BAD_INPUT, "the input must have at least two dimensions");
+    Dims position = node_position(call->graph, &x->shape);
+    const Expr *diagonal = expr_add(pool, position.at[rank - 2], size_arg(call, 1));
+    const Expr *above = expr_sub(pool, position.at[rank - 1], diagonal);
+    Tensor zeros = node_broadcast(node_const(call->graph, x->dtype, 0), &x->shape);
+    return value_tensor(node_choose(expr_scale(pool, above, call->function->variant), x, zeros));
+}
+
 // The `amount` positions that go before (or after) x along `dim`.
 static Tensor border(const Call *call, Tensor x, int dim, const Expr *amount, bool after) {
     Graph *graph = call->graph;
@@ -252,6 +296,10 @@ static Value build_getitem(Call *call) {
 const Function joining_functions[] = {
     {"cat concat concatenate", "tensors, dim=0", build_cat},
     {"stack", "tensors, dim=0", build_cat, 0, true},
+    {"slice_scatter", "input, src, dim=0, start=none, end=none, step=1", build_slice_scatter},
+    {"select_scatter", "input, src, dim, index", build_select_scatter},
+    {"triu", "input, diagonal=0", build_triangle, 0, 1},
+    {"tril", "input, diagonal=0", build_triangle, 0, -1},
     {"pad", "input, pad, mode='constant', value=none", build_pad},
     {"roll", "input, shifts, dims=none", build_roll},
     {"repeat", "input, *repeats", build_repeat},

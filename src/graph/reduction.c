@@ -54,6 +54,17 @@ static Value build_total(Call *call) {
     return finished(call, 2, total, dims, dtype);
 }
 
+static Value build_nansum(Call *call) {
+    Tensor x = tensor_arg(call, 0), wide = widened(x);
+    call->args[0] = value_tensor(where(equal(wide, wide), x, lit(x, 0)));
+    return build_total(call);
+}
+
+static Value build_count(Call *call) {
+    Value nonzero = value_tensor(node_cast(tensor_arg(call, 0), KF_BOOL));
+    return CALL(call->graph, "sum", nonzero, call->args[1]);
+}
+
 static Value build_mean(Call *call) {
     Tensor x = tensor_arg(call, 0);
     kf_dtype dtype = dtype_arg(call, 3, x->dtype);
@@ -108,6 +119,12 @@ static Value build_min_max(Call *call) {
                           call->args);
     Value values = build_extreme(call);
     return is_given(call, 1) ? pair(call->graph, values, build_position(call)) : values;
+}
+
+static Value build_both_extremes(Call *call) {
+    Graph *graph = call->graph;
+    Value least = graph_call(graph, "amin", 3, call->args);
+    return pair(graph, least, graph_call(graph, "amax", 3, call->args));
 }
 
 // ---- Statistics ----
@@ -169,12 +186,15 @@ static Value build_logsumexp(Call *call) {
 
 const Function reduction_functions[] = {
     {"sum", TYPED, build_total, 0, OP_ADD},
+    {"nansum", TYPED, build_nansum, 0, OP_ADD},
+    {"count_nonzero", "input, dim=none", build_count},
     {"prod", TYPED, build_total, 0, OP_MUL},
     {"mean", TYPED, build_mean},
     {"any", PLAIN, build_logical, 0, OP_OR},
     {"all", PLAIN, build_logical, 0, OP_AND},
     {"amin", PLAIN, build_extreme, 0, OP_MIN},
     {"amax", PLAIN, build_extreme, 0, OP_MAX},
+    {"aminmax", PLAIN, build_both_extremes},
     {"argmin", PLAIN, build_position, 0, OP_MIN},
     {"argmax", PLAIN, build_position, 0, OP_MAX},
     {"min", PLAIN, build_min_max, 0, OP_MIN},

@@ -252,14 +252,15 @@ static const Expr *slice_end(const Call *call, int at, const Expr *size, const E
     return expr_min(pool, expr_max(pool, wrapped(pool, end, size), zero), size);
 }
 
-static Value build_slice(Call *call) {
-    Tensor x = tensor_arg(call, 0);
+Slice slice_args(const Call *call, int at, Tensor x) {
     ExprPool *pool = &call->graph->pool;
-    int dim = existing_dim(call, 1, x);
-    const Expr *size = x->shape.at[dim], *step = size_arg(call, 4), *zero = expr_const(pool, 0);
+    int dim = existing_dim(call, at, x);
+    const Expr *size = x->shape.at[dim], *step = size_arg(call, at + 3);
+    const Expr *zero = expr_const(pool, 0);
     graph_require(call->graph, expr_offset(pool, step, -1), "the step must be positive");
-    const Expr *start = slice_end(call, 2, size, zero), *end = slice_end(call, 3, size, size);
-    const Expr *span = expr_sub(pool, end, start), *first = call->args[2].integer;
+    const Expr *start = slice_end(call, at + 1, size, zero);
+    const Expr *end = slice_end(call, at + 2, size, size);
+    const Expr *span = expr_sub(pool, end, start), *first = call->args[at + 1].integer;
     if (first && first->lo >= 0 && start != size) { // A start past the end is never read.
         start = first;
         span = expr_max(pool, expr_sub(pool, end, start), zero);
@@ -267,13 +268,18 @@ static Value build_slice(Call *call) {
         span = expr_max(pool, span, zero);
     }
     if (start == zero) span = end;
-    return value_tensor(strided(x, dim, start, expr_ceil_div(pool, span, step), step));
+    return (Slice){dim, start, expr_ceil_div(pool, span, step), step};
 }
 
-static Tensor checked_narrow(const Call *call, int dim, const Expr *start, const Expr *length) {
-    Graph *graph = call->graph;
-    ExprPool *pool = &graph->pool;
+static Value build_slice(Call *call) {
     Tensor x = tensor_arg(call, 0);
+    Slice slice = slice_args(call, 1, x);
+    return value_tensor(strided(x, slice.dim, slice.start, slice.length, slice.step));
+}
+
+const Expr *checked_start(Tensor x, int dim, const Expr *start, const Expr *length) {
+    Graph *graph = x->graph;
+    ExprPool *pool = &graph->pool;
     const Expr *size = x->shape.at[dim], *first = wrapped(pool, start, size);
     const char *message =
         formatted(&graph->arena, "index %s is out of range for dimension %d, of size %s",
@@ -281,7 +287,12 @@ static Tensor checked_narrow(const Call *call, int dim, const Expr *start, const
     graph_require(graph, length, "the length is negative");
     graph_require(graph, first, message);
     graph_require(graph, expr_sub(pool, size, expr_add(pool, first, length)), message);
-    return narrowed(x, dim, first, length);
+    return first;
+}
+
+static Tensor checked_narrow(const Call *call, int dim, const Expr *start, const Expr *length) {
+    Tensor x = tensor_arg(call, 0);
+    return narrowed(x, dim, checked_start(x, dim, start, length), length);
 }
 
 static Value build_narrow(Call *call) {
@@ -366,6 +377,13 @@ static Value build_copy_into(Call *call) {
     return value_refreshed(call->graph, call->args[0]);
 }
 
+static Value build_index_copy(Call *call) {
+    Value target = build_index_select(call);
+    target.storage = call->args[0].storage;
+    graph_assign(call->graph, &target, tensor_arg(call, 3));
+    return value_refreshed(call->graph, call->args[0]);
+}
+
 const Function view_functions[] = {
     {"reshape", "input, *shape", build_reshape, FN_RESHAPE},
     {"view", "input, *size", build_view, FN_VIEW},
@@ -389,5 +407,6 @@ const Function view_functions[] = {
     {"embedding", "input, weight", build_embedding},
     {"gather", "input, dim, index", build_gather},
     {"copy_", "input, src", build_copy_into},
+    {"index_copy_", "input, dim, index, source", build_index_copy},
     {0},
 };

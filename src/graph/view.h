@@ -11,3 +11,13 @@ Tensor squeezed(Tensor x, uint32_t dims);
 Tensor unsqueezed(Tensor x, int dim);
 // As dim_arg, but a tensor of rank 0 is refused.
 int existing_dim(const Call *call, int at, Tensor x);
+
+typedef struct {
+    int dim;
+    const Expr *start, *length, *step;
+} Slice;
+
+// The part of x that the four arguments from `at` name: dim, start, end and step.
+Slice slice_args(const Call *call, int at, Tensor x);
+// `start` counted from the front. Requires that `length` positions from there exist.
+const Expr *checked_start(Tensor x, int dim, const Expr *start, const Expr *length);
