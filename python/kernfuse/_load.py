@@ -1,0 +1,115 @@
+"""`.kf` files as Python functions."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+from kernfuse import _native, _report
+from kernfuse._dtypes import MUT, NAMES, OUTPUT, SCALAR
+from kernfuse._errors import BadInputError, UnsupportedError
+
+
+def load(path: str | os.PathLike[str], *, fn: str | None = None, device: str = "cpu") -> Function:
+    """The function `fn` of a `.kf` file, or its last, as a callable on arrays or tensors."""
+    with open(path, "rb") as file:
+        return Function(_native.parse(file.read(), os.fsencode(path), fn), device)
+
+
+class Function:
+    """Returns None, one output or a tuple: torch tensors if it is given any, else NumPy arrays."""
+
+    def __init__(self, graph: _native.Graph, device: str) -> None:
+        signature = _native.signature(graph)
+        self._graph = graph
+        self._device = device
+        self._parameters = {name: role for name, role, _ in signature if role != OUTPUT}
+        self._outputs = [NAMES[code] for _, role, code in signature if role == OUTPUT]
+        self._program: _native.Program | None = None
+        self._compiling = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<kernfuse function of ({', '.join(self._parameters)})>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self._parameters):
+            args = self._in_order(args, kwargs)
+        torch: Any = sys.modules.get("torch")
+        allocate, written = _new_array, []
+        for (name, role), value in zip(self._parameters.items(), args, strict=True):
+            if role == SCALAR:
+                continue
+            if torch and isinstance(value, torch.Tensor):
+                _check_tensor(name, value)
+                allocate = _new_tensor
+                if role == MUT:
+                    written.append(value)
+            else:
+                _check_array(name, value, role)
+        shapes = _native.output_shapes(self._graph, args)
+        outputs = tuple(map(allocate, shapes, self._outputs))
+        args += outputs
+        program = self._program or self._compile(args)
+        if written:
+            torch.autograd.graph.increment_version(written)
+        _native.run(self._graph, program, args)
+        if _report.recordings:
+            _report.record([program], [])
+        return outputs[0] if len(outputs) == 1 else outputs or None
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        names = list(self._parameters)
+        if len(args) > len(names):
+            raise TypeError(f"too many arguments: the function takes ({', '.join(names)})")
+        for name in kwargs:
+            if name not in names:
+                raise TypeError(f"no parameter is named '{name}': there are ({', '.join(names)})")
+            if names.index(name) < len(args):
+                raise TypeError(f"'{name}' is given twice")
+        return args + tuple(kwargs.get(name) for name in names[len(args) :])
+
+    def _compile(self, like: tuple[Any, ...]) -> _native.Program:
+        with self._compiling:
+            self._program = self._program or _native.compile(self._graph, self._device, like)
+            return self._program
+
+
+def _check_tensor(name: str, tensor: Any) -> None:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu or tensor.layout != torch.strided:
+        raise UnsupportedError(f"'{name}' must be a dense tensor on the CPU")
+    if tensor.is_neg():
+        raise UnsupportedError(f"'{name}' is negated lazily: call resolve_neg() on it")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise UnsupportedError(
+            f"'{name}' requires a gradient, which a loaded function does not give: "
+            "detach it, or call under torch.no_grad()"
+        )
+
+
+def _check_array(name: str, array: Any, role: int) -> None:
+    if array is None:
+        raise TypeError(f"'{name}' is missing")
+    if not hasattr(array, "__array_struct__"):
+        kind = type(array).__name__
+        raise TypeError(f"'{name}' must be a NumPy array or a torch tensor, not {kind}")
+    if role == MUT and not array.flags.writeable:
+        raise BadInputError(f"'{name}' is updated in place, but the array is read-only")
+
+
+def _new_tensor(shape: list[int], dtype: str) -> Any:
+    torch = sys.modules["torch"]
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+
+
+def _new_array(shape: list[int], dtype: str) -> Any:
+    import numpy
+
+    try:
+        return numpy.empty(shape, dtype)
+    except TypeError:
+        raise UnsupportedError(
+            f"NumPy has no {dtype} for the result: import ml_dtypes, or pass torch tensors"
+        ) from None

@@ -1,0 +1,1 @@
+"""The torch.compile backend. Only this folder imports torch."""

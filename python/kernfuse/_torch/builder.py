@@ -1,0 +1,176 @@
+"""Builds one kernfuse graph from FX nodes. Whatever it reads and has not made is a parameter."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.utils._sympy import functions
+
+from kernfuse import _native
+from kernfuse._dtypes import CODES, INPUT, MUT, NAMES, OUTPUT, SCALAR
+from kernfuse._errors import UnsupportedError
+from kernfuse._torch.symbols import Symbols, expression, free_symbols
+
+_SIZE_FUNCTIONS = {
+    sympy.Add: "add",
+    sympy.Mul: "mul",
+    sympy.Min: "minimum",
+    sympy.Max: "maximum",
+    sympy.Mod: "remainder",
+    functions.Min: "minimum",
+    functions.Max: "maximum",
+    functions.Mod: "remainder",
+    functions.PythonMod: "remainder",
+    functions.FloorDiv: "floor_divide",
+    functions.CleanDiv: "floor_divide",
+}
+_NUMBER_TYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    handle: int
+
+
+def fake(node: Node) -> Any:
+    """What tracing knows of the node's value."""
+    return node.meta.get("val")
+
+
+def dtype_code(dtype: torch.dtype) -> int:
+    try:
+        return CODES[dtype][0]
+    except KeyError:
+        raise UnsupportedError(f"kernfuse has no {dtype}") from None
+
+
+def layout(tensor: torch.Tensor) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    if tensor.device.type != "cpu":
+        raise UnsupportedError(f"a tensor is on the device '{tensor.device.type}'")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        raise UnsupportedError("a tensor is not a plain dense one")
+    return tuple(map(expression, tensor.shape)), tuple(map(expression, tensor.stride()))
+
+
+def _is_size(size: Any) -> bool:
+    """Whether the library can compute this expression."""
+    if isinstance(size, int) or size.is_Integer:
+        return True
+    if size.is_Symbol:
+        return bool(size.is_integer)
+    if size.is_Pow:
+        return bool(size.exp.is_Integer and size.exp > 0 and _is_size(size.base))
+    return type(size) in _SIZE_FUNCTIONS and all(map(_is_size, size.args))
+
+
+class Builder:
+    def __init__(self, symbols: Symbols, written: Sequence[Node] = ()) -> None:
+        self.graph = _native.new_graph("torch")
+        self.inputs: list[Node] = []  # one for each parameter
+        self.values: dict[Node, Any] = {}
+        self.storage: dict[Node, Value] = {}  # what assigning to a node writes
+        self._symbols = symbols
+        self._sizes: dict[sympy.Symbol, Value] = {}
+        self._like: list[object] = []
+        for node in written:
+            self.storage[node] = self._tensor_parameter(node, MUT)
+            self.values[node] = self("clone", self.storage[node])  # as it is before any update
+
+    def __call__(self, function: str, /, *args: Any, **kwargs: Any) -> Value:
+        """Applies a function of the library to values, nodes, sizes and literals."""
+        handles = [self._handle(arg) for arg in args]
+        handles += (_native.named(self.graph, k, self._handle(v)) for k, v in kwargs.items())
+        return Value(_native.call(self.graph, function, handles))
+
+    def _handle(self, arg: Any) -> int:
+        if isinstance(arg, Value):
+            return arg.handle
+        if isinstance(arg, Node):
+            if arg not in self.values:
+                self.values[arg] = self._read(arg)
+            return self._handle(self.values[arg])
+        if isinstance(arg, (list, tuple)):
+            return _native.call(self.graph, None, [self._handle(item) for item in arg])
+        if isinstance(arg, torch.dtype):
+            return _native.dtype(self.graph, dtype_code(arg))
+        if isinstance(arg, torch.SymInt):
+            return self._handle(self._size(expression(arg)))
+        return _native.literal(self.graph, arg)
+
+    def _size(self, size: Any) -> Any:
+        if not _is_size(size):
+            raise UnsupportedError(f"the size {size} is not made of sums, products and quotients")
+        if isinstance(size, int) or size.is_Integer:
+            return int(size)
+        if size.is_Symbol:
+            if size not in self._sizes:
+                dtype = torch.int64 if self._symbols.may_be_negative(size) else torch.uint64
+                node, hint = self._symbols.node(size), self._symbols.hint(size)
+                self._sizes[size] = self._parameter(node, SCALAR, dtype, None, hint)
+            return self._sizes[size]
+        if size.is_Pow:
+            function, operands = "mul", [size.base] * int(size.exp)
+        else:
+            function, operands = _SIZE_FUNCTIONS[type(size)], size.args
+        return functools.reduce(functools.partial(self, function), map(self._size, operands))
+
+    def _read(self, node: Node) -> Any:
+        value = fake(node)
+        if isinstance(value, torch.Tensor):
+            return self._tensor_parameter(node, INPUT)
+        if isinstance(value, (bool, int, float)):
+            return value
+        if isinstance(value, torch.SymInt) and _is_size(expression(value)):
+            return self._size(expression(value))
+        if type(value) not in _NUMBER_TYPES:
+            raise UnsupportedError(f"an argument is a {type(value).__name__}")
+        hint = value.node.hint
+        return self._parameter(node, SCALAR, _NUMBER_TYPES[type(value)], None, hint or 0)
+
+    def _tensor_parameter(self, node: Node, role: int) -> Value:
+        tensor = fake(node)
+        like = self._placeholder(tensor)
+        return self._parameter(node, role, tensor.dtype, list(tensor.shape), like)
+
+    def _parameter(
+        self, node: Node, role: int, dtype: torch.dtype, detail: Any, like: object
+    ) -> Value:
+        handle = self._handle(detail)  # A shape may add parameters of its own.
+        name = f"in{len(self.inputs)}"
+        handle = _native.parameter(self.graph, name, role, dtype_code(dtype), handle)
+        self.inputs.append(node)
+        self._like.append(like)
+        return Value(handle)
+
+    def _placeholder(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+        hinted = (tuple(map(self._symbols.hint, sizes)) for sizes in layout(tensor))
+        return dtype_code(tensor.dtype), *hinted
+
+    def finish(self, values: Sequence[Any], tensors: Sequence[torch.Tensor]) -> None:
+        """Adds the outputs, and refuses any whose dtype or shape is not that of its tensor."""
+        for symbol in free_symbols(e for t in tensors for sizes in layout(t) for e in sizes):
+            self._size(symbol)  # The caller allocates with these.
+        for index, handle in enumerate([self._handle(value) for value in values]):
+            _native.output(self.graph, f"out{index}", handle)
+        shapes = _native.output_shapes(self.graph, tuple(self._like))
+        codes = [code for _, role, code in _native.signature(self.graph) if role == OUTPUT]
+        for tensor, code, shape in zip(tensors, codes, shapes, strict=True):
+            self._like.append(wanted := self._placeholder(tensor))
+            if (code, tuple(shape)) != wanted[:2]:
+                raise UnsupportedError(
+                    f"kernfuse would give {NAMES[code]}{shape} where PyTorch gives "
+                    f"{NAMES[wanted[0]]}{list(wanted[1])}"
+                )
+
+    def compile(self, device: str) -> _native.Program:
+        return _native.compile(self.graph, device, tuple(self._like))

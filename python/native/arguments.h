@@ -1,0 +1,36 @@
+// Reads Python objects as the arguments of a kernfuse program, without copying their elements.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "kernfuse.h"
+
+#include <stdbool.h>
+
+// What a kf_tensor points to.
+typedef struct {
+    int64_t shape[KF_MAX_RANK], strides[KF_MAX_RANK];
+    uint64_t scalar;
+} Backing;
+
+enum { USUAL_ARGUMENTS = 16 };
+
+typedef struct {
+    size_t count;
+    kf_tensor *tensors;
+    kf_tensor usual_tensors[USUAL_ARGUMENTS];
+    Backing usual_backing[USUAL_ARGUMENTS];
+} Arguments;
+
+// Functions that return bool leave a Python exception behind when they fail.
+bool arguments_initialise(void);
+// `tuple` holds the graph's first arguments, and must outlive the result. A tensor is a torch
+// tensor, a NumPy array or, where `placeholders` allows, (dtype code, shape, strides).
+bool arguments_read(Arguments *arguments, const kf_graph *graph, PyObject *tuple,
+                    bool placeholders);
+void arguments_free(Arguments *arguments);
+
+// These set an exception and return NULL: the library's latest failure, or the caller's mistake.
+PyObject *raise_failure(void);
+PyObject *raise_bad_input(const char *format, ...);

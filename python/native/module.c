@@ -1,0 +1,220 @@
+// kernfuse._native: the public C API, call for call. Graphs and programs are capsules, values are
+// integers. _native.pyi has the signatures.
+#include "arguments.h"
+
+#define METHOD(name) static PyObject *name(PyObject *self __attribute__((unused)), PyObject *args)
+
+static const char GRAPH[] = "kernfuse graph", PROGRAM[] = "kernfuse program";
+
+static void free_graph(PyObject *capsule) { kf_graph_free(PyCapsule_GetPointer(capsule, GRAPH)); }
+
+static void free_program(PyObject *capsule) {
+    kf_program_free(PyCapsule_GetPointer(capsule, PROGRAM));
+}
+
+// Converters for PyArg_ParseTuple.
+static int as_graph(PyObject *capsule, kf_graph **graph) {
+    return (*graph = PyCapsule_GetPointer(capsule, GRAPH)) != NULL;
+}
+
+static int as_program(PyObject *capsule, kf_program **program) {
+    return (*program = PyCapsule_GetPointer(capsule, PROGRAM)) != NULL;
+}
+
+static PyObject *graph_result(kf_graph *graph) {
+    PyObject *capsule = graph ? PyCapsule_New(graph, GRAPH, free_graph) : raise_failure();
+    if (!capsule) kf_graph_free(graph);
+    return capsule;
+}
+
+static PyObject *value_result(kf_value value) {
+    return value == KF_NO_VALUE ? raise_failure() : PyLong_FromLong(value);
+}
+
+// ---- Graphs ----
+
+METHOD(new_graph) {
+    const char *name;
+    return PyArg_ParseTuple(args, "s", &name) ? graph_result(kf_graph_new(name)) : NULL;
+}
+
+METHOD(parse) {
+    const char *text, *path, *entry;
+    Py_ssize_t length;
+    kf_graph *graph;
+    if (!PyArg_ParseTuple(args, "y#yz", &text, &length, &path, &entry)) return NULL;
+    return graph_result(kf_parse(text, (size_t)length, path, entry, &graph) ? NULL : graph);
+}
+
+METHOD(literal) {
+    kf_graph *graph;
+    PyObject *value;
+    if (!PyArg_ParseTuple(args, "O&O", as_graph, &graph, &value)) return NULL;
+    if (value == Py_None) return value_result(kf_none(graph));
+    if (PyBool_Check(value)) return value_result(kf_bool(graph, value == Py_True));
+    if (PyFloat_Check(value)) return value_result(kf_float(graph, PyFloat_AsDouble(value)));
+    if (PyUnicode_Check(value)) {
+        const char *text = PyUnicode_AsUTF8AndSize(value, NULL);
+        return text ? value_result(kf_string(graph, text)) : NULL;
+    }
+    int64_t integer = PyLong_AsLongLong(value);
+    if (PyErr_Occurred()) return raise_bad_input("%R cannot be an argument", value);
+    return value_result(kf_int(graph, integer));
+}
+
+METHOD(dtype) {
+    kf_graph *graph;
+    int code;
+    if (!PyArg_ParseTuple(args, "O&i", as_graph, &graph, &code)) return NULL;
+    return value_result(kf_type(graph, (kf_dtype)code));
+}
+
+METHOD(named) {
+    kf_graph *graph;
+    const char *name;
+    kf_value value;
+    if (!PyArg_ParseTuple(args, "O&si", as_graph, &graph, &name, &value)) return NULL;
+    return value_result(kf_named(graph, name, value));
+}
+
+// With no function, makes a list of the values.
+METHOD(call) {
+    kf_graph *graph;
+    const char *function;
+    PyObject *list;
+    if (!PyArg_ParseTuple(args, "O&zO!", as_graph, &graph, &function, &PyList_Type, &list))
+        return NULL;
+    size_t count = (size_t)PyList_Size(list);
+    kf_value *values = PyMem_Calloc(count, sizeof *values);
+    if (!values) return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++)
+        values[i] = (kf_value)PyLong_AsLong(PyList_GetItem(list, (Py_ssize_t)i));
+    kf_value result =
+        function ? kf_call(graph, function, count, values) : kf_list(graph, count, values);
+    PyMem_Free(values);
+    return PyErr_Occurred() ? NULL : value_result(result);
+}
+
+// `detail` is a tensor's shape, or a scalar's default.
+METHOD(parameter) {
+    kf_graph *graph;
+    const char *name;
+    int role, code;
+    kf_value detail;
+    if (!PyArg_ParseTuple(args, "O&siii", as_graph, &graph, &name, &role, &code, &detail))
+        return NULL;
+    return value_result(role == KF_SCALAR
+                            ? kf_scalar(graph, name, (kf_dtype)code, detail)
+                            : kf_input(graph, name, (kf_dtype)code, detail, (kf_role)role));
+}
+
+METHOD(output) {
+    kf_graph *graph;
+    const char *name;
+    kf_value value;
+    if (!PyArg_ParseTuple(args, "O&si", as_graph, &graph, &name, &value)) return NULL;
+    return kf_output(graph, name, value) ? raise_failure() : Py_NewRef(Py_None);
+}
+
+// Appends `item` and gives up its reference. After a failure the list is NULL.
+static void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item)) Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+METHOD(signature) {
+    kf_graph *graph;
+    if (!PyArg_ParseTuple(args, "O&", as_graph, &graph)) return NULL;
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < kf_arg_count(graph); i++)
+        append(&list, Py_BuildValue("sii", kf_arg_name(graph, i), kf_arg_role(graph, i),
+                                    kf_arg_dtype(graph, i)));
+    return list;
+}
+
+static PyObject *output_shape(const kf_graph *graph, size_t index, const Arguments *given) {
+    int64_t sizes[KF_MAX_RANK];
+    if (kf_arg_shape(graph, index, given->tensors, given->count, sizes)) return raise_failure();
+    PyObject *shape = PyList_New(0);
+    for (int d = 0; shape && d < kf_arg_rank(graph, index); d++)
+        append(&shape, PyLong_FromLongLong(sizes[d]));
+    return shape;
+}
+
+METHOD(output_shapes) {
+    kf_graph *graph;
+    PyObject *tuple;
+    Arguments given;
+    if (!PyArg_ParseTuple(args, "O&O", as_graph, &graph, &tuple) ||
+        !arguments_read(&given, graph, tuple, true))
+        return NULL;
+    PyObject *shapes = PyList_New(0);
+    for (size_t i = given.count; shapes && i < kf_arg_count(graph); i++)
+        append(&shapes, output_shape(graph, i, &given));
+    arguments_free(&given);
+    return shapes;
+}
+
+// ---- Programs ----
+
+METHOD(compile) {
+    kf_graph *graph;
+    const char *device;
+    PyObject *tuple;
+    Arguments like;
+    if (!PyArg_ParseTuple(args, "O&sO", as_graph, &graph, &device, &tuple) ||
+        !arguments_read(&like, graph, tuple, true))
+        return NULL;
+    kf_program *program;
+    PyThreadState *thread = PyEval_SaveThread();
+    kf_status status = kf_compile(graph, device, like.tensors, like.count, &program);
+    PyEval_RestoreThread(thread);
+    arguments_free(&like);
+    if (status) return raise_failure();
+    PyObject *capsule = PyCapsule_New(program, PROGRAM, free_program);
+    if (!capsule) kf_program_free(program);
+    return capsule;
+}
+
+METHOD(run) {
+    kf_graph *graph;
+    kf_program *program;
+    PyObject *tuple;
+    Arguments given;
+    if (!PyArg_ParseTuple(args, "O&O&O", as_graph, &graph, as_program, &program, &tuple) ||
+        !arguments_read(&given, graph, tuple, false))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    kf_status status = kf_run(program, given.tensors, given.count, NULL);
+    PyEval_RestoreThread(thread);
+    arguments_free(&given);
+    return status ? raise_failure() : Py_NewRef(Py_None);
+}
+
+METHOD(explain) {
+    kf_program *program;
+    char *json;
+    if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
+    if (kf_explain(program, &json)) return raise_failure();
+    PyObject *text = PyUnicode_FromString(json);
+    kf_free(json);
+    return text;
+}
+
+#define ROW(name) {#name, name, METH_VARARGS}
+
+static PyMethodDef methods[] = {
+    ROW(new_graph), ROW(parse),  ROW(literal),   ROW(dtype),         ROW(named),   ROW(call),
+    ROW(parameter), ROW(output), ROW(signature), ROW(output_shapes), ROW(compile), ROW(run),
+    ROW(explain),   {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Python's rule
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = arguments_initialise() ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddStringConstant(module, "version", kf_version())) Py_CLEAR(module);
+    return module;
+}
