@@ -1,0 +1,52 @@
+"""What the benchmarks need to know of the machine, and its copy bandwidth."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+
+def last_level_cache() -> int:
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((int(path.read_text().strip("K\n")) << 10 for path in sizes), default=32 << 20)
+
+
+def description() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{model[1] if model else 'CPU'}, {torch.get_num_threads()} threads, "
+        f"{last_level_cache() >> 20} MiB last-level cache, torch {torch.__version__}"
+    )
+
+
+def inductor_isa() -> str:
+    """Inductor compiles scalar code without a word when its probe of the C++ compiler fails."""
+    isa = pick_vec_isa()
+    if not isa:
+        raise SystemExit("Inductor found no vector instruction set: is a C++ compiler installed?")
+    return str(isa).split()[0]
+
+
+def copies(size: int) -> dict[str, Callable[[], object]]:
+    """Two ways to copy `size` bytes with all threads."""
+    source, target = torch.ones(size // 4), torch.zeros(size // 4)
+    threads = torch.get_num_threads()
+    share = -(-size // threads)
+    # On torch's own OpenMP threads, since a second pool would fight their spinning.
+    openmp = ctypes.CDLL("libgomp.so.1")
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+    def copy_share(_: int) -> None:
+        start = openmp.omp_get_thread_num() * share
+        length = min(share, size - start)
+        ctypes.memmove(target.data_ptr() + start, source.data_ptr() + start, length)
+
+    return {
+        "torch copy": lambda: target.copy_(source),
+        "memcpy": lambda: openmp.GOMP_parallel(copy_share, None, threads, 0),
+    }
