@@ -166,6 +166,7 @@ static Transfer output_for(const Job *job, const char *word) {
             PUSH(job->arena, results, (NamedTensor){arg->name, job->args[a]});
     }
     if (setting.name) check_choice(job->arena, "output", setting.name, text_string(&names), "");
+    ENSURE(results.items);
     const char *path = setting.value;
     if (!is_npy(path) && !is_safetensors(path))
         fail(KF_BAD_INPUT, "%s: an output's name must end in .safetensors or .npy", path);

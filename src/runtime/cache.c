@@ -177,6 +177,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     DIR *folder;
+    int fd; // the folder's
     VEC(File) files;
 } Listing;
 
@@ -188,7 +189,7 @@ static void list_files(void *context) {
         bool temporary = !strncmp(name + KEY_DIGITS, TEMPORARY_SUFFIX, strlen(TEMPORARY_SUFFIX));
         struct stat status;
         if ((!temporary && strcmp(name + KEY_DIGITS, ENTRY_SUFFIX) != 0) ||
-            fstatat(dirfd(listing->folder), name, &status, AT_SYMLINK_NOFOLLOW))
+            fstatat(listing->fd, name, &status, AT_SYMLINK_NOFOLLOW))
             continue;
         PUSH(listing->arena, listing->files,
              (File){arena_string(listing->arena, name, strlen(name)), status.st_size,
@@ -198,7 +199,7 @@ static void list_files(void *context) {
 
 // Takes over `fd`. The caller closes `folder` unless it is NULL.
 static Listing open_listing(Arena *arena, int fd) {
-    Listing listing = {arena, fd < 0 ? NULL : fdopendir(fd)};
+    Listing listing = {arena, fd < 0 ? NULL : fdopendir(fd), fd};
     if (listing.folder) attempt(list_files, &listing);
     if (!listing.folder && fd >= 0) close(fd);
     return listing;
@@ -219,7 +220,7 @@ void cache_trim(Arena *scratch, int64_t limit) {
     EACH (file, listing.files) {
         bool abandoned = file->temporary && now - file->used > HOUR;
         if (!abandoned) total += MAX(file->bytes, LEAST_CHARGE);
-        if (abandoned || total > limit) unlinkat(dirfd(listing.folder), file->name, 0);
+        if (abandoned || total > limit) unlinkat(listing.fd, file->name, 0);
     }
     closedir(listing.folder);
 }
