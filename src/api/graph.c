@@ -171,5 +171,7 @@ kf_status kf_arg_shape(const kf_graph *graph, size_t index, const kf_tensor *inp
     if (count != (size_t)graph->param_count || (count && !inputs))
         return refuse(KF_BAD_INPUT, "'%s' has %d parameters, not %zu", graph->name,
                       graph->param_count, inputs ? count : 0);
+    if (!shape && kf_arg_rank(graph, index))
+        return refuse(KF_BAD_INPUT, "the place for the shape is NULL");
     return attempt(find_shape, &(ShapeQuery){graph, arg_at(graph, index), inputs, shape});
 }
