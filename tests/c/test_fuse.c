@@ -1,0 +1,103 @@
+// What fuses into how many kernels, and which schedule each gets.
+#include "testing.h"
+
+#include "runtime/program.h"
+
+#include <omp.h>
+#include <string.h>
+
+typedef struct {
+    const char *patterns; // of the kernels, in order
+    const char *body;
+} Case;
+
+#define SIGNATURE                                                                                  \
+    "fn f(x: f32[n, m], y: f32[n, m], w: f32[m], image: bf16[n, 12, 5, 8], g: bf16[12],"          \
+    "     ids: i64[n], mut state: f32[n, m], long: f32[2, 100000], pos: i64) {\n"
+
+static const Case cases[] = {
+    {"map", "a = tanh(x) * w + y\nb = f16(a > 0)\nreturn a, b"},
+    {"map", "a = x.T + 1\nb = x * 2\nreturn a, b"},
+    {"map", "a = cat([x, y * 2], 1).flip(0)[:, 1:].exp()\nreturn a"},
+    {"map", "a = embedding(ids, x) + y\nreturn a"},
+    {"row", "a = softmax(layer_norm(x + y, [m], w), -1)\nreturn a"},
+    {"row", "a = (x * y).sum(1) / (norm(x, dim=1) * norm(y, dim=1))\nreturn a"},
+    {"row", "h = x + y\nv, mu = var_mean(h, 1)\na = argmax(h - mu[:, None], 1)\nreturn h, v, a"},
+    {"row", "a = softmax(softmax(softmax(gelu(x).sin(), 1).erf() * y, 1), 1)\nreturn a"},
+    {"row", "a = silu(group_norm(image, 4, g, g))\nreturn a"},
+    {"row", "h = f32(image).reshape(n, 3, -1)\na = (h - h.mean(2, true)).reshape(n, 12, 40)\nreturn a"},
+    {"row", "a = rms_norm(f32(image).reshape(-1, 40), [40]).reshape(n, 12, 5, 8).permute(1, 0, 2, 3)\nreturn a"},
+    {"row", "h = rms_norm(x, [m])\na = h + roll(h, 3, 1)\nreturn a"},
+    {"row", "state += x\na = rms_norm(state, [m], w)\nreturn a"},
+    {"row", "a = x / x.sum()\nreturn a"},
+    {"row", "a = softmax(long, 1)\nreturn a"},
+    {"column", "a = softmax(x, 0)\nreturn a"},
+    {"column", "a, b = min(x, 0)\nreturn a, b"},
+    {"map", "state[:, pos] = x[:, 0]"},
+    {"row column", "a = x.sum(1)\nb = x.sum(0)\nreturn a, b"},
+    {"row map", "s = x.sum(1)\na = s[1:] - s[:-1]\nreturn a"},
+    {"map map", "state[1:] = state[:-1]"},
+    {"", "a = x[:0] * 2\nreturn a"},
+};
+
+static Program *compiled(const char *text) {
+    kf_graph *graph;
+    kf_program *program;
+    assert_ok(kf_parse(text, strlen(text), "case.kf", NULL, &graph));
+    assert_ok(kf_compile(graph, "cpu", NULL, 0, &program));
+    kf_graph_free(graph);
+    return program;
+}
+
+GUARDED_TEST(kernels_are_as_few_as_dependences_allow) {
+    Arena arena = {0};
+    for (const Case *c = cases; c < cases + COUNT_OF(cases); c++) {
+        Program *program = compiled(formatted(&arena, SIGNATURE "%s\n}", c->body));
+        const Plan *plan = program->newest->plan;
+        Text patterns = {&arena};
+        EACH (stage, plan->stages) {
+            text_printf(&patterns, "%s%s", patterns.length ? " " : "", stage->launch.pattern);
+            assert_true((stage->region->reason != NULL) == (stage != plan->stages.items));
+        }
+        if (strcmp(text_string(&patterns), c->patterns) != 0)
+            fail_msg("%s\nbecame '%s', not '%s'", c->body, text_string(&patterns), c->patterns);
+        kf_program_free(program);
+    }
+    arena_free(&arena);
+}
+
+GUARDED_TEST(a_few_long_rows_are_shared_among_threads) {
+    int threads = omp_get_max_threads();
+    omp_set_num_threads(4);
+    Program *program = compiled("fn f(x: f32[2, 100000]) {\ny = softmax(x, 1)\nreturn y\n}");
+    omp_set_num_threads(threads);
+    const Launch *launch = &program->newest->plan->stages.items[0].launch;
+    assert_int_equal(launch->phases, 3);
+    assert_true(launch->tasks->lo >= 4);
+    kf_program_free(program);
+}
+
+// Each step needs the one before it alone, so two lots serve the whole chain.
+GUARDED_TEST(intermediates_share_the_workspace) {
+    Arena arena = {0};
+    Text text = {&arena};
+    text_printf(&text, "fn f(x: f32[256, 256]) {\n");
+    for (int i = 0; i < 40; i++) text_printf(&text, "x = softmax(x, %d)\n", i % 2);
+    text_printf(&text, "return x\n}");
+    Program *program = compiled(text_string(&text));
+    const Plan *plan = program->newest->plan;
+    assert_int_equal(plan->stages.count, 40);
+    int64_t bytes = plan_place_lots(plan, plan->assumptions.sizes, 1, NEW_ARRAY(&arena, int64_t, plan->lots.count + 1));
+    assert_in_range(bytes, 256 * 256 * 4, 3 * 256 * 256 * 4);
+    kf_program_free(program);
+    arena_free(&arena);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
+        cmocka_unit_test(a_few_long_rows_are_shared_among_threads),
+        cmocka_unit_test(intermediates_share_the_workspace),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
