@@ -57,6 +57,22 @@ static void check_writable(Tensor view) {
     }
 }
 
+// Sizes that must agree take the simpler form: `n`, not the length of a slice at pos:pos + n.
+static Dims agreed_shape(Tensor target, Tensor source) {
+    Arena *arena = &target->graph->arena;
+    Dims shape = target->shape;
+    for (int back = 1; back <= MIN(source->shape.rank, shape.rank); back++) {
+        int d = shape.rank - back;
+        const Expr *given = source->shape.at[source->shape.rank - back];
+        if (expr_is(given, 1) || given->depth >= shape.at[d]->depth) continue;
+        graph_require_equal(target->graph, given, shape.at[d],
+                            formatted(arena, "the target must have size %s in dimension %d",
+                                      expr_string(arena, given), d));
+        shape.at[d] = given;
+    }
+    return shape;
+}
+
 void graph_assign(Graph *graph, const Value *target, Tensor source) {
     if (!target->storage)
         fail(KF_BAD_INPUT, "only a `mut` parameter, or a view of one, can be assigned to");
@@ -68,7 +84,8 @@ void graph_assign(Graph *graph, const Value *target, Tensor source) {
     Node update = {NODE_UPDATE, source->dtype, .arg = target->storage->arg};
     update.shape = target->storage->shape;
     update.args[0] = target->storage;
-    update.args[1] = detached(node_broadcast(source, &target->node->shape));
-    update.args[2] = target->node;
+    shape = agreed_shape(target->node, source);
+    update.args[1] = detached(node_broadcast(source, &shape));
+    update.args[2] = node_broadcast(target->node, &shape);
     graph->args.items[update.arg].node = node_add(graph, update);
 }

@@ -148,6 +148,8 @@ GUARDED_TEST(subscripts) {
 GUARDED_TEST(updates_in_place) {
     CHECK_UPDATES({"c[:, p] = k + 8", "c:f32[2,3] 0 8 2 3 9 5"},
                   {"c[:, p:p + 2] = k", "c:f32[2,3] 0 0 1 3 0 1"},
+                  {"c[:, p + 1:p + 3] = k",
+                   "2 f.kf:2:2: copy_: the target must have size 2 in dimension 1..."},
                   {"c[...] = 7", "c:f32[2,3] 7 7 7 7 7 7"}, {"c *= 2", "c:f32[2,3] 0 2 4 6 8 10"},
                   {"c[1, i + 1] += 10", "c:f32[2,3] 0 1 2 3 14 15"},
                   {"row = c[1]; row -= 3; c[0].mul_(2)", "c:f32[2,3] 0 2 4 0 1 2"},
