@@ -4,10 +4,15 @@
 #include "data/median.h"
 #include "runtime/host.h"
 
+#include <math.h>
 #include <omp.h>
 #include <string.h>
 
-enum { WARM_UPS = 2, FEWEST_ROUNDS = 7, MOST_ROUNDS = 51, CACHES_PER_COPY = 4 };
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { WARM_UPS = 2, FEWEST_ROUNDS = 7, MOST_ROUNDS = 51, CACHES_PER_COPY = 4, LINE = 64 };
 
 static const double seconds_in_all = 1, seconds_per_sample = 2e-3;
 
@@ -16,13 +21,30 @@ typedef struct {
     size_t bytes;
 } Copy;
 
-static double time_copy(const Copy *copy) {
+// A plain store first reads its line from memory, so on most machines this is the faster copy.
+static void copy_streaming(char *to, const char *from, size_t bytes) {
+#ifdef __SSE2__
+    for (size_t at = 0; at < bytes; at += LINE)
+        for (size_t part = at; part < at + LINE; part += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + part),
+                             _mm_load_si128((const __m128i *)(from + part)));
+    _mm_sfence();
+#else
+    memcpy(to, from, bytes);
+#endif
+}
+
+static double time_copy(const Copy *copy, bool streaming) {
     double start = omp_get_wtime();
 #pragma omp parallel
     {
         size_t threads = (size_t)omp_get_num_threads(), thread = (size_t)omp_get_thread_num();
-        size_t begin = copy->bytes * thread / threads, end = copy->bytes * (thread + 1) / threads;
-        memcpy(copy->to + begin, copy->from + begin, end - begin);
+        size_t lines = copy->bytes / LINE, begin = lines * thread / threads * LINE;
+        size_t bytes = lines * (thread + 1) / threads * LINE - begin;
+        if (streaming)
+            copy_streaming(copy->to + begin, copy->from + begin, bytes);
+        else
+            memcpy(copy->to + begin, copy->from + begin, bytes);
     }
     return omp_get_wtime() - start;
 }
@@ -44,25 +66,27 @@ static double time_calls(const Job *job, int calls) {
 }
 
 typedef struct {
-    double seconds, copy_seconds;
+    double seconds, memcpy_seconds, streaming_seconds;
     int rounds;
 } Timing;
 
 static Timing measure(const Job *job, const Copy *copy, bool fits_in_cache) {
     for (int i = 0; i < WARM_UPS; i++) {
-        time_copy(copy);
+        time_copy(copy, i % 2);
         job_run(job);
     }
     int calls = 1;
     while (time_calls(job, calls) * calls < seconds_per_sample) calls *= 2;
-    double ours[MOST_ROUNDS], copies[MOST_ROUNDS], end = omp_get_wtime() + seconds_in_all;
+    double ours[MOST_ROUNDS], copies[MOST_ROUNDS], streams[MOST_ROUNDS];
+    double end = omp_get_wtime() + seconds_in_all;
     int rounds = 0;
     for (; rounds < MOST_ROUNDS && (rounds < FEWEST_ROUNDS || omp_get_wtime() < end); rounds++) {
-        copies[rounds] = time_copy(copy);
+        copies[rounds] = time_copy(copy, false);
+        streams[rounds] = time_copy(copy, true);
         if (fits_in_cache) job_run(job); // The copy has pushed its data out.
         ours[rounds] = time_calls(job, calls);
     }
-    return (Timing){median(ours, rounds), median(copies, rounds), rounds};
+    return (Timing){median(ours, rounds), median(copies, rounds), median(streams, rounds), rounds};
 }
 
 void command_bench(Job *job) {
@@ -76,15 +100,17 @@ void command_bench(Job *job) {
     bool fits_in_cache = bytes <= (double)cache;
     Copy copy = new_copy(job->arena, CACHES_PER_COPY * cache);
     Timing timing = measure(job, &copy, fits_in_cache);
-    double rate = bytes / timing.seconds, limit = 2 * (double)copy.bytes / timing.copy_seconds;
+    double rate = bytes / timing.seconds, copied = 2 * (double)copy.bytes;
+    double plain = copied / timing.memcpy_seconds,
+           limit = fmax(plain, copied / timing.streaming_seconds);
     int threads = host_threads();
 
     say(job, "  time        %s (median of %d, on %d thread%s)\n",
         with_prefix(job, timing.seconds, "s"), timing.rounds, threads, threads == 1 ? "" : "s");
     say(job, "  bandwidth   %.1f GB/s (%s must move)\n", rate / 1e9, with_prefix(job, bytes, "B"));
     say(job, "  arithmetic  %s\n", with_prefix(job, flops / timing.seconds, "FLOP/s"));
-    say(job, "  limit       %.1f GB/s (a copy of %s, bytes read plus written)\n", limit / 1e9,
-        with_prefix(job, (double)copy.bytes, "B"));
+    say(job, "  limit       %.1f GB/s (the fastest copy of %s, read plus written; memcpy %.1f)\n",
+        limit / 1e9, with_prefix(job, (double)copy.bytes, "B"), plain / 1e9);
     say(job, "  share       %.0f%% of this machine's limit\n", 100 * rate / limit);
     if (bytes < (double)copy.bytes)
         say(job, "The data fits %sin the cache (%s), so memory may not be what limits it.\n",
@@ -94,4 +120,5 @@ void command_bench(Job *job) {
            (json_int_t)flops, "bytes_per_second", rate, "flops_per_second", flops / timing.seconds,
            "limit_bytes_per_second", limit, "share_of_limit", rate / limit, "fits_in_cache",
            fits_in_cache);
+    REPORT(job, "{s:f}", "memcpy_bytes_per_second", plain);
 }
