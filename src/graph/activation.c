@@ -26,16 +26,17 @@ FORMULA(hardsigmoid) { return divide(ramp(x[0]), lit(x[0], 6)); }
 FORMULA(hardswish) { return divide(mul(x[0], ramp(x[0])), lit(x[0], 6)); }
 FORMULA(elu) { return exponential_unit(x[0], x[1], x[2], x[3]); }
 FORMULA(celu) { return exponential_unit(x[0], x[1], lit(x[0], 1), reciprocal(x[1])); }
-FORMULA(hardshrink) { return where(op2(OP_LE, op1(OP_ABS, x[0]), x[1]), lit(x[0], 0), x[0]); }
 
 FORMULA(selu) {
     return exponential_unit(x[0], lit(x[0], 1.6732632423543772848),
                             lit(x[0], 1.0507009873554804934), lit(x[0], 1));
 }
 
-FORMULA(softshrink) {
-    return where(op2(OP_LE, op1(OP_ABS, x[0]), x[1]), lit(x[0], 0),
-                 sub(x[0], op2(OP_COPYSIGN, x[1], x[0])));
+FORMULA(shrink) {
+    bool soft = call->function->variant;
+    Tensor limit = rounded_step(call, x[1]);
+    return where(op2(OP_LE, op1(OP_ABS, x[0]), limit), lit(x[0], 0),
+                 soft ? sub(x[0], op2(OP_COPYSIGN, limit, x[0])) : x[0]);
 }
 
 FORMULA(softplus) {
@@ -88,7 +89,7 @@ enum { ANY = OPERANDS(1) | EW_NO_BOOL, FLOATS = OPERANDS(1) | EW_FLOAT_ONLY };
 const Function activation_functions[] = {
     {"relu", "input", EW, ANY, 0, relu},
     {"relu6", "input", EW, ANY, 0, relu6},
-    {"hardtanh", "input, min_val=-1, max_val=1", EW, ANY, 0, hardtanh},
+    {"hardtanh", "input, min_val=-1, max_val=1", EW, ANY | EW_BOUNDS, 0, hardtanh},
     {"threshold", "input, threshold, value", EW, ANY, 0, threshold},
     {"leaky_relu", "input, negative_slope=0.01", EW, FLOATS, 0, leaky_relu},
     {"sigmoid", "input", EW, OPERANDS(1) | EW_TO_FLOAT, 0, sigmoid},
@@ -100,8 +101,8 @@ const Function activation_functions[] = {
     {"elu", "input, alpha=1, scale=1, input_scale=1", EW, FLOATS, 0, elu},
     {"celu", "input, alpha=1", EW, FLOATS, 0, celu},
     {"selu", "input", EW, FLOATS, 0, selu},
-    {"hardshrink", "input, lambd=0.5", EW, FLOATS, 0, hardshrink},
-    {"softshrink", "input, lambd=0.5", EW, FLOATS, 0, softshrink},
+    {"hardshrink", "input, lambd=0.5", EW, FLOATS, false, shrink},
+    {"softshrink", "input, lambd=0.5", EW, FLOATS, true, shrink},
     {"softplus", "input, beta=1, threshold=20", EW, FLOATS, 0, softplus},
     {"gelu", "input, approximate='none'", EW, FLOATS, 0, gelu},
     {"softsign", "input", build_softsign},

@@ -17,7 +17,6 @@ FORMULA(rounding) { return is_float(x[0]->dtype) ? op1(row_op(call), x[0]) : x[0
 FORMULA(fraction) { return sub(x[0], op1(OP_TRUNC, x[0])); }
 FORMULA(inverse) { return reciprocal(x[0]); }
 FORMULA(inverse_root) { return reciprocal(op1(OP_SQRT, x[0])); }
-FORMULA(square) { return mul(x[0], x[0]); }
 FORMULA(logical) { return op2(row_op(call), nonzero(x[0]), nonzero(x[1])); }
 FORMULA(negation) { return logical_not(nonzero(x[0])); }
 FORMULA(complement) { return op2(OP_XOR, x[0], lit(x[0], -1)); }
@@ -58,7 +57,8 @@ FORMULA(times_log) {
 }
 
 FORMULA(log_odds) {
-    Tensor one = lit(x[0], 1), p = x[1] ? clamped(x[0], x[1], sub(one, x[1])) : x[0];
+    Tensor one = lit(x[0], 1), eps = x[1] ? rounded_step(call, x[1]) : NULL;
+    Tensor p = eps ? clamped(x[0], eps, rounded_step(call, sub(one, eps))) : x[0];
     return op1(OP_LOG, divide(p, sub(one, p)));
 }
 
@@ -116,9 +116,9 @@ FORMULA(shift) {
 
 // ---- Division ----
 
-// OP_DIV or OP_REM toward zero, for any divisor.
+// OP_REM, or OP_DIV of integers, toward zero and for any divisor.
 static Tensor truncating(Op op, Tensor a, Tensor b) {
-    if (is_float(a->dtype)) return op == OP_DIV ? op1(OP_TRUNC, divide(a, b)) : op2(op, a, b);
+    if (is_float(a->dtype)) return op2(op, a, b);
     Tensor zero = equal(b, lit(b, 0));
     Tensor minus_one = is_signed(b->dtype) ? equal(b, lit(b, -1)) : zero;
     Tensor result = op2(op, a, where(op2(OP_OR, zero, minus_one), lit(b, 1), b));
@@ -132,7 +132,11 @@ static Tensor rounds_away(Tensor rest, Tensor b) {
     return op2(OP_AND, op2(OP_NE, rest, zero), op2(OP_XOR, less(rest, zero), less(b, zero)));
 }
 
-FORMULA(truncating_formula) { return truncating(row_op(call), x[0], x[1]); }
+FORMULA(truncating_formula) {
+    if (row_op(call) == OP_REM || !is_float(x[0]->dtype))
+        return truncating(row_op(call), x[0], x[1]);
+    return op1(OP_TRUNC, rounded_step(call, divide(x[0], x[1])));
+}
 
 FORMULA(floored_remainder) {
     Tensor rest = truncating(OP_REM, x[0], x[1]);
@@ -145,7 +149,9 @@ FORMULA(floored_quotient) {
     if (!is_float(a->dtype)) return sub(truncating(OP_DIV, a, b), borrow);
     // Python's rule: the quotient goes with the exact remainder, so it may differ from
     // floor(a / b).
-    Tensor near = sub(divide(sub(a, rest), b), borrow), whole = op1(OP_FLOOR, near);
+    Tensor near = rounded_step(call, divide(rounded_step(call, sub(a, rest)), b));
+    near = rounded_step(call, sub(near, borrow));
+    Tensor whole = op1(OP_FLOOR, near);
     whole = where(less(lit(a, 0.5), sub(near, whole)), add(whole, lit(a, 1)), whole);
     whole = where(equal(near, lit(a, 0)), op2(OP_COPYSIGN, lit(a, 0), divide(a, b)), whole);
     return where(equal(b, lit(b, 0)), divide(a, b), whole);
@@ -182,6 +188,10 @@ FORMULA(power) {
     }
     if (!literal) return op2(OP_POW, x[0], x[1]);
     return power_of_literal(x[0], exponent, result_dtype(call->graph, 2, call->args));
+}
+
+static Value build_square(Call *call) {
+    return CALL(call->graph, "pow", call->args[0], value_int(call->graph, 2));
 }
 
 // ---- Sizes stay expressions, so that shapes can be computed from them ----
@@ -262,7 +272,7 @@ const Function arithmetic_functions[] = {
     {"neg negative", ONE, build_ring, UNARY | EW_NO_BOOL, OP_NEG, plain},
     {"abs absolute", ONE, EW, UNARY, OP_ABS, plain},
     {"sign sgn", ONE, EW, UNARY, 0, sign},
-    {"square", ONE, EW, UNARY | EW_NO_BOOL, 0, square},
+    {"square", ONE, build_square},
     {"reciprocal", ONE, EW, UNARY | EW_TO_FLOAT, 0, inverse},
     {"rsqrt", ONE, EW, UNARY | EW_TO_FLOAT, 0, inverse_root},
     {"floor", ONE, EW, UNARY, OP_FLOOR, rounding},
@@ -274,9 +284,9 @@ const Function arithmetic_functions[] = {
     {"maximum", TWO, build_ring, BINARY, OP_MAX, plain},
     {"fmin", TWO, EW, BINARY, OP_MIN, ignoring_nan},
     {"fmax", TWO, EW, BINARY, OP_MAX, ignoring_nan},
-    {"clamp clip", "input, min=none, max=none", EW, TERNARY, 0, clamp},
-    {"clamp_min", "input, min", EW, BINARY, OP_MAX, plain},
-    {"clamp_max", "input, max", EW, BINARY, OP_MIN, plain},
+    {"clamp clip", "input, min=none, max=none", EW, TERNARY | EW_BOUNDS, 0, clamp},
+    {"clamp_min", "input, min", EW, BINARY | EW_BOUNDS, OP_MAX, plain},
+    {"clamp_max", "input, max", EW, BINARY | EW_BOUNDS, OP_MIN, plain},
     {"lerp", "input, end, weight", EW, TERNARY | EW_FLOAT_ONLY, 0, interpolate},
     {"logaddexp", TWO, EW, BINARY | EW_FLOAT_ONLY, 0, log_add_exp},
     {"hypot", TWO, EW, BINARY | EW_FLOAT_ONLY, 0, hypotenuse},

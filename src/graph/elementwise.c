@@ -1,8 +1,29 @@
 #include "graph/elementwise.h"
 
-static bool has_one_element(const Call *call, int at) {
-    Tensor node = value_node(call->graph, &call->args[at]);
-    return expr_is(shape_count(&call->graph->pool, &node->shape), 1);
+#include <math.h>
+
+static int operand_count(const Call *call) {
+    return (call->function->flags & EW_OPERANDS) / FN_FIRST_FREE;
+}
+
+static bool has_exact_scale(const Call *call) {
+    if (!(call->function->flags & EW_EXACT_SCALE)) return false;
+    Tensor scale = value_node(call->graph, &call->args[1]);
+    return expr_is(shape_count(&call->graph->pool, &scale->shape), 1);
+}
+
+Tensor rounded_step(const Call *call, Tensor x) {
+    kf_dtype dtype = result_dtype(call->graph, operand_count(call), call->args);
+    return is_narrow(dtype) && !has_exact_scale(call) ? widened(node_cast(x, dtype)) : x;
+}
+
+static Value saturated(Graph *graph, const Expr *bound, kf_dtype dtype) {
+    ExprPool *pool = &graph->pool;
+    if (dtype != KF_I64)
+        bound = expr_max(pool, bound, expr_const(pool, bits_to_int(dtype, bits_lowest(dtype))));
+    if (dtype_size(dtype) < 8)
+        bound = expr_min(pool, bound, expr_const(pool, bits_to_int(dtype, bits_highest(dtype))));
+    return value_size(bound);
 }
 
 static kf_dtype common_dtype(const Call *call, int operands, bool any_tensor) {
@@ -18,7 +39,7 @@ static kf_dtype common_dtype(const Call *call, int operands, bool any_tensor) {
 
 Value build_elementwise(Call *call) {
     Graph *graph = call->graph;
-    int flags = call->function->flags, operands = (flags & EW_OPERANDS) / FN_FIRST_FREE;
+    int flags = call->function->flags, operands = operand_count(call);
     bool any_tensor = false;
     for (int i = 0; i < operands; i++) {
         if (!value_is_numeric(&call->args[i]) && !(call->optional[i] && !is_given(call, i)))
@@ -31,12 +52,13 @@ Value build_elementwise(Call *call) {
     Tensor x[MAX_PARAMS] = {0};
     for (int i = 0; i < call->count; i++) {
         if (call->optional[i] && !value_is_numeric(&call->args[i])) continue;
+        if (flags & EW_BOUNDS && is_integer(dtype) && call->args[i].integer)
+            call->args[i] = saturated(graph, call->args[i].integer, dtype);
         if (i >= operands) {
             x[i] = number_arg(call, i, compute);
             continue;
         }
-        bool exact =
-            flags & EW_EXACT_SCALE && i == 1 && is_narrow(dtype) && has_one_element(call, 1);
+        bool exact = i == 1 && is_narrow(dtype) && has_exact_scale(call);
         x[i] = value_node(graph, &call->args[i]);
         x[i] = node_cast(exact ? x[i] : node_cast(x[i], dtype), compute);
     }
@@ -69,7 +91,13 @@ Tensor power_of_literal(Tensor x, double exponent, kf_dtype dtype) {
     }
     if (exponent == 0.5 && dtype != KF_F16) return op1(OP_SQRT, x);
     if (exponent == -0.5 && dtype != KF_F16) return reciprocal(op1(OP_SQRT, x));
-    return op2(OP_POW, x, widened(node_cast(lit(x, exponent), dtype)));
+    Tensor power = op2(OP_POW, x, widened(node_cast(lit(x, exponent), dtype)));
+    double lost = exponent - (float)exponent;
+    if (dtype != KF_F32 || !(lost != 0 && fabs(lost) < 1e-3)) return power;
+    // Eager keeps the exponent in f64. x^lost is 1 + lost * ln|x|, where a rough logarithm will do.
+    Tensor bits = node_bitcast(op1(OP_ABS, x), KF_I32);
+    Tensor above_one = node_cast(sub(bits, node_bitcast(lit(x, 1), KF_I32)), KF_F32);
+    return mul(power, add(lit(x, 1), mul(above_one, lit(x, lost * M_LN2 * 0x1p-23))));
 }
 
 static Tensor op_formula(const Call *call, const Tensor *x) {

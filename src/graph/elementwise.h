@@ -15,11 +15,14 @@ enum {
     EW_KEEP_BOOL = 32 * FN_FIRST_FREE,    // the formula takes bool, which otherwise becomes u8
     EW_PREDICATE = 64 * FN_FIRST_FREE,    // the result is bool
     EW_EXACT_SCALE = 128 * FN_FIRST_FREE, // a second operand of one element is not rounded first
+    EW_BOUNDS = 256 * FN_FIRST_FREE,      // an integer beyond an integer dtype saturates
 };
 
 #define FORMULA(name) static Tensor name(const Call *call __attribute__((unused)), const Tensor *x)
 
 Value build_elementwise(Call *call);
+// For a step after which eager rounds: x, as it would be after being stored in the result's dtype.
+Tensor rounded_step(const Call *call, Tensor x);
 // `dtype` is the result's, before x was widened.
 Tensor power_of_literal(Tensor x, double exponent, kf_dtype dtype);
 Tensor clamped(Tensor x, Tensor lo, Tensor hi);

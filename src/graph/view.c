@@ -246,8 +246,8 @@ static const Expr *slice_end(const Call *call, int at, const Expr *size, const E
     ExprPool *pool = &call->graph->pool;
     if (!is_given(call, at)) return fallback;
     const Expr *end = size_arg(call, at), *zero = expr_const(pool, 0);
-    if (end->lo >= 1L << PAST_ANY_SIZE) return size;
-    if (end->hi <= -(1L << PAST_ANY_SIZE)) return zero;
+    int64_t fixed;
+    if (expr_is_const(end, &fixed) && fixed / (1L << PAST_ANY_SIZE)) return fixed > 0 ? size : zero;
     if (end->hi < 0) return expr_max(pool, expr_add(pool, size, end), zero);
     return expr_min(pool, expr_max(pool, wrapped(pool, end, size), zero), size);
 }
