@@ -85,7 +85,8 @@ def measure(
     (program,) = kernfuse.explain(ours, *args).programs
     moved = checked_result(ours, problem, args).nbytes + sum(arg.nbytes for arg in args)
 
-    contenders = dict(copies, kernfuse=partial(ours, *args), wide=partial(ours, *wide_args))
+    contenders = copies.copy()
+    contenders.update(kernfuse=partial(ours, *args), wide=partial(ours, *wide_args))
     if not options.no_peers:
         contenders["eager"] = partial(problem.function, *args)
         contenders["Inductor"] = partial(compile_with(backend="inductor"), *args)

@@ -95,6 +95,8 @@ def _check_array(name: str, array: Any, role: int) -> None:
     if not hasattr(array, "__array_struct__"):
         kind = type(array).__name__
         raise TypeError(f"'{name}' must be a NumPy array or a torch tensor, not {kind}")
+    if hasattr(array, "mask"):
+        raise TypeError(f"'{name}' has a mask, which would be ignored: pass its filled() values")
     if role == MUT and not array.flags.writeable:
         raise BadInputError(f"'{name}' is updated in place, but the array is read-only")
 

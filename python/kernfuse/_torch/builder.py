@@ -156,6 +156,17 @@ class Builder:
         hinted = (tuple(map(self._symbols.hint, sizes)) for sizes in layout(tensor))
         return dtype_code(tensor.dtype), *hinted
 
+    def resized(self, value: Any, tensor: Any) -> Any:
+        """`value` with the tensor's own size expressions, which Dynamo's guards have simplified.
+
+        The library requires the two to be equal at every run.
+        """
+        if not self._sizes or not isinstance(tensor, torch.Tensor):
+            return value
+        if not all(_is_size(expression(size)) for size in tensor.shape):
+            return value
+        return self("expand", value, tensor.shape)
+
     def finish(self, values: Sequence[Any], tensors: Sequence[torch.Tensor]) -> None:
         """Adds the outputs, and refuses any whose dtype or shape is not that of its tensor."""
         for symbol in free_symbols(e for t in tensors for sizes in layout(t) for e in sizes):

@@ -82,6 +82,11 @@ def _softmax(function: str) -> Row:
     return lambda b, out, x, dim, half_to_float: b(function, x, dim, out.dtype)
 
 
+def _safe_softmax(b: Builder, out: Any, x: Node, dim: int, dtype: Any = None) -> Value:
+    masked_out = b("all", b("isneginf", x), dim, True)
+    return b("masked_fill", b("softmax", x, dim, out.dtype), masked_out, 0)
+
+
 def _group_norm(b: Builder, out: Any, x: Node, weight: Any, bias: Any, *rest: Any) -> Value:
     *_, groups, eps = rest
     return b("native_group_norm", x, groups, weight, bias, eps)
@@ -130,6 +135,7 @@ TABLE: dict[str, Row] = {
     "index_put": _masked_put,
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
+    "_safe_softmax": _safe_softmax,
     "_prelu_kernel": lambda b, out, x, w: b("where", b("gt", x, 0), x, b("mul", x, w)),
     "log_sigmoid_forward": lambda b, out, x: [b("logsigmoid", x)],
     "native_group_norm": _group_norm,

@@ -31,7 +31,7 @@ class Segment:
             for operand in partition.operands(node):
                 if partition.is_inlined(operand) and operand not in b.values:
                     lower(operand)
-            b.values[node] = ops.lower(b, node)
+            b.values[node] = b.resized(ops.lower(b, node), fake(node))
             for target in updates.written_by(node):
                 b.storage[node] = b.storage[target]
 

@@ -40,7 +40,8 @@ def evaluator(symbols: Sequence[sympy.Symbol], value: Any) -> Callable[..., Any]
         return str(PythonPrinter().doprint(part))
 
     text = f"lambda {', '.join(map(str, symbols))}: {source(value)}"
-    function: Callable[..., Any] = eval(text, {"math": math, "torch": torch})
+    function: Callable[..., Any] = eval(text, {"math": math, "torch": torch, "__name__": __name__})
+    function.__name__ = "from_symbols"  # FX prints no lambda.
     return function
 
 
