@@ -1,0 +1,138 @@
+"""Inputs that the compiled function changes."""
+
+import kernfuse
+import pytest
+import torch
+from support import assert_kernels, assert_same_run, check, compiled
+
+
+def whole(x, y, i):
+    return x.mul_(2).add_(y)
+
+
+def old_and_new(x, y, i):
+    before = x.sum(1)
+    x.sub_(x.amax(1, keepdim=True))
+    return before, x.exp(), x[1:]
+
+
+def swap(x, y, i):
+    kept = x.clone()
+    x.copy_(y)
+    y.copy_(kept)
+
+
+def shifted(x, y, i):
+    x[:, 1:] = x[:, :-1] * 2
+
+
+def transposed(x, y, i):
+    x.t()[3] = y[:, 0]
+    x[:5, :5] = x[:5, :5].t() + 1
+
+
+def parts(x, y, i):
+    x[1] = y[0]
+    x[2:6:2, 3] += x[1, :2]
+    x[:, -2:].zero_()
+    return x * y
+
+
+def positions(x, y, i):
+    x[:, i] = y[:, :3]
+    y.index_copy_(0, i, x[:3] + 1)
+    x.index_fill_(0, i, 7)
+
+
+def masked(x, y, i):
+    x[y > 0] = 3
+    y.masked_fill_(x < 0, -1).clamp_(max=0.5)
+
+
+def temporary(x, y, i):
+    z = x * 2
+    z[1:3] = y[4:6]
+    z[:, 0] -= 1
+    return z
+
+
+def arguments():
+    return torch.randn(6, 19), torch.randn(19, 6).t(), torch.tensor([4, 0, 2])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "f", [whole, old_and_new, swap, shifted, transposed, parts, positions, masked, temporary]
+)
+def test_updates_run_in_our_kernels(f, dynamic, device):
+    check(f, arguments, device, dynamic=dynamic)
+
+
+def test_pytorch_ops_see_the_right_version(device):
+    def f(x, y, i):
+        before = x @ y.t()
+        x[0] = 1
+        between = x @ y.t()
+        x[:, 1] = between[0]
+        y.add_(1)
+        return before, between, x @ y.t()
+
+    report = check(f, arguments, device, strict=False)
+    assert {op for op, _ in report.fallbacks} == {"aten.mm.default"}
+
+
+def test_a_cache_is_updated_in_place_at_any_position(device):
+    def append(cache, new, position):
+        cache[:, position] = new * 2
+
+    ours = compiled(append, device, dynamic=True)
+    cache, eager_cache, new = torch.zeros(4, 1000, 8), torch.zeros(4, 1000, 8), torch.randn(4, 8)
+    for position in 5, 999, 17:
+        report = assert_same_run(append, ours, (cache, new, position), (eager_cache, new, position))
+        assert_kernels(report, 1, device)
+        assert all(kernel["bytes"] <= 2 * new.nbytes for kernel in report.kernels)
+
+
+def test_the_version_counter_moves(device):
+    weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * x).sum()
+    compiled(lambda x: x.add_(1), device)(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_interleaved_inputs_are_updated_through_a_counted_copy(device):
+    def f(a, b):
+        a.add_(b)
+
+    ours = compiled(f, device, strict=False)
+    pool, wanted = torch.randn(20), torch.randn(20)
+    assert not kernfuse.explain(ours, pool[:10:2], wanted[1::4]).fallbacks
+    wanted.copy_(pool)
+    f(wanted[:10:2], wanted[1::4])
+    report = kernfuse.explain(ours, pool[:10:2], pool[1::4])
+    assert torch.equal(pool, wanted)
+    assert [op for op, _ in report.fallbacks] == ["aten.copy_.default"]
+
+
+def test_overlapping_inputs_see_each_others_updates(device):
+    def f(a, b):
+        a.mul_(2)
+        return b + 1
+
+    def overlapping():
+        pool = torch.randn(30)
+        return pool[:20], pool[10:]
+
+    check(f, overlapping, device, strict=False)
+
+
+@pytest.mark.parametrize("position", [6, -7])
+def test_a_position_out_of_range_writes_nothing_outside(position, device):
+    def f(x, i):
+        x[i] = 1.0
+
+    pool = torch.zeros(20, 3)
+    with pytest.raises(IndexError):
+        compiled(f, device)(pool[7:13], torch.tensor([0, position]))
+    assert not pool[:7].any() and not pool[13:].any()
