@@ -37,7 +37,7 @@ static const char *literal(Llvm *p, kf_dtype dtype, Bits bits) {
 }
 
 static const char *name(Llvm *p, Val value) {
-    if (value->kind == I_RESULT) value = value->args[0];
+    if (value->kind == I_RESULT) return formatted(p->arena, "%%r%d", value->args[0]->id);
     if (value->kind != I_CONST && value->kind != I_LANES)
         return formatted(p->arena, "%%v%d", value->id);
     kf_dtype dtype = value->type.dtype;
@@ -245,26 +245,41 @@ static void start(Llvm *p, const char *stem, int id) {
 
 static void jump_to(Llvm *p, const char *stem, int id) { LINE(p, "br label %%%s%d", stem, id); }
 
+// The test comes once before the loop and then at its end, as machine code wants it.
 static void print_loop(Llvm *p, Val loop) {
-    const char *entry = p->label;
+    const char *entry = p->label, *begin = name(p, loop->args[0]), *end = name(p, loop->args[1]);
     int id = loop->id;
-    jump_to(p, "head", id);
-    start(p, "head", id);
-    DEFINE(p, loop, "phi i64 [%s, %%%s], [%%n%d, %%next%d]", name(p, loop->args[0]), entry, id, id);
+    if (loop->args[0]->kind == I_CONST && loop->args[1]->kind == I_CONST &&
+        (int64_t)loop->args[0]->imm < (int64_t)loop->args[1]->imm) {
+        entry = NULL;
+        jump_to(p, "enter", id);
+    } else {
+        LINE(p, "%%e%d = icmp slt i64 %s, %s", id, begin, end);
+        LINE(p, "br i1 %%e%d, label %%enter%d, label %%done%d", id, id, id);
+    }
+    start(p, "enter", id);
+    jump_to(p, "body", id);
+    start(p, "body", id);
+    DEFINE(p, loop, "phi i64 [%s, %%enter%d], [%%n%d, %%next%d]", begin, id, id, id);
     EACH (next, loop->joins) {
         Val carry = *next;
-        DEFINE(p, carry, "phi %s [%s, %%%s], [%s, %%next%d]", type_name(p, carry->type),
-               name(p, carry->args[0]), entry, name(p, carry->args[1]), id);
+        DEFINE(p, carry, "phi %s [%s, %%enter%d], [%s, %%next%d]", type_name(p, carry->type),
+               name(p, carry->args[0]), id, name(p, carry->args[1]), id);
     }
-    LINE(p, "%%t%d = icmp slt i64 %%v%d, %s", id, id, name(p, loop->args[1]));
-    LINE(p, "br i1 %%t%d, label %%body%d, label %%done%d", id, id, id);
-    start(p, "body", id);
     print_block(p, loop->body);
     jump_to(p, "next", id);
     start(p, "next", id);
     LINE(p, "%%n%d = add nsw i64 %%v%d, %s", id, id, name(p, loop->args[2]));
-    jump_to(p, "head", id);
+    LINE(p, "%%t%d = icmp slt i64 %%n%d, %s", id, id, end);
+    LINE(p, "br i1 %%t%d, label %%body%d, label %%done%d", id, id, id);
     start(p, "done", id);
+    EACH (next, loop->joins) {
+        Val carry = *next;
+        const char *skipped =
+            entry ? formatted(p->arena, ", [%s, %%%s]", name(p, carry->args[0]), entry) : "";
+        LINE(p, "%%r%d = phi %s [%s, %%next%d]%s", carry->id, type_name(p, carry->type),
+             name(p, carry->args[1]), id, skipped);
+    }
 }
 
 static void print_branch(Llvm *p, Val branch) {

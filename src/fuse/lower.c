@@ -190,7 +190,7 @@ static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
          within = shape_unflatten(l->fuser->pool, &columns, anchor->column);
     for (int d = 0, next = 0; d < coords.rank; d++)
         if (node->reduced >> d & 1) coords.at[d] = within.at[next++];
-    RValue reduce = {R_REDUCE, node->op, node->dtype};
+    RValue reduce = {R_REDUCE, node->op, node->dtype, .nan_optional = node->nan_optional};
     for (int i = 0; i < 2 && node->args[i]; i++)
         reduce.args[i] = lower(l, node->args[i], &coords, NULL);
     return region_value(l->region, reduce);

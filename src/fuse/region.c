@@ -9,7 +9,7 @@ RValue *region_value(Region *region, RValue fields) {
     uint64_t key[] = {fields.kind,
                       fields.op,
                       fields.dtype,
-                      (uint64_t)fields.source,
+                      (uint64_t)fields.source << 1 | fields.nan_optional,
                       fields.bits,
                       (uintptr_t)fields.index,
                       (uintptr_t)fields.args[0],

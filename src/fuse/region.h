@@ -28,6 +28,7 @@ typedef struct RValue {
     Op op;
     kf_dtype dtype;
     int source;
+    bool nan_optional;
     Bits bits;
     const Expr *index;
     struct RValue *args[3], *mask;

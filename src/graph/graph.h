@@ -32,6 +32,7 @@ typedef struct Node {
     Op op;
     int arg, gathered;
     uint32_t reduced;
+    bool nan_optional; // an extreme whose users come out the same if it passes NaN over
     Bits bits;
     Tensor args[3];
     const Expr *index;

@@ -37,7 +37,7 @@ Tensor node_add(Graph *graph, Node fields) {
                                       fields.op,
                                       (uint64_t)fields.arg,
                                       (uint64_t)fields.gathered,
-                                      fields.reduced,
+                                      fields.reduced | (uint64_t)fields.nan_optional << 32,
                                       fields.bits,
                                       (uintptr_t)fields.index,
                                       (uintptr_t)fields.axes};

@@ -9,7 +9,10 @@ static Value build_softmax(Call *call) {
     input = float_arg(call, 0);
     Tensor x = widened(input);
     uint32_t dims = 1U << dim_arg(call, 1, x->shape.rank);
-    Tensor shifted = sub(x, node_reduce(OP_MAX, x, dims, NULL)), weights = op1(OP_EXP, shifted);
+    // A NaN reaches the whole row through the total.
+    Node largest = *node_reduce(OP_MAX, x, dims, NULL);
+    largest.nan_optional = !dims_equal(&largest.shape, &x->shape) || largest.nan_optional;
+    Tensor shifted = sub(x, node_add(call->graph, largest)), weights = op1(OP_EXP, shifted);
     Tensor total = sum_over(weights, dims);
     bool logarithm = call->function->variant;
     Tensor result = logarithm ? sub(shifted, op1(OP_LOG, total)) : mul(weights, reciprocal(total));

@@ -86,8 +86,12 @@ bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b) {
     const Expr *guard =
         holds ? expr_offset(pool, a, -b) : expr_sub(pool, expr_const(pool, b - 1), a);
     if (guard->lo >= 0) return holds;
-    EACH (known, assumptions->guards)
-        if (*known == guard) return holds;
+    EACH (known, assumptions->guards) {
+        if (expr_sub(pool, guard, *known)->lo >= 0) return holds;
+        if (expr_sub(pool, *known, guard)->lo < 0) continue;
+        *known = guard; // It implies the one that it replaces.
+        return holds;
+    }
     PUSH(pool->arena, assumptions->guards, guard);
     return holds;
 }

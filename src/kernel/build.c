@@ -25,6 +25,7 @@ Kernel *kernel_new(Arena *arena, const Target *target) {
 
 static Val allocate(Kernel *kernel, Inst fields, Block *home) {
     fields.kernel = kernel;
+    fields.whole = kernel->whole && fields.type.lanes != 1;
     fields.home = home;
     fields.id = kernel->value_count++;
     return arena_copy(kernel->arena, &fields, sizeof fields);
@@ -169,6 +170,12 @@ static Val stepped(Val vector, int first, int step, int lanes) {
 Val k_slice(Val vector, int first, int lanes) { return stepped(vector, first, 1, lanes); }
 Val k_reverse(Val vector) {
     return stepped(vector, vector->type.lanes - 1, -1, vector->type.lanes);
+}
+
+Val k_concat(Val low, Val high) {
+    uint8_t picks[MAX_LANES];
+    for (int i = 0; i < MAX_LANES; i++) picks[i] = (uint8_t)i;
+    return k_shuffle(low, high, 2 * low->type.lanes, picks);
 }
 
 Val k_any(Val mask) {

@@ -31,6 +31,8 @@ static inline bool k_is(Val value, Bits bits) {
 Val k_op(Op op, Val a, Val b, Val c);
 // With bits_cast's meaning, for every value.
 Val k_cast(Val value, kf_dtype dtype);
+// A cheaper k_cast from f32 to bf16, where any NaN is quiet and has its low 16 bits clear.
+Val k_cast_tame(Val value);
 // The machine's own conversion, for no narrow float. A float that does not fit gives any integer.
 Val k_convert(Val value, kf_dtype dtype);
 Val k_bitcast(Val value, kf_dtype dtype);
@@ -71,6 +73,7 @@ Val k_shuffle(Val a, Val b, int lanes, const uint8_t *picks);
 // `lanes` consecutive lanes from `first`; a scalar if that is one.
 Val k_slice(Val vector, int first, int lanes);
 Val k_reverse(Val vector);
+Val k_concat(Val low, Val high);
 Val k_any(Val mask);
 
 // ---- Memory, for any dtype and any mask ----

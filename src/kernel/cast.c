@@ -26,12 +26,14 @@ static Val subnormal_anchor(Val like, Format format) {
     return k_const(like->kernel, KF_F32, (Bits)exponent << F32_MANTISSA);
 }
 
-// bf16 of f32, in the top half of a word.
-static Val rounded_to_bf16(Val value) {
+static Val to_bf16(Val value, bool tame) {
     Val word = k_bitcast(value, KF_U32);
     Val rounded = k_add(k_offset(word, 0x7fff), k_and(k_shr(word, 16), k_whole(word, 1)));
-    return k_select(k_ne(value, value), k_whole(word, 0x7fc00000), rounded);
+    if (!tame) rounded = k_select(k_ne(value, value), k_whole(word, 0x7fc00000), rounded);
+    return k_bitcast(k_convert(k_shr(rounded, 16), KF_U16), KF_BF16);
 }
+
+Val k_cast_tame(Val value) { return to_bf16(value, true); }
 
 static Val widen(Val value) {
     kf_dtype dtype = value->type.dtype;
@@ -52,8 +54,7 @@ static Val widen(Val value) {
 
 static Val narrow(Val value, kf_dtype dtype) {
     if (dtype == KF_F16 && value->kernel->target->has_f16) return k_convert(value, KF_F16);
-    if (dtype == KF_BF16)
-        return k_bitcast(k_convert(k_shr(rounded_to_bf16(value), 16), KF_U16), dtype);
+    if (dtype == KF_BF16) return to_bf16(value, false);
     Format format = format_of(dtype);
     Val size = k_op1(OP_ABS, value), word = k_bitcast(size, KF_I32),
         anchor = subnormal_anchor(value, format);

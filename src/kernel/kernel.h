@@ -126,6 +126,7 @@ typedef struct Inst {
     Block *home;    // where its value can be used
     Kernel *kernel;
     int id;
+    bool whole; // kernel_split_vectors leaves it as it is
     bool live;
 } Inst;
 
@@ -145,6 +146,7 @@ struct Kernel {
     int value_count;
     // While it is being built:
     Block *current;
+    bool whole; // for the instructions being made
     Table known;
 };
 

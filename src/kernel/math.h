@@ -5,3 +5,5 @@
 
 // For f32 and f64, of any number of lanes. NULL for an op that printers have.
 Val math_expand(Op op, Val a, Val b);
+// A shorter OP_EXP for x <= 0 or NaN. Both pass a NaN on with its payload.
+Val math_exp_nonpositive(Val x);

@@ -2,6 +2,7 @@
 //
 // A float instruction that meets a subnormal takes over a hundred cycles on Intel CPUs, so exp,
 // expm1, tanh and softplus let none do so for a normal input.
+#include "kernel/math.h"
 #include "kernel/math_fits.h"
 
 // The low bits of a sum with rounder(), moved into the exponent field.
@@ -47,6 +48,13 @@ Val math_exp(Val x) {
     Reduced reduced = reduce_to_floor(k_greater(x, exp_underflow(x)));
     return unless_over(x, real_by_type(x, 0x1.62e42ep6, 0x1.62e42fefa39efp9),
                        scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power));
+}
+
+// The result is at least x, so taking the greater only matters for NaN.
+Val math_exp_nonpositive(Val x) {
+    Val bounded = k_greater(exp_underflow(x), x);
+    Reduced reduced = reduce_to_floor(bounded);
+    return k_greater(scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power), bounded);
 }
 
 Val math_exp2(Val x) {

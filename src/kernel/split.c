@@ -66,6 +66,29 @@ static Val copied_part(const Splitter *s, Val inst, int index) {
     return k_inst(s->kernel, copy);
 }
 
+// Narrow parts are joined into whole registers, which also lets them be packed in pairs.
+static void copy_store(const Splitter *s, Val store) {
+    Val value = store->args[2], parts[MAX_LANES];
+    int count = part_count(s, value->type.lanes), lanes = s->width;
+    for (int i = 0; i < count; i++) parts[i] = part(s, value, i);
+    for (;
+         count > 1 && 2 * lanes * dtype_size(value->type.dtype) <= s->kernel->target->vector_bytes;
+         count /= 2, lanes *= 2)
+        for (int i = 0; i < count; i += 2) parts[i / 2] = k_concat(parts[i], parts[i + 1]);
+    for (int i = 0; i < count; i++) {
+        Val offset = k_offset(part(s, store->args[0], 0), (int64_t)i * lanes);
+        k_inst(s->kernel,
+               (Inst){store->kind, .args = {offset, NULL, parts[i]}, .array = store->array});
+    }
+}
+
+static void copy_whole(Splitter *s, Val inst) {
+    Inst copy = *inst;
+    copy.live = false;
+    for (int i = 0; i < INST_ARGS; i++) copy.args[i] = part(s, inst->args[i], 0);
+    define(s, inst)[0] = k_inst(s->kernel, copy);
+}
+
 static void copy_block(Splitter *s, const Block *block);
 
 static void copy_loop(Splitter *s, Val loop) {
@@ -100,12 +123,16 @@ static void copy_branch(Splitter *s, Val branch) {
 static void copy_block(Splitter *s, const Block *block) {
     EACH (next, block->insts) {
         Val inst = *next;
+        bool stores = inst->kind == I_STORE || inst->kind == I_STREAM;
         if (inst->kind == I_LOOP) {
             copy_loop(s, inst);
         } else if (inst->kind == I_IF) {
             copy_branch(s, inst);
+        } else if (inst->whole) {
+            copy_whole(s, inst);
+        } else if (stores && !inst->args[1]) {
+            copy_store(s, inst);
         } else {
-            bool stores = inst->kind == I_STORE || inst->kind == I_STREAM;
             Val *parts = define(s, inst);
             for (int i = 0; i < part_count(s, (stores ? inst->args[2] : inst)->type.lanes); i++)
                 parts[stores ? 0 : i] = copied_part(s, inst, i);

@@ -4,8 +4,10 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
+
 #include <pthread.h>
 #include <string.h>
 
@@ -14,6 +16,9 @@ static char *host_triple, *host_cpu, *host_features;
 static LLVMOrcLLJITRef jit; // made and used under the lock in code.c
 
 static void start_once(void) {
+    // The scheduler would pull interleaved vectors apart to save registers, which costs up to 40%
+    // of a kernel's speed. LLVM has no switch for that but this one, for the whole process.
+    LLVMParseCommandLineOptions(2, (const char *[]){"kernfuse", "-enable-misched=false"}, "");
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
     host_triple = LLVMGetDefaultTargetTriple();

@@ -71,12 +71,13 @@ static const Expr *lane_stride(const Body *body, const Expr *index) {
     return region_stride(body->region, index, body->lane_axis);
 }
 
-Val body_index_lanes(Body *body, const Expr *index) {
+Val body_index_lanes(Body *body, const Expr *index, kf_dtype dtype) {
     const Expr *stride = lane_stride(body, index);
-    if (!stride) return index_value(body, index, true);
-    if (!stride->count) return body_index(body, index);
-    return k_add(body_index(body, index),
-                 k_mul(k_lanes(body->kernel, KF_I64, body->lanes), body_index(body, stride)));
+    if (!stride) return k_convert(index_value(body, index, true), dtype);
+    Val first = k_convert(body_index(body, index), dtype);
+    if (!stride->count) return first;
+    return k_add(first, k_mul(k_lanes(body->kernel, dtype, body->lanes),
+                              k_convert(body_index(body, stride), dtype)));
 }
 
 // With a small even step the test fits in 32 bits, once the first lane is clamped.
@@ -86,7 +87,7 @@ Val body_test(Body *body, const Expr *index) {
     int64_t step;
     if (!stride || !expr_is_const(stride, &step) || !step || step > FAR / MAX_LANES ||
         step < -FAR / MAX_LANES)
-        return k_le(k_int(body->kernel, 0), body_index_lanes(body, index));
+        return k_le(k_int(body->kernel, 0), body_index_lanes(body, index, KF_I64));
     Val first = body_index(body, index);
     first =
         k_convert(k_lesser(k_greater(first, k_whole(first, -FAR)), k_whole(first, FAR)), KF_I32);
@@ -104,13 +105,14 @@ typedef struct {
 static Place place_of(Body *body, const Expr *index, const RValue *mask, AxisSet axes,
                       bool storing) {
     bool varies = body->lanes > 1 && axes >> body->lane_axis & 1;
-    Place place = {.mask = k_both(mask ? body_value(body, mask) : NULL, varies ? body->live : NULL),
+    Place place = {.mask = k_both(mask ? body_value(body, mask) : NULL,
+                                  varies && !body->in_range ? body->live : NULL),
                    .lanes = body->lanes};
     const Expr *stride = lane_stride(body, index);
     place.reversed = stride && expr_is(stride, -1);
     if (stride && !stride->count && !(storing && varies)) place.lanes = 1;
     if (place.lanes > 1 && !place.reversed && !(stride && expr_is(stride, 1))) {
-        place.offset = k_splat(body_index_lanes(body, index), body->lanes);
+        place.offset = k_splat(body_index_lanes(body, index, KF_I64), body->lanes);
         return place;
     }
     place.offset = k_offset(body_index(body, index), place.reversed ? 1 - body->lanes : 0);
@@ -124,13 +126,17 @@ Val body_load(Body *body, const RValue *load) {
     return k_convert(place.reversed ? k_reverse(value) : value, load->dtype);
 }
 
+bool body_is_in_place(const Body *body, const Store *store) {
+    EACH (value, body->region->values)
+        if ((*value)->kind == R_LOAD && (*value)->source == store->buffer) return true;
+    EACH (other, body->region->stores)
+        if (other != store && other->buffer == store->buffer) return true;
+    return false;
+}
+
 bool body_can_stream(const Body *body, const Store *store) {
     const Expr *stride = region_stride(body->region, store->index, body->lane_axis);
-    EACH (value, body->region->values)
-        if ((*value)->kind == R_LOAD && (*value)->source == store->buffer) return false;
-    EACH (other, body->region->stores)
-        if (other != store && other->buffer == store->buffer) return false;
-    return stride && expr_is(stride, 1) && !store->mask;
+    return stride && expr_is(stride, 1) && !store->mask && !body_is_in_place(body, store);
 }
 
 void body_store(Body *body, int count, const Store *const *stores, bool streaming) {

@@ -1,11 +1,48 @@
 #include "schedule/body.h"
 
+#include "kernel/math.h"
+
+#include <math.h>
+
+// Hardware gives a NaN the payload of an operand or none, so arithmetic on widened bf16 keeps the
+// low half of a NaN clear. A NaN that was only moved may be a signalling one; that rounds rightly
+// too.
+static bool is_tame(const bool *tame, const RValue *value) {
+    if (!is_float(value->dtype) || value->dtype == KF_BF16) return true;
+    if (value->kind == R_SCALAR) return !is_narrow(value->dtype);
+    if (value->kind == R_CONST) return !isnan(bits_to_double(value->dtype, value->bits));
+    if (value->kind == R_LOAD || is_narrow(value->dtype)) return false;
+    if (value->kind == R_OP) {
+        switch (value->op) {
+        case OP_ADD:
+        case OP_SUB:
+        case OP_MUL:
+        case OP_DIV:
+        case OP_FMA:
+        case OP_NEG:
+        case OP_ABS:
+        case OP_MIN:
+        case OP_MAX:
+        case OP_SELECT:
+        case OP_CAST:
+        case OP_SQRT:
+        case OP_EXP: break;
+        default: return false;
+        }
+    }
+    for (int i = 0; i < 3 && value->args[i]; i++)
+        if (!tame[value->args[i]->id]) return false;
+    return true;
+}
+
 void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis) {
     Arena *arena = region->pool->arena;
     *body = (Body){region, context, .kernel = kernel_new(arena, context->target),
                    .lane_axis = lane_axis, .lanes = 1};
     body->built = NEW_ARRAY(arena, Built, region->values.count);
     body->kept = NEW_ARRAY(arena, Kept, region->values.count);
+    body->tame = NEW_ARRAY(arena, bool, region->values.count);
+    EACH (value, region->values) body->tame[(*value)->id] = is_tame(body->tame, *value);
 }
 
 // ---- Parameters ----
@@ -50,6 +87,7 @@ void body_bind_lanes(Body *body, Val first, int lanes, Val live) {
     body_bind(body, body->lane_axis, first);
     body->lanes = lanes;
     body->live = live;
+    body->in_range = false;
 }
 
 // ---- Values ----
@@ -85,10 +123,30 @@ static Val check(Body *body, const RValue *value) {
     return body_value(body, value->args[0]);
 }
 
+// x - max(x)
+static bool is_nonpositive(const RValue *value) {
+    if (value->kind != R_OP || value->op != OP_SUB) return false;
+    const RValue *largest = value->args[1];
+    return largest->kind == R_REDUCE && largest->op == OP_MAX && !largest->args[1] &&
+           largest->args[0] == value->args[0];
+}
+
+// A NaN loses its payload, which makes it tame.
+static Val scalar(Body *body, const RValue *value) {
+    Val given = body_scalar(body, SLOT_SCALAR, value->source, value->dtype);
+    return is_float(value->dtype) && !is_narrow(value->dtype)
+               ? k_select(k_ne(given, given), k_real(given, NAN), given)
+               : given;
+}
+
 static Val apply(Body *body, const RValue *value) {
     Val args[3] = {body_value(body, value->args[0])};
     for (int i = 1; i < 3 && value->args[i]; i++) args[i] = body_value(body, value->args[i]);
+    if (value->op == OP_CAST && value->dtype == KF_BF16 && value->args[0]->dtype == KF_F32 &&
+        body->tame[value->args[0]->id])
+        return k_cast_tame(args[0]);
     if (value->op == OP_CAST) return k_cast(args[0], value->dtype);
+    if (value->op == OP_EXP && is_nonpositive(value->args[0])) return math_exp_nonpositive(args[0]);
     if (value->op == OP_BITCAST) return k_bitcast(args[0], value->dtype);
     if (value->op == OP_FMA && !body->kernel->target->has_fma)
         return k_add(k_mul(args[0], args[1]), args[2]);
@@ -99,8 +157,8 @@ static Val build(Body *body, const RValue *value) {
     if (body->kept[value->id].array) return kept_load(body, body->kept[value->id], value->dtype);
     switch (value->kind) {
     case R_CONST: return k_const(body->kernel, value->dtype, value->bits);
-    case R_SCALAR: return body_scalar(body, SLOT_SCALAR, value->source, value->dtype);
-    case R_INDEX: return body_index_lanes(body, value->index);
+    case R_SCALAR: return scalar(body, value);
+    case R_INDEX: return body_index_lanes(body, value->index, KF_I64);
     case R_TEST: return body_test(body, value->index);
     case R_LOAD: return body_load(body, value);
     case R_OP: return apply(body, value);

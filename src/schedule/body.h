@@ -25,9 +25,11 @@ typedef struct {
     Kernel *kernel;
     Val axes[MAX_AXES]; // for the lane axis, the first lane's position
     int lane_axis, lanes;
-    Val live;     // the lanes within the axis, or NULL for all
-    Built *built; // by value id
-    Kept *kept;   // by value id
+    Val live;      // the lanes within the axis, or NULL for all
+    bool in_range; // lanes that are not live repeat other positions, and may be read and written
+    bool *tame;    // by value id: see k_cast_tame
+    Built *built;  // by value id
+    Kept *kept;    // by value id
     Table params;
 } Body;
 
@@ -50,11 +52,14 @@ void body_hoist(Body *body, const RValue *value, AxisSet axes);
 
 // An index at the first lane, or a size.
 Val body_index(Body *body, const Expr *index);
-Val body_index_lanes(Body *body, const Expr *index);
+// In every lane, as i64, or as i32 if it fits.
+Val body_index_lanes(Body *body, const Expr *index, kf_dtype dtype);
 Val body_test(Body *body, const Expr *index);
 Val body_load(Body *body, const RValue *load);
 // Builds everything that the stores need before the first of them, since they may overwrite it.
 void body_store(Body *body, int count, const Store *const *stores, bool streaming);
+// Whether the region also reads, or writes again, the buffer of a store.
+bool body_is_in_place(const Body *body, const Store *store);
 // Whether a store may pass the caches by.
 bool body_can_stream(const Body *body, const Store *store);
 Val kept_load(Body *body, Kept kept, kf_dtype dtype);

@@ -8,7 +8,7 @@
 
 #include "schedule/body.h"
 
-enum { NO_AXIS = -1 };
+enum { NO_AXIS = -1, LINE_BYTES = 64, PREFETCH_LEVEL = 2 };
 
 typedef struct {
     int lane_axis;
@@ -18,7 +18,8 @@ typedef struct {
     int64_t tile;      // positions of a kept lane axis in one task
     int block_axis;    // rows: the kept axis that a task loops over, or NO_AXIS
     const Expr *block; // ... and how far
-    bool staged;       // loads that run along the block axis are transposed into scratch first
+    int staged;        // loads that run along the block axis, and whose staged_width is at most
+                       // this, are transposed into scratch first
     int depth;         // columns: rows added up in registers before the accumulators are touched
     int split_axis;    // the reduced axis that threads share, or NO_AXIS
     int chunks;        // ... and in how many parts
@@ -88,9 +89,14 @@ void hoist_pass(Cpu *cpu, const Pass *pass, AxisSet axes);
 // Visits the values that a pass starts from.
 void pass_roots(const Cpu *cpu, const Pass *pass, void (*visit)(RValue *root, void *context),
                 void *context);
+// In a main loop over large data, prefetches what each dense load will read `steps` further along
+// `axis`. A lone pass that only reads is left to the hardware, which does that better.
+void prefetch_ahead(Cpu *cpu, int axis, int64_t steps);
 // From `begin`, at most `length` positions that lie before `end`.
 Range range_from(Val begin, Val length, Val end);
 
 // ---- cpu_stage.c ----
 
+// Both axes must be at least this long for loads of `dtype` to be staged.
+int staged_width(const Target *target, kf_dtype dtype);
 void stage_block(Cpu *cpu);

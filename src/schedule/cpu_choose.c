@@ -3,13 +3,13 @@
 #include "schedule/cpu.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
-    LINE_BYTES = 64,
+
     TASK_ELEMENTS = 4096,       // enough to make a task's own cost small
     SPLIT_ELEMENTS = 1 << 16,   // the least that is worth a meeting of threads for each pass
     SCRATCH_ELEMENTS = 1 << 18, // the longest row that is kept or staged
+    STAGED_TILE = 512,
     GATHER_COST = 12,
 };
 
@@ -144,7 +144,8 @@ static double cost_with_lanes(const Chooser *c, int axis) {
         if (!is_dense(region_stride(region, t->index, axis)))
             each = staging_axis(c, t->load, axis) != NO_AXIS && length >= lanes
                        ? lanes
-                       : lanes * (t->load ? 2 : 4) * (step >= LINE_BYTES ? 2 : 1);
+                       : lanes * (t->load ? 2 * (region->passes + 1) : 5) *
+                             (step >= LINE_BYTES ? 2 : 1);
         cost += each * count * vectors;
     }
     return cost;
@@ -179,7 +180,6 @@ static void choose_lanes(Chooser *c) {
     }
     // Side by side, vectors hide each other's latency. Too many spill, and take long to compile.
     int unroll = gathers || cost > 200 ? 1 : cost > 90 || live > target->registers / 3 ? 2 : 4;
-    if (getenv("KF_U")) unroll = atoi(getenv("KF_U"));
     unroll = MIN(unroll, MAX_LANES / c->s.lanes);
     c->s.unroll = !at_least(c, extent(c, axis), c->s.lanes)                    ? 0
                   : at_least(c, extent(c, axis), (int64_t)unroll * c->s.lanes) ? unroll
@@ -216,46 +216,51 @@ static void choose_streaming(Chooser *c) {
     if (step * element_size < LINE_BYTES) return;
     c->s.aligns = at_least(c, length, 2048 / element_size);
     c->s.streams = c->s.aligns || expr_quotient(pool, length, expr_const(pool, step));
-    if (getenv("KF_NONT")) c->s.streams = c->s.aligns = false;
 }
 
 static void choose_staging(Chooser *c) {
     CpuSchedule *s = &c->s;
     EACH (t, c->traffic) {
         int axis = staging_axis(c, t->load, s->lane_axis);
-        if (axis == NO_AXIS || !s->unroll || !at_least(c, extent(c, axis), s->lanes)) continue;
+        int width = staged_width(c->context->target, t->buffer->dtype);
         const Expr *length = extent(c, s->lane_axis);
+        if (axis == NO_AXIS || !at_least(c, extent(c, axis), width) || !at_least(c, length, width))
+            continue;
         if (c->region->passes && at_least(c, length, SCRATCH_ELEMENTS)) return;
         // Each row of the source is a visit to a far place, so take several lines from it.
         int size = dtype_size(t->buffer->dtype);
         int64_t bytes = 4 * LINE_BYTES;
-        if (getenv("KF_SB")) bytes = atoi(getenv("KF_SB"));
-        if (!c->region->passes) s->tile = getenv("KF_ST") ? atoi(getenv("KF_ST")) : 512;
+        if (!c->region->passes) s->tile = STAGED_TILE;
         while (bytes > LINE_BYTES && c->region->passes &&
                bytes * hint(c, length) > c->context->target->shared_cache / 16)
             bytes /= 2;
-        s->staged = true;
+        s->staged = width;
         s->block_axis = axis;
-        s->block = expr_const(c->region->pool, MAX(bytes / size, s->lanes));
+        s->block = expr_const(c->region->pool, bytes / size);
         return;
     }
 }
 
 // ---- Threads ----
 
-static void choose_split(Chooser *c, const Expr *tasks) {
+// Threads share the reduced axes where there are fewer than `enough` tasks.
+static void choose_split(Chooser *c, const Expr *tasks, int enough) {
     const Region *region = c->region;
     int threads = c->context->threads;
     AxisSet reduced = region_reduced(region);
-    if (threads == 1 || at_least(c, tasks, 2 * threads - 1) ||
+    if (threads == 1 || at_least(c, tasks, enough) ||
         !at_least(c, region_extent(region, ~(AxisSet)0), SPLIT_ELEMENTS))
         return;
     c->s.chunks = threads;
-    for (int a = region->axis_count - 1; a >= 0; a--)
-        if (reduced >> a & 1 &&
-            (c->s.split_axis == NO_AXIS ||
-             hint(c, extent(c, a)) >= MIN(4L * threads, hint(c, extent(c, c->s.split_axis)))))
-            c->s.split_axis = a;
+    // The outermost axis that is long enough to share evenly, or else the longest.
+    int64_t best = 0;
+    for (int a = 0; a < region->axis_count; a++) {
+        int64_t length =
+            MIN(hint(c, extent(c, a)) / (a == c->s.lane_axis ? MAX_LANES : 1) + 1, 8L * threads);
+        if (!(reduced >> a & 1) || length <= best) continue;
+        best = length;
+        c->s.split_axis = a;
+    }
 }
 
 static void choose_rows(Chooser *c) {
@@ -264,7 +269,7 @@ static void choose_rows(Chooser *c) {
     CpuSchedule *s = &c->s;
     AxisSet reduced = region_reduced(region), inner = reduced | 1U << s->lane_axis;
     const Expr *row = region_extent(region, inner);
-    if (reduced) choose_split(c, region_extent(region, ~reduced));
+    if (reduced) choose_split(c, region_extent(region, ~reduced), 2 * c->context->threads - 1);
     if (!reduced) s->tile = s->large ? 8 * TASK_ELEMENTS : TASK_ELEMENTS;
     if (s->split_axis != NO_AXIS) return;
     s->keeps = reduced && !at_least(c, row, SCRATCH_ELEMENTS);
@@ -298,16 +303,18 @@ static void choose_columns(Chooser *c) {
     double outer = points(c, ~reduced & ~lane), tall = points(c, reduced) * column_bytes;
     double room = (double)c->context->target->shared_cache / 4 / c->context->threads;
     bool revisits = passes > 1 && tall * NARROWEST <= room;
+    // Tall columns are shared by rows, and short ones by narrower tiles.
+    int enough = 8 * c->context->threads;
+    bool splits = !revisits && points(c, reduced) >= 256.0 * c->context->threads;
     for (s->tile = WIDEST; s->tile > NARROWEST; s->tile /= 2) {
-        bool too_few = outer * ceil((double)width / (double)s->tile) < 2.0 * c->context->threads;
+        bool too_few = !splits && outer * ceil((double)width / (double)s->tile) < enough / 2.0;
         if (!too_few && !(revisits && tall * (double)MIN(s->tile, width) > room)) break;
     }
-    if (getenv("KF_CT")) s->tile = atoi(getenv("KF_CT"));
     // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
     s->depth = width * column_bytes <= 512 ? 64 : streams > 2 ? 4 : 8;
-    if (getenv("KF_CD")) s->depth = atoi(getenv("KF_CD"));
     const Expr *tiles = expr_ceil_div(pool, extent(c, s->lane_axis), expr_const(pool, s->tile));
-    choose_split(c, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles));
+    choose_split(c, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles),
+                 splits ? enough : 2);
 }
 
 CpuSchedule choose_cpu_schedule(Region *region, const ScheduleContext *context) {

@@ -2,14 +2,6 @@
 // joined to accumulators that lie in an array as wide as the tile.
 #include "schedule/cpu.h"
 
-#include <stdlib.h>
-
-enum { LINE_BYTES = 64 };
-
-static int tune(const char *name, int fallback) {
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
-
 typedef struct {
     const Array *(*arrays)[STATE_PARTS]; // for each reduction; a tile for each task where split
     int inner_axis;
@@ -70,25 +62,6 @@ static Val open_tile(Cpu *cpu) {
 
 // ---- Accumulating ----
 
-// The same columns, `rows` further down.
-static void prefetch_below(Cpu *cpu, int axis, int rows) {
-    Body *body = &cpu->body;
-    const Region *region = body->region;
-    if (!cpu->schedule.large || body->live || !rows) return;
-    EACH (next, region->values) {
-        const RValue *load = *next;
-        if (load->kind != R_LOAD || load->mask) continue;
-        const Expr *along = region_stride(region, load->index, body->lane_axis),
-                   *down = region_stride(region, load->index, axis);
-        if (!along || !expr_is(along, 1) || !down || !down->count) continue;
-        Val at = body_index(
-            body, expr_add(region->pool, load->index, expr_scale(region->pool, down, rows)));
-        if (tune("KF_CA", 0)) at = k_offset(body_index(body, load->index), tune("KF_CA", 0));
-        for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))
-            k_prefetch(body_buffer(body, load->source), k_offset(at, lane), tune("KF_CL", 2));
-    }
-}
-
 static void step_rows(Cpu *cpu, const Pass *pass, State *unused, void *context) {
     (void)unused;
     Body *body = &cpu->body;
@@ -101,7 +74,7 @@ static void step_rows(Cpu *cpu, const Pass *pass, State *unused, void *context) 
     Val row = k_loop(totals->rows.begin, totals->rows.end, 1);
     State *carried = states_carry(row, count, states);
     body_bind(body, totals->inner_axis, row);
-    prefetch_below(cpu, totals->inner_axis, cpu->schedule.depth * tune("KF_CP", 1));
+    prefetch_ahead(cpu, totals->inner_axis, cpu->schedule.depth);
     step_pass(cpu, pass, states, NULL);
     states_end(row, count, carried, states);
     for (int r = 0; r < count; r++)
@@ -111,7 +84,7 @@ static void step_rows(Cpu *cpu, const Pass *pass, State *unused, void *context) 
 }
 
 static void step_row(Cpu *cpu, const Pass *pass, State *unused, void *context) {
-    prefetch_below(cpu, ((const Totals *)context)->inner_axis, tune("KF_CQ", 2));
+    prefetch_ahead(cpu, ((const Totals *)context)->inner_axis, 2);
     step_pass(cpu, pass, unused, NULL);
 }
 

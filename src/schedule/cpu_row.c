@@ -1,31 +1,24 @@
 // Maps and rows: the lanes run along a row, and accumulators stay in registers.
 #include "schedule/cpu.h"
 
-#include <stdlib.h>
-
 enum {
     BLOCK_STEPS = 128, // additions to one f32 accumulator before it joins the f64 total
-    KEEP_COST = 12,    // a value that costs less is computed again
-    LINE_BYTES = 64,
-    AHEAD_BYTES = 1024,
+    KEEP_COST = 7,     // a value that costs less is computed again
+    AHEAD_ELEMENTS = 512,
 };
-
-static int tune(const char *name, int fallback) {
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
 
 // ---- What is kept between passes ----
 
 typedef struct {
     Cpu *cpu;
-    int pass;
+    int pass, sum;
     int *first_pass, *last_seen, *cost; // by value id
     bool *kept;
 } Keeper;
 
 static void add_cost(RValue *operand, void *context) {
-    int *cost = context;
-    cost[-1] = MIN(cost[-1] + cost[operand->id], 1 << 20);
+    Keeper *k = context;
+    k->sum = MIN(k->sum + k->cost[operand->id], KEEP_COST);
 }
 
 static void find_keeps(RValue *value, void *context) {
@@ -39,7 +32,7 @@ static void find_keeps(RValue *value, void *context) {
         return;
     k->last_seen[id] = k->pass;
     if (!k->first_pass[id]) k->first_pass[id] = k->pass;
-    if (k->first_pass[id] == k->pass || k->cost[id] < tune("KF_KEEP", KEEP_COST) ||
+    if (k->first_pass[id] == k->pass || k->cost[id] < KEEP_COST ||
         !(value->axes >> body->lane_axis & 1)) {
         region_operands(region, value, find_keeps, k);
         return;
@@ -66,19 +59,20 @@ static void prepare(Cpu *cpu) {
     const Region *region = body->region;
     Arena *arena = region->pool->arena;
     int count = region->values.count;
-    // cost[-1] gathers one value's operands.
+
     Keeper k = {cpu,
+                0,
                 0,
                 NEW_ARRAY(arena, int, count),
                 NEW_ARRAY(arena, int, count),
-                NEW_ARRAY(arena, int, count + 1) + 1,
+                NEW_ARRAY(arena, int, count),
                 NEW_ARRAY(arena, bool, count)};
     EACH (next, region->values) {
         const RValue *value = *next;
         if (!(value->axes & region_reduced(region))) continue;
-        k.cost[-1] = body->kept[value->id].array ? 1 : value_cost(region, value, body->lane_axis);
-        region_operands(region, value, add_cost, k.cost);
-        k.cost[value->id] = k.cost[-1];
+        k.sum = body->kept[value->id].array ? 1 : value_cost(region, value, body->lane_axis);
+        region_operands(region, value, add_cost, &k);
+        k.cost[value->id] = k.sum;
     }
     EACH (pass, cpu->passes) {
         k.pass = pass->number;
@@ -86,50 +80,19 @@ static void prepare(Cpu *cpu) {
     }
 }
 
-// ---- Prefetching ----
+// ---- Passes ----
 
-// The innermost axis that takes a thread to its next row.
-static int next_row_axis(const Cpu *cpu) {
-    const Region *region = cpu->body.region;
-    int axis = NO_AXIS;
-    for (int a = 0; a < region->axis_count; a++)
-        if (!region->axes[a].reduced) axis = a;
-    return axis;
-}
-
-// A first pass looks ahead along its row. Later passes, whose own row is in cache, fetch the next.
-static void prefetch(Cpu *cpu, const Pass *pass) {
-    Body *body = &cpu->body;
-    const Region *region = body->region;
-    int row_axis = next_row_axis(cpu);
-    bool next_row = pass->number > 1 && cpu->schedule.keeps && row_axis != NO_AXIS;
-    if (next_row && pass->number != MIN(tune("KF_PP", 2), cpu->passes.count)) return;
-    EACH (next, region->values) {
-        const RValue *load = *next;
-        if (load->kind != R_LOAD || load->mask ||
-            load->axes != (AxisSet)((1ULL << region->axis_count) - 1))
-            continue;
-        const Expr *along = region_stride(region, load->index, body->lane_axis);
-        const Expr *across = next_row ? region_stride(region, load->index, row_axis) : NULL;
-        if (!along || !expr_is(along, 1) || (next_row && !across)) continue;
-        int size = dtype_size(load->dtype), ahead = tune("KF_A", AHEAD_BYTES);
-        if (!next_row && !ahead) continue;
-        Val at = body_index(body, next_row ? expr_add(region->pool, load->index, across)
-                                           : expr_offset(region->pool, load->index, ahead / size));
-        for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / size)
-            k_prefetch(body_buffer(body, load->source), k_offset(at, lane),
-                       next_row ? tune("KF_NL", 2) : tune("KF_L", 1));
-    }
-}
-
+// A first pass looks ahead along its row. The second, whose own row is in cache, fetches the next
+// one, so that memory stays busy while it computes.
 static void step(Cpu *cpu, const Pass *pass, State *states, void *context) {
-    if (cpu->schedule.large && !cpu->body.live &&
-        cpu->body.lanes == cpu->schedule.lanes * cpu->schedule.unroll)
-        prefetch(cpu, pass);
+    const Region *region = cpu->body.region;
+    int row_axis = region->axis_count - __builtin_popcount(region_reduced(region)) - 1;
+    if (pass->number == 1 || !cpu->schedule.keeps || row_axis == NO_AXIS)
+        prefetch_ahead(cpu, cpu->body.lane_axis, AHEAD_ELEMENTS);
+    else if (pass->number == 2)
+        prefetch_ahead(cpu, row_axis, 1);
     step_pass(cpu, pass, states, context);
 }
-
-// ---- Passes ----
 
 typedef struct {
     State *states;

@@ -1,8 +1,6 @@
 // The loops along the lane axis: several whole vectors at a time, then masked single ones.
 #include "schedule/cpu.h"
 
-enum { LINE_BYTES = 64 };
-
 Range range_from(Val begin, Val length, Val end) {
     return (Range){begin, k_lesser(k_add(begin, length), end)};
 }
@@ -27,6 +25,31 @@ void hoist_pass(Cpu *cpu, const Pass *pass, AxisSet axes) {
     pass_roots(cpu, pass, hoist_root, &(Hoisting){&cpu->body, axes});
 }
 
+static bool in_main_loop(const Cpu *cpu) {
+    return !cpu->body.live && cpu->body.lanes == cpu->schedule.lanes * cpu->schedule.unroll;
+}
+
+void prefetch_ahead(Cpu *cpu, int axis, int64_t steps) {
+    Body *body = &cpu->body;
+    const Region *region = body->region;
+    if (!cpu->schedule.large || !in_main_loop(cpu) ||
+        (cpu->passes.count == 1 && !cpu->passes.items[0].stores.count))
+        return;
+    EACH (next, region->values) {
+        const RValue *load = *next;
+        if (load->kind != R_LOAD || load->mask ||
+            __builtin_popcount(load->axes) < region->axis_count)
+            continue;
+        const Expr *along = region_stride(region, load->index, body->lane_axis),
+                   *step = region_stride(region, load->index, axis);
+        if (!along || !expr_is(along, 1) || !step) continue;
+        Val at = body_index(
+            body, expr_add(region->pool, load->index, expr_scale(region->pool, step, steps)));
+        for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))
+            k_prefetch(body_buffer(body, load->source), k_offset(at, lane), PREFETCH_LEVEL);
+    }
+}
+
 void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context) {
     (void)context;
     Body *body = &cpu->body;
@@ -34,8 +57,9 @@ void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context) {
     for (int r = 0; r < pass->reductions.count; r++)
         states[r] = state_step(body, pass->reductions.items[r], states[r]);
     EACH (keep, pass->keeps) kept_store(body, keep->place, body_value(body, keep->value));
-    bool main_loop = body->lanes == cpu->schedule.lanes * cpu->schedule.unroll && pass->number;
-    body_store(body, pass->stores.count, pass->stores.items, cpu->schedule.streams && main_loop);
+
+    body_store(body, pass->stores.count, pass->stores.items,
+               cpu->schedule.streams && pass->number && in_main_loop(cpu));
 }
 
 typedef struct {
@@ -46,18 +70,33 @@ typedef struct {
     void *context;
 } Sweep;
 
-static void lane_loop(const Sweep *s, Range range, int lanes, bool masked) {
+// Whether a partial vector can move to where it is whole, and do some positions again. Those may
+// be another task's, so they must not lie in this task's scratch.
+static bool can_overlap(const Cpu *cpu, const Pass *pass) {
+    const CpuSchedule *s = &cpu->schedule;
+    EACH (store, pass->stores)
+        if (body_is_in_place(&cpu->body, *store) || (*store)->mask) return false;
+    return s->unroll && !s->columns && !(s->staged && s->tile);
+}
+
+static void lane_loop(const Sweep *s, Range range, int lanes, bool partial) {
     Body *body = &s->cpu->body;
     int count = s->states ? s->pass->reductions.count : 0;
-    Val first = k_loop(range.begin, range.end, lanes), live = NULL;
-    State *carried = states_carry(first, count, s->states);
-    if (masked) {
-        Val left = k_convert(k_lesser(k_sub(range.end, first), k_whole(first, lanes)), KF_I32);
-        live = k_lt(k_lanes(body->kernel, KF_I32, lanes), left);
+    bool overlaps = partial && can_overlap(s->cpu, s->pass);
+    Val loop = k_loop(range.begin, range.end, lanes), first = loop, live = NULL;
+    State *carried = states_carry(loop, count, s->states);
+    Val numbers = k_lanes(body->kernel, KF_I32, lanes);
+    if (overlaps) { // Only a tail feeds reductions, and it ends at least a vector into the axis.
+        first = k_greater(k_lesser(loop, k_offset(range.end, -lanes)), k_whole(loop, 0));
+        live = k_le(k_convert(k_sub(loop, first), KF_I32), numbers);
+    } else if (partial) {
+        live = k_lt(numbers,
+                    k_convert(k_lesser(k_sub(range.end, loop), k_whole(loop, lanes)), KF_I32));
     }
     body_bind_lanes(body, first, lanes, live);
+    body->in_range = overlaps;
     s->step(s->cpu, s->pass, s->states, s->context);
-    states_end(first, count, carried, s->states);
+    states_end(loop, count, carried, s->states);
     body_bind_lanes(body, NULL, 1, NULL);
 }
 
@@ -109,7 +148,7 @@ void sweep(Cpu *cpu, const Pass *pass, Range range, int unroll, State *states, S
         if (has_tail) lane_loop(&s, tail, lanes, ragged);
         return;
     }
-    // One copy of the masked code serves both ends.
+    // One copy of the code serves both ends.
     Val end = k_loop(k_whole(start, 0), k_whole(start, 2), 1), at_head = k_eq(end, k_whole(end, 0));
     lane_loop(
         &s,

@@ -1,12 +1,30 @@
 // Reductions as a state, a step that takes in one element, and a join of two states.
 #include "schedule/body.h"
 
+// Positions are narrow where they fit, so that they take as many registers as f32 values.
+static kf_dtype position_dtype(Body *body, const RValue *reduce) {
+    const Expr *count = region_extent(body->region, region_reduced(body->region));
+    return reduce->args[1]->kind != R_INDEX ||
+                   assume_at_least(body->context->assumptions, count, INT32_MAX)
+               ? KF_I64
+               : KF_I32;
+}
+
+// Whether each lane meets its elements in the order of their positions.
+static bool meets_in_order(const Body *body, const RValue *positions) {
+    AxisSet reduced = region_reduced(body->region);
+    if (positions->kind != R_INDEX || __builtin_popcount(reduced) != 1) return false;
+    return positions->index == body->region->axes[__builtin_ctz(reduced)].atom->self;
+}
+
 State state_start(Body *body, const RValue *reduce, int lanes, bool wide) {
     kf_dtype dtype = reduce->args[0]->dtype;
     if (wide && dtype == KF_F32 && reduce->op == OP_ADD) dtype = KF_F64;
     State state = {
         {k_splat(k_const(body->kernel, dtype, reduction_identity(reduce->op, dtype)), lanes)}};
-    if (reduce->args[1]) state.parts[1] = k_splat(k_int(body->kernel, INT64_MAX), lanes);
+    if (!reduce->args[1]) return state;
+    dtype = position_dtype(body, reduce);
+    state.parts[1] = k_splat(k_const(body->kernel, dtype, bits_highest(dtype)), lanes);
     return state;
 }
 
@@ -16,16 +34,19 @@ static State selected(Val condition, State a, State b) {
     return a;
 }
 
-// A NaN beats every number, and of equals the earlier wins.
-static State better(Op op, State a, State b) {
+// A NaN beats every number, and of equals the earlier wins: `a`, if it is known to come first.
+static State better(Op op, State a, State b, bool in_order) {
     Val x = a.parts[0], y = b.parts[0], earlier = k_lt(b.parts[1], a.parts[1]);
+    if (in_order) return selected(k_or(op == OP_MIN ? k_le(x, y) : k_le(y, x), k_ne(x, x)), a, b);
     Val wins = k_or(op == OP_MIN ? k_lt(y, x) : k_lt(x, y), k_and(k_eq(x, y), earlier));
     if (is_float(x->type.dtype)) wins = k_or(wins, k_and(k_ne(y, y), k_or(k_eq(x, x), earlier)));
     return selected(wins, b, a);
 }
 
 State state_join(const RValue *reduce, State a, State b) {
-    if (reduce->args[1]) return better(reduce->op, a, b);
+    if (reduce->args[1]) return better(reduce->op, a, b, false);
+    if (reduce->nan_optional)
+        return (State){{(reduce->op == OP_MIN ? k_lesser : k_greater)(b.parts[0], a.parts[0])}};
     return (State){{k_op2(reduce->op, a.parts[0], k_convert(b.parts[0], a.parts[0]->type.dtype))}};
 }
 
@@ -36,10 +57,15 @@ State state_step(Body *body, const RValue *reduce, State state) {
         element->op == OP_MUL && body->kernel->target->has_fma && !body->kept[element->id].array) {
         Val factor = body_value(body, element->args[0]);
         next.parts[0] = k_fma(factor, body_value(body, element->args[1]), state.parts[0]);
+    } else if (reduce->args[1]) {
+        const RValue *positions = reduce->args[1];
+        next.parts[0] = body_value(body, element);
+        next.parts[1] = positions->kind == R_INDEX
+                            ? body_index_lanes(body, positions->index, state.parts[1]->type.dtype)
+                            : body_value(body, positions);
+        next = better(reduce->op, state, next, meets_in_order(body, positions));
     } else {
-        for (int i = 0; i < STATE_PARTS && reduce->args[i]; i++)
-            next.parts[i] = body_value(body, reduce->args[i]);
-        next = state_join(reduce, state, next);
+        next = state_join(reduce, state, (State){{body_value(body, element)}});
     }
     return body->live ? selected(body->live, next, state) : next;
 }
@@ -57,7 +83,11 @@ State state_fold(const RValue *reduce, State state, int lanes) {
 }
 
 Val state_result(const RValue *reduce, State state) {
-    return k_convert(state.parts[reduce->args[1] != NULL], reduce->dtype);
+    Val at = state.parts[1];
+    if (!at) return k_convert(state.parts[0], reduce->dtype);
+    // If no element beat the starting value then all equal it, and the first wins.
+    Val unset = k_eq(at, k_const(at->kernel, at->type.dtype, bits_highest(at->type.dtype)));
+    return k_convert(k_select(unset, k_whole(at, 0), at), reduce->dtype);
 }
 
 State *states_carry(Val loop, int count, State *states) {

@@ -97,6 +97,13 @@ static Tracked arithmetic(Program *p) {
     return with_value(result, CALL(g, name, a.value, b.value));
 }
 
+static Tracked multiply_add(Program *p) {
+    Tracked factor = real(p, exact_operand(p));
+    Value product = CALL(p->graph, "mul", factor.value, real(p, exact_operand(p)).value);
+    Value terms[] = {product, real(p, exact_operand(p)).value, product};
+    return (Tracked){graph_call(p->graph, NAME(p, "add", "sub"), 2, terms + pick(p, 2)), 100};
+}
+
 static Tracked cast(Program *p) {
     Tracked t = exact_operand(p);
     if (!pick(p, 3))
@@ -259,7 +266,7 @@ static Tracked update(Program *p) {
 static void try_step(void *context) {
     Program *p = context;
     typedef Tracked (*Step)(Program *);
-    Tracked t = ONE_OF(p, Step, arithmetic, arithmetic, arithmetic, cast, view, view, view, join,
+    Tracked t = ONE_OF(p, Step, arithmetic, arithmetic, multiply_add, cast, view, view, view, join,
                        reduce, reduce, smooth, smooth, lookup, update, update)(p);
     EACH (requirement, p->graph->requirements)
         if (expr_evaluate(requirement->margin, p->sizes) < 0) fail(KF_BAD_INPUT, "unfit sizes");
@@ -274,10 +281,12 @@ static void try_step(void *context) {
 static Dims random_shape(Program *p) {
     Dims shape = {0};
     int rank = ONE_OF(p, int, 0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4);
-    int64_t room = pick(p, 8) ? 6000 : MOST_ELEMENTS / 2;
+    bool large = !pick(p, 6); // enough to be split among threads
+    int64_t room = large ? MOST_ELEMENTS / 3 : 6000;
     for (int d = 0; d < rank; d++) {
         int64_t size = pick(p, 2) ? ONE_OF(p, int, 1, 2, 3, 4, 6, 8, 12, 16, 32, 33, 64, 96, 640)
                                   : 1 + pick(p, pick(p, 4) ? 70 : room);
+        if (large && d == rank - 1) size = room - pick(p, MIN(room, 9));
         size = pick(p, 60) ? MIN(size, room) : 0;
         room /= MAX(size, 1);
         int slot = p->graph->symbols.count, at = (int)pick(p, shape.rank + 1);
@@ -312,8 +321,8 @@ void random_program(RandomProgram *p, uint64_t seed) {
     *p = (Program){graph_new("random"), {seed}};
     Graph *g = p->graph;
     add_inputs(p);
-    int wanted = p->values.count + 1 + (int)pick(p, 10);
-    for (int tries = 0; p->values.count < wanted && tries < 100; tries++) {
+    int wanted = p->values.count + 1 + (int)pick(p, pick(p, 20) ? 10 : 60);
+    for (int tries = 0; p->values.count < wanted && tries < 200; tries++) {
         int requirements = g->requirements.count;
         Arg *before = arena_copy(&g->arena, g->args.items, (size_t)g->args.count * sizeof(Arg));
         kf_status status = attempt(try_step, p);
@@ -323,7 +332,7 @@ void random_program(RandomProgram *p, uint64_t seed) {
         g->args.items = before;
         g->args.capacity = g->args.count;
     }
-    for (int i = 0, count = 1 + (int)pick(p, 3); i < count; i++) {
+    for (int i = 0, count = 1 + (int)pick(p, 4); i < count; i++) {
         Tracked t =
             i ? p->values.items[pick(p, p->values.count)] : p->values.items[p->values.count - 1];
         graph_output(g, formatted(&g->arena, "y%d", i), t.value);

@@ -2,6 +2,7 @@
 #include "testing.h"
 
 #include "base/random.h"
+#include "kernel/math.h"
 #include "lanewise.h"
 #include "runtime/host.h"
 
@@ -50,6 +51,32 @@ GUARDED_TEST(casts_match_their_definition) {
             if (with_f32 || KF_HAVE_LLVM)
                 check_cast(host_codegen(), (from + to) % 4 ? 16 : 1, from, to);
             if (with_f32) check_cast(&cc_codegen, (from + to) % 4 ? 16 : 1, from, to);
+        }
+    }
+}
+
+static Val exp_to_bf16(const Val *operands, void *nonpositive) {
+    Val x = k_cast(operands[0], KF_F32);
+    return k_cast_tame(nonpositive ? math_exp_nonpositive(k_op1(OP_NEG, k_op1(OP_ABS, x)))
+                                   : k_op1(OP_EXP, x));
+}
+
+// The schedules rely on both forms of exp keeping a NaN tame.
+GUARDED_TEST(exp_of_every_bf16_rounds_by_the_short_way) {
+    static uint16_t source[COUNT], result[COUNT];
+    for (int i = 0; i < COUNT; i++) source[i] = (uint16_t)i;
+    for (int nonpositive = 0; nonpositive < 2; nonpositive++) {
+        Lanewise formula = lanewise_compile(host_codegen(), 16, 1, (kf_dtype[]){KF_BF16},
+                                            exp_to_bf16, nonpositive ? source : NULL);
+        lanewise_run(&formula, COUNT, (const void *[]){source}, result);
+        lanewise_free(&formula);
+        for (int i = 0; i < COUNT; i++) {
+            double x = bits_to_double(KF_BF16, source[i]), wanted = exp(nonpositive ? -fabs(x) : x);
+            if (isnan(wanted))
+                assert_true(isnan(bits_to_double(KF_BF16, result[i])));
+            else
+                assert_in_range(result[i] + 1, bits_from_double(KF_BF16, wanted),
+                                bits_from_double(KF_BF16, wanted) + 2);
         }
     }
 }
@@ -128,6 +155,7 @@ GUARDED_TEST(the_verifier_accepts_gpu_work_and_refuses_misuse) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(casts_match_their_definition),
+        cmocka_unit_test(exp_of_every_bf16_rounds_by_the_short_way),
         cmocka_unit_test(invariant_work_leaves_loops_and_is_made_once),
         cmocka_unit_test(the_verifier_accepts_gpu_work_and_refuses_misuse),
     };
