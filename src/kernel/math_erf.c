@@ -18,5 +18,6 @@ Val math_erfc(Val x) {
     Val rest = k_sub(reduced.rest, square.low);
     Val divisor = mad(plus(fit_at(erfc_fit, size), 1.75), size, one);
     Val tail = scale_to_floor(k_div(mad(expm1_ratio(rest), rest, one), divisor), reduced.power);
-    return k_select(k_ne(x, x), x, k_select(is_below(x, 0), subtracted_from(2, tail), tail));
+    Val mirrored = subtracted_from(2, greater_by_bits(tail, k_real(x, 0x1p-80))); // no subnormal
+    return k_select(k_ne(x, x), x, k_select(is_below(x, 0), mirrored, tail));
 }

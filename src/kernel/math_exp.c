@@ -37,17 +37,14 @@ static Val one_plus(const Fit fit[2], Val x) { return mad(fit_at(fit, x), x, k_r
 
 Val expm1_ratio(Val rest) { return one_plus(expm1_fit, rest); }
 
-// At and below this, e^x rounds to zero.
-static Val exp_underflow(Val x) { return real_by_type(x, -104, -746); }
-
-static Val unless_over(Val x, Val largest, Val result) {
-    return k_select(k_le(x, largest), result, plus(x, INFINITY));
+// Past the largest float, scaling leaves the bits of a NaN, which the minimum turns to infinity.
+Val scale_or_overflow(Val p, Val floor) {
+    return k_lesser(scale_to_floor(p, floor), plus(p, INFINITY));
 }
 
 Val math_exp(Val x) {
-    Reduced reduced = reduce_to_floor(k_greater(x, exp_underflow(x)));
-    return unless_over(x, real_by_type(x, 0x1.62e42ep6, 0x1.62e42fefa39efp9),
-                       scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power));
+    Reduced reduced = reduce_to_floor(clamped(x, exp_underflow(x), exp_overflow(x)));
+    return scale_or_overflow(one_plus(exp_fit, reduced.rest), reduced.power);
 }
 
 // The result is at least x, so taking the greater only matters for NaN.
@@ -58,10 +55,10 @@ Val math_exp_nonpositive(Val x) {
 }
 
 Val math_exp2(Val x) {
-    Val bounded = k_greater(x, real_by_type(x, -151, -1076)), anchor = k_real(x, rounder(x) + 1);
-    Val sum = k_sub(anchor, bounded), rest = k_sub(bounded, k_sub(anchor, sum));
-    return unless_over(x, real_by_type(x, 0x1.fffffep6, 0x1.fffffffffffffp9),
-                       scale_to_floor(one_plus(exp2_fit, rest), as_exponent(sum)));
+    Val bounded = clamped(x, real_by_type(x, -151, -1076), k_real(x, exponent_bias(x) + 1));
+    Val anchor = k_real(x, rounder(x) + 1), sum = k_sub(anchor, bounded);
+    return scale_or_overflow(one_plus(exp2_fit, k_sub(bounded, k_sub(anchor, sum))),
+                             as_exponent(sum));
 }
 
 // x - value, but -0 where they are equal, so that adding it keeps the sign of a zero.
@@ -69,11 +66,12 @@ static Val minus(Val x, double value) { return negated(subtracted_from(value, x)
 
 // 2^n (e^rest - 1) + (2^n - 1), from half of 2^n, which itself may overflow.
 Val math_expm1(Val x) {
-    Val bounded = clamped(x, real_by_type(x, -20, -40), real_by_type(x, 89, 710));
+    Val bounded = clamped(x, real_by_type(x, -20, -40), exp_overflow(x));
     Reduced reduced = reduce_by_ln2(bounded, -1, 2);
     Val rest = reduced.rest, half = reduced.power;
-    Val doubled = k_mul(k_add(rest, rest), expm1_ratio(rest));
-    return k_fma(minus(half, 0.5), k_real(x, 2), k_mul(doubled, half));
+    Val part = k_mul(k_mul(k_add(rest, rest), expm1_ratio(rest)), half), base = minus(half, 0.5);
+    return x->kernel->target->has_fma ? k_fma(base, k_real(x, 2), part)
+                                      : k_add(k_add(part, base), base);
 }
 
 // The addition formula, with x = n ln(2) / 2 + rest and tanh(n ln(2) / 2) = (2^n - 1) / (2^n + 1).
@@ -95,14 +93,19 @@ static Val half_exp(Val size) {
     return k_mul(k_add(p, p), reduced.power);
 }
 
+// Where it no longer counts, it is kept from becoming subnormal.
+static Val half_exp_of_negated(Val half) {
+    return k_div(k_real(half, 0.25), k_lesser(half, k_real(half, 0x1p60)));
+}
+
 Val math_cosh(Val x) {
     Val half = half_exp(magnitude(x));
-    return k_add(half, k_div(k_real(x, 0.25), half));
+    return k_add(half, half_exp_of_negated(half));
 }
 
 Val math_sinh(Val x) {
     Val size = magnitude(x), half = half_exp(size);
-    Val large = k_sub(half, k_div(k_real(x, 0.25), half));
+    Val large = k_sub(half, half_exp_of_negated(half));
     Val small = odd_series(sinh_fit, size, series_square(size));
     return flip_sign(k_select(is_below(size, 1), small, large), sign_bit(x));
 }
@@ -114,13 +117,19 @@ static Polynomial rescaled(Polynomial polynomial, int shift, int scale) {
     return polynomial;
 }
 
+// Of two negative floats, as greater_by_bits does it. NaN loses.
+static Val nearer_zero(Val a, Val b) {
+    return is_f64(a) ? k_greater(a, b) : real_of(k_lesser(word_of(a), word_of(b)));
+}
+
 // max(x, 0) + log(1 + e) with e = e^-|x|, all times 2^shift so that e stays normal. Where that
 // overflows or is NaN, x itself is the result.
 Val math_softplus(Val x) {
     int shift = mantissa_bits(x) + 4;
     Val low = real_of(k_or(word_of(x), word_of(k_real(x, -0.0))));
-    Reduced reduced = reduce_by_ln2(k_greater(low, exp_underflow(x)), shift, 2);
-    Val e = k_mul(one_plus(exp_fit, reduced.rest), reduced.power);
+    Reduced reduced =
+        reduce_by_ln2(nearer_zero(low, exp_underflow(x)), shift - exponent_bias(x), 2);
+    Val e = real_of(k_add(word_of(one_plus(exp_fit, reduced.rest)), word_of(reduced.power)));
     const Fit *fit = &softplus_fit[is_f64(x)];
     int scale = shift * (fit->below.count - 1);
     Polynomial above = rescaled(fit->above, shift, scale - shift);

@@ -46,10 +46,10 @@ static const Fit sinh_fit[2] = {
        0x1.ae646c1b07b11p-26, 0x1.61188cb0493a8p-33, 0x1.b54819068b369p-41}}},
 };
 
-// (log(1 + x) / x - 1) / x. Errors: 2.6e-9 and 2.0e-18.
+// (log(1 + x) / x - 1) / x. Errors: 4.1e-8 and 2.0e-18.
 static const Fit softplus_fit[2] = {
-    {{3, {-0x1.a6b8ccp+2, -0x1.7d16aap+2, -0x1.e8aec2p-1}},
-     {4, {0x1.a6b8dp+3, 0x1.4b735ap+4, 0x1.23ad7p+3, 0x1p+0}}},
+    {{3, {-0x1.8a9418p+0, -0x1.bb5be4p-1, -0x1.e9cde4p-8}},
+     {3, {0x1.8a9496p+1, 0x1.e4b22cp+1, 0x1p+0}}},
     {{7,
       {-0x1.04ce24469bc09p+7, -0x1.423c618ce835ep+8, -0x1.20895eac65335p+8, -0x1.c64e5e69cf5f7p+6,
        -0x1.2ca2cb56b7f94p+4, -0x1.f2651ba0436e3p-1, -0x1.53ef2bf22ca96p-12}},
@@ -58,12 +58,12 @@ static const Fit softplus_fit[2] = {
        0x1.561eb63f775b7p+7, 0x1.6b7fb5bc8a027p+4, 0x1p+0}}},
 };
 
-// (f(x) / x - 1) / z, where z = x^2. Errors: 8.1e-10 and 1.2e-18.
-static const Fit atanh_fit[2] = {
-    {{3, {0x1.55557ap-2, 0x1.995eeap-3, 0x1.31dd9cp-3}}},
+// 2 (atanh(x) / x - 1) / z, where z = x^2. Errors: 8.3e-10 and 1.3e-18.
+static const Fit log_fit[2] = {
+    {{3, {0x1.55557ap-1, 0x1.995efcp-2, 0x1.31db3ep-2}}},
     {{7,
-      {0x1.5555555555592p-2, 0x1.9999999980387p-3, 0x1.249249418c585p-3, 0x1.c71c52601d96ep-4,
-       0x1.74662cf690623p-4, 0x1.39a383df8d823p-4, 0x1.2ef3cc9ea9affp-4}}},
+      {0x1.5555555555592p-1, 0x1.9999999980dbbp-2, 0x1.24924940c70fep-2, 0x1.c71c53117e5d6p-3,
+       0x1.746607490d801p-3, 0x1.39a756d4f696p-3, 0x1.2ecd82b921ecfp-3}}},
 };
 
 // (atanh(x) / x - 1 - z / 3) / z^2, where z = x^2; both in f64. Errors: 8.4e-12 and 1.1e-20.

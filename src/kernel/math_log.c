@@ -19,7 +19,7 @@ Split split_exponent(Val x) {
 // log(1 + f) = 2 atanh(s) with s = f / (2 + f). As 2 s = f - s f, the leading term is exact.
 static Val log_near_one(Val f) {
     Val s = k_div(f, plus(f, 2)), z = k_mul(s, s);
-    return mad(s, mad(times(z, 2), fit_at(atanh_fit, z), negated(f)), f);
+    return mad(s, mad(z, fit_at(log_fit, z), negated(f)), f);
 }
 
 // `result` where x is positive and finite, and elsewhere the logarithm of x.

@@ -82,6 +82,11 @@ Reduced reduce_to_floor(Val x);
 // p 2^n for p > 0, where `floor` has the bits of 2^(1 - bias - n), the p that would give the least
 // normal result. The result may be subnormal, but must not overflow.
 Val scale_to_floor(Val p, Val floor);
+// The same for a result up to twice the largest float, and for a p that is NaN.
+Val scale_or_overflow(Val p, Val floor);
+// Here e^x has rounded to zero, or to infinity.
+static inline Val exp_underflow(Val x) { return real_by_type(x, -104, -746); }
+static inline Val exp_overflow(Val x) { return real_by_type(x, 89, 710); }
 // (e^x - 1) / x, for what reduce_by_ln2 leaves.
 Val expm1_ratio(Val rest);
 

@@ -58,10 +58,9 @@ static Val power_f64(Val size, Val y) {
     Val tail =
         mad(k_mul(r.high, r.high), fit_at(expm1_fit, r.high), mad(r.low, head.high, head.low));
     Val floor = real_of(k_shl(word_of(k_sub(plus(anchor, 1), n)), mantissa_bits(y)));
-    Val word = word_of(scale_to_floor(k_add(head.high, tail), floor));
-    Val result = real_of(k_lesser(word, word_of(k_real(y, INFINITY))));
-    return k_select(is_below(t, -746), k_real(y, 0),
-                    k_select(is_below(t, 710), result, plus(t, INFINITY)));
+    Val result = scale_or_overflow(k_add(head.high, tail), floor);
+    return k_select(k_lt(t, exp_underflow(t)), k_real(y, 0),
+                    k_select(k_lt(exp_overflow(t), t), k_real(y, INFINITY), result));
 }
 
 static Val is_whole(Val x) { return k_eq(k_op1(OP_TRUNC, x), x); }

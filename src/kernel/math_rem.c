@@ -8,8 +8,8 @@ static int digit_bits(Val x) { return mantissa_bits(x) - 2; }
 static Val divide_once(Val rest, Val divisor) {
     Val subnormal = is_below(divisor, ldexp(1, 1 - exponent_bias(rest)));
     Val normal = k_select(subnormal, times(divisor, ldexp(1, mantissa_bits(rest))), divisor);
-    Val mask = fraction_mask(rest);
-    Val aligned = real_of(k_or(k_and(word_of(normal), mask), k_and(word_of(rest), k_not(mask))));
+    Val mask = fraction_mask(rest), larger = word_of(k_greater(rest, divisor));
+    Val aligned = real_of(k_or(k_and(word_of(normal), mask), k_and(larger, k_not(mask))));
     Val step = k_greater(times(aligned, ldexp(1, -digit_bits(rest))), divisor);
     Val next = k_fma(negated(k_op1(OP_TRUNC, k_div(rest, step))), step, rest);
     return k_select(is_below(next, 0), k_add(next, step), next);

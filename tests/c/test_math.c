@@ -7,6 +7,9 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 enum { LANES = 16, COUNT = 1 << 13 };
 
@@ -234,6 +237,34 @@ GUARDED_TEST(either_operand_may_be_a_scalar) {
     }
 }
 
+// When the CPU is told to flush subnormal results, it flags each one, even an exact one.
+GUARDED_TEST(activations_compute_no_subnormal_from_a_normal_input) {
+#if defined(__x86_64__)
+    enum { FLUSH = 0x8000, UNDERFLOWED = 0x10 };
+    static const Op ops[] = {OP_EXP, OP_EXPM1, OP_TANH, OP_SOFTPLUS,
+                             OP_ERF, OP_SIN,   OP_LOG,  OP_COSH};
+    static float inputs[COUNT], results[COUNT];
+    Random random = {1};
+    for (int i = 0; i < COUNT; i++) {
+        double tiny = ldexp(1 + random_unit(&random), -(int)random_between(&random, 0, 126));
+        inputs[i] = (float)((i % 2 ? -1 : 1) * (i % 4 < 2 ? tiny : 120 * random_unit(&random)));
+    }
+    // Without fused multiply-add, f32 results are rounded from f64.
+    for (int i = 0; i < COUNT_OF(ops) && host_target().has_fma; i++) {
+        Lanewise code = compile_op(host_codegen(), LANES, ops[i], KF_F32);
+        unsigned before = _mm_getcsr();
+        _mm_setcsr((before | FLUSH) & ~UNDERFLOWED);
+        lanewise_run(&code, COUNT, (const void *[]){inputs}, results);
+        bool underflowed = _mm_getcsr() & UNDERFLOWED;
+        _mm_setcsr(before);
+        lanewise_free(&code);
+        if (underflowed) fail_msg("%s computes a subnormal", op_info[ops[i]].name);
+    }
+#else
+    skip();
+#endif
+}
+
 // Last, since it narrows the instruction set for the rest of the process.
 GUARDED_TEST(results_are_accurate_without_fused_multiply_add) {
 #if defined(__x86_64__)
@@ -257,6 +288,7 @@ int main(void) {
         cmocka_unit_test(landmarks_are_exact),
         cmocka_unit_test(powers_that_fit_are_exact),
         cmocka_unit_test(either_operand_may_be_a_scalar),
+        cmocka_unit_test(activations_compute_no_subnormal_from_a_normal_input),
         cmocka_unit_test(results_are_accurate_without_fused_multiply_add),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,10 +13,10 @@
 
 enum { LANES = 16, BLOCK = 2048, SAMPLE_BLOCKS = 2048, LEAST_SAMPLE_BLOCKS = 64 };
 
-// A quick first opinion, from our own f64 function: the error over ULP, or infinite if in doubt.
+// The error of (input, result) against our own f64 function, which is quick. As in error_of, it is
+// infinite for a wrong NaN, infinity or sign.
 static Val screen(const Val *operands, void *op) {
-    Val got = k_op1(*(Op *)op, operands[0]),
-        wanted = k_op1(*(Op *)op, k_convert(operands[0], KF_F64));
+    Val got = operands[1], wanted = k_op1(*(Op *)op, k_convert(operands[0], KF_F64));
     Val nearest = k_convert(wanted, KF_F32), word = k_bitcast(wanted, KF_U64);
     Val binade = k_bitcast(k_and(word, k_whole(word, (int64_t)0x7ff << 52)), KF_F64);
     Val ulp = k_greater(k_mul(binade, k_real(wanted, 0x1p-23)), k_real(wanted, 0x1p-149));
@@ -29,29 +29,49 @@ static Val screen(const Val *operands, void *op) {
     return k_select(measurable, error, k_select(same, k_real(got, 0), infinite));
 }
 
+typedef union {
+    uint32_t words[BLOCK];
+    float reals[BLOCK];
+} Floats;
+
+// Whether the results are all one value, or are the inputs. The error then peaks at an end.
+static bool is_plain(const Floats *inputs, const Floats *results) {
+    return !memcmp(results->words, results->words + 1, sizeof(uint32_t) * (BLOCK - 1)) ||
+           !memcmp(results->words, inputs->words, sizeof inputs->words);
+}
+
+static Worst judged(Op op, const Floats *inputs, const Floats *results, int at) {
+    return (Worst){error_of(op, KF_F32, inputs->reals[at], 0, results->reals[at]),
+                   inputs->reals[at]};
+}
+
 // The C library, which is too slow for all inputs, judges the worst of each block.
 static Worst sweep_block(Op op, const Lanewise *code, const Lanewise *screening, int64_t first,
                          int64_t stride) {
-    union {
-        uint32_t words[BLOCK];
-        float reals[BLOCK];
-    } inputs;
-    int32_t errors[BLOCK], largest = 0; // They are not negative, so their bits order them.
+    Floats inputs, results;
     for (uint32_t i = 0; i < BLOCK; i++) inputs.words[i] = (uint32_t)first + i * (uint32_t)stride;
-    lanewise_run(screening, BLOCK, (const void *[]){&inputs}, errors);
+    lanewise_run(code, BLOCK, (const void *[]){&inputs}, &results);
+    Worst worst = judged(op, &inputs, &results, 0);
+    if (stride == 1 && is_plain(&inputs, &results)) {
+        keep_worst(&worst, judged(op, &inputs, &results, BLOCK - 1));
+        return worst;
+    }
+    int32_t errors[BLOCK], largest = 0; // Floats that are not negative, so their bits order them.
+    lanewise_run(screening, BLOCK, (const void *[]){&inputs, &results}, errors);
     for (int i = 0; i < BLOCK; i++) largest = MAX(largest, errors[i]);
     int at = 0;
     while (errors[at] != largest) at++;
-    float results[LANES];
-    lanewise_run(code, LANES, (const void *[]){&inputs.reals[at - at % LANES]}, results);
-    double x = inputs.reals[at], error = error_of(op, KF_F32, x, 0, results[at % LANES]);
-    return (Worst){fmax(error, bits_to_double(KF_F32, (Bits)largest)), x};
+    keep_worst(&worst, judged(op, &inputs, &results, at));
+    keep_worst(&worst, (Worst){bits_to_double(KF_F32, (Bits)largest), inputs.reals[at]});
+    return worst;
 }
 
 static Worst measure(Op op, kf_dtype dtype, int64_t stride) {
     bool sweeps = dtype == KF_F32 && op_info[op].arity == 1;
     Lanewise code = compile_op(host_codegen(), LANES, op, dtype), screening;
-    if (sweeps) screening = lanewise_compile(host_codegen(), LANES, 1, &dtype, screen, &op);
+    if (sweeps)
+        screening =
+            lanewise_compile(host_codegen(), LANES, 2, (kf_dtype[]){dtype, dtype}, screen, &op);
     int64_t blocks = sweeps ? UINT32_MAX / (BLOCK * stride) + 1
                             : MAX(SAMPLE_BLOCKS / stride, LEAST_SAMPLE_BLOCKS);
     Worst worst = {0};
