@@ -22,7 +22,7 @@ enum {
     X(SUB, "sub", 2, 0, 1, a - b)                                                                  \
     X(MUL, "mul", 2, OPF_COMMUTES, 1, (a * b))                                                     \
     X(DIV, "div", 2, 0, 4, a / b)                                                                  \
-    X(REM, "rem", 2, 0, 20, fmod(a, b))                                                            \
+    X(REM, "rem", 2, 0, 24, fmod(a, b))                                                            \
     X(FMA, "fma", 3, OPF_FLOAT, 1, fma(a, b, c))                                                   \
     X(NEG, "neg", 1, 0, 1, -a)                                                                     \
     X(ABS, "abs", 1, 0, 1, fabs(a))                                                                \
@@ -44,32 +44,32 @@ enum {
     X(CEIL, "ceil", 1, OPF_FLOAT, 1, ceil(a))                                                      \
     X(TRUNC, "trunc", 1, OPF_FLOAT, 1, trunc(a))                                                   \
     X(ROUND, "round", 1, OPF_FLOAT, 1, rint(a))                                                    \
-    X(POW, "pow", 2, OPF_FLOAT, 70, pow(a, b))                                                     \
+    X(POW, "pow", 2, OPF_FLOAT, 65, pow(a, b))                                                     \
     X(SOFTPLUS, "softplus", 1, OPF_FLOAT, 26, fmax(a, 0) + log1p(exp(-fabs(a))))                   \
     X(SQRT, "sqrt", 1, OPF_MATH, 5, sqrt(a))                                                       \
     X(COPYSIGN, "copysign", 2, OPF_MATH, 3, copysign(a, b))                                        \
-    X(EXP, "exp", 1, OPF_MATH, 14, exp(a))                                                         \
-    X(EXP2, "exp2", 1, OPF_MATH, 14, exp2(a))                                                      \
-    X(EXPM1, "expm1", 1, OPF_MATH, 16, expm1(a))                                                   \
-    X(LOG, "log", 1, OPF_MATH, 24, log(a))                                                         \
-    X(LOG2, "log2", 1, OPF_MATH, 24, log2(a))                                                      \
-    X(LOG10, "log10", 1, OPF_MATH, 24, log10(a))                                                   \
-    X(LOG1P, "log1p", 1, OPF_MATH, 26, log1p(a))                                                   \
-    X(SIN, "sin", 1, OPF_MATH, 30, sin(a))                                                         \
-    X(COS, "cos", 1, OPF_MATH, 30, cos(a))                                                         \
-    X(TAN, "tan", 1, OPF_MATH, 36, tan(a))                                                         \
-    X(ASIN, "asin", 1, OPF_MATH, 24, asin(a))                                                      \
-    X(ACOS, "acos", 1, OPF_MATH, 24, acos(a))                                                      \
-    X(ATAN, "atan", 1, OPF_MATH, 22, atan(a))                                                      \
-    X(ATAN2, "atan2", 2, OPF_MATH, 34, atan2(a, b))                                                \
-    X(SINH, "sinh", 1, OPF_MATH, 28, sinh(a))                                                      \
-    X(COSH, "cosh", 1, OPF_MATH, 22, cosh(a))                                                      \
-    X(TANH, "tanh", 1, OPF_MATH, 18, tanh(a))                                                      \
-    X(ASINH, "asinh", 1, OPF_MATH, 44, asinh(a))                                                   \
-    X(ACOSH, "acosh", 1, OPF_MATH, 40, acosh(a))                                                   \
-    X(ATANH, "atanh", 1, OPF_MATH, 34, atanh(a))                                                   \
-    X(ERF, "erf", 1, OPF_MATH, 28, erf(a))                                                         \
-    X(ERFC, "erfc", 1, OPF_MATH, 40, erfc(a))
+    X(EXP, "exp", 1, OPF_MATH, 17, exp(a))                                                         \
+    X(EXP2, "exp2", 1, OPF_MATH, 16, exp2(a))                                                      \
+    X(EXPM1, "expm1", 1, OPF_MATH, 17, expm1(a))                                                   \
+    X(LOG, "log", 1, OPF_MATH, 26, log(a))                                                         \
+    X(LOG2, "log2", 1, OPF_MATH, 26, log2(a))                                                      \
+    X(LOG10, "log10", 1, OPF_MATH, 28, log10(a))                                                   \
+    X(LOG1P, "log1p", 1, OPF_MATH, 28, log1p(a))                                                   \
+    X(SIN, "sin", 1, OPF_MATH, 21, sin(a))                                                         \
+    X(COS, "cos", 1, OPF_MATH, 22, cos(a))                                                         \
+    X(TAN, "tan", 1, OPF_MATH, 17, tan(a))                                                         \
+    X(ASIN, "asin", 1, OPF_MATH, 17, asin(a))                                                      \
+    X(ACOS, "acos", 1, OPF_MATH, 20, acos(a))                                                      \
+    X(ATAN, "atan", 1, OPF_MATH, 17, atan(a))                                                      \
+    X(ATAN2, "atan2", 2, OPF_MATH, 24, atan2(a, b))                                                \
+    X(SINH, "sinh", 1, OPF_MATH, 27, sinh(a))                                                      \
+    X(COSH, "cosh", 1, OPF_MATH, 18, cosh(a))                                                      \
+    X(TANH, "tanh", 1, OPF_MATH, 15, tanh(a))                                                      \
+    X(ASINH, "asinh", 1, OPF_MATH, 38, asinh(a))                                                   \
+    X(ACOSH, "acosh", 1, OPF_MATH, 37, acosh(a))                                                   \
+    X(ATANH, "atanh", 1, OPF_MATH, 36, atanh(a))                                                   \
+    X(ERF, "erf", 1, OPF_MATH, 24, erf(a))                                                         \
+    X(ERFC, "erfc", 1, OPF_MATH, 37, erfc(a))
 
 #define AS_ENUM(id, ...) OP_##id,
 typedef enum { FOR_EACH_OP(AS_ENUM) OP_COUNT } Op;

@@ -24,7 +24,7 @@ Val math_expand(Op op, Val a, Val b) {
     if (!is_f64(a) && !a->kernel->target->has_fma)
         return k_convert(math_expand(op, k_convert(a, KF_F64), b ? k_convert(b, KF_F64) : NULL),
                          KF_F32);
-    return b ? functions[op].binary(a, b) : functions[op].unary(a);
+    return functions[op].unary ? functions[op].unary(a) : functions[op].binary(a, b);
 }
 
 // An integer maximum leaves the multipliers free, but AVX2 has none for 64 bits.

@@ -12,12 +12,12 @@ Val math_erf(Val x) {
 
 // e^(-x^2) over a divisor that is nearly linear in |x|.
 Val math_erfc(Val x) {
-    Val size = k_lesser(magnitude(x), real_by_type(x, 10.1, 27.3)), one = k_real(x, 1);
+    Val size = magnitude(clamped(x, k_real(x, -6), real_by_type(x, 10.1, 27.3))),
+        one = k_real(x, 1);
     Pair square = exact_product(size, size);
     Reduced reduced = reduce_to_floor(negated(square.high));
     Val rest = k_sub(reduced.rest, square.low);
     Val divisor = mad(plus(fit_at(erfc_fit, size), 1.75), size, one);
     Val tail = scale_to_floor(k_div(mad(expm1_ratio(rest), rest, one), divisor), reduced.power);
-    Val mirrored = subtracted_from(2, greater_by_bits(tail, k_real(x, 0x1p-80))); // no subnormal
-    return k_select(k_ne(x, x), x, k_select(is_below(x, 0), mirrored, tail));
+    return k_select(k_ne(x, x), x, k_select(is_below(x, 0), subtracted_from(2, tail), tail));
 }

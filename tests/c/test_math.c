@@ -241,8 +241,8 @@ GUARDED_TEST(either_operand_may_be_a_scalar) {
 GUARDED_TEST(activations_compute_no_subnormal_from_a_normal_input) {
 #if defined(__x86_64__)
     enum { FLUSH = 0x8000, UNDERFLOWED = 0x10 };
-    static const Op ops[] = {OP_EXP, OP_EXPM1, OP_TANH, OP_SOFTPLUS,
-                             OP_ERF, OP_SIN,   OP_LOG,  OP_COSH};
+    static const Op ops[] = {OP_EXP, OP_EXPM1, OP_TANH, OP_SOFTPLUS, OP_ERF,
+                             OP_SIN, OP_COS,   OP_LOG,  OP_COSH};
     static float inputs[COUNT], results[COUNT];
     Random random = {1};
     for (int i = 0; i < COUNT; i++) {

@@ -59,12 +59,13 @@ static int instruction_count(Op op, const Target *target) {
     return count;
 }
 
-static void print_table(void *names) {
+static void print_table(void *context) {
+    char **names = (char **)context;
     Target target = host_target();
     printf("| Function | Instructions | Cycles | Cycles, inputs x100 | Compile ms |\n"
            "|---|---|---|---|---|\n");
     for (Op op = 0; op < OP_COUNT; op++) {
-        bool chosen = !*(char **)names;
+        bool chosen = !*names;
         for (char **name = names; *name; name++) chosen |= !strcmp(*name, op_info[op].name);
         if (!chosen || !is_expanded(op)) continue;
         double start = omp_get_wtime();
@@ -78,7 +79,7 @@ static void print_table(void *names) {
 
 int main(int argc, char **argv) {
     (void)argc;
-    if (attempt(print_table, argv + 1) == KF_OK) return 0;
+    if (attempt(print_table, (void *)(argv + 1)) == KF_OK) return 0;
     fprintf(stderr, "tool_math_speed: %s\n", failure_message());
     return 2;
 }
