@@ -1,0 +1,92 @@
+// The part of CUDA's driver API that kernfuse calls, as a table. Signatures, constants and result
+// codes are the driver's own, so either libcuda or the simulator can fill it.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef int CuDevice;
+typedef unsigned long long CuPointer;
+typedef struct CuContext *CuContext;
+typedef struct CuModule *CuModule;
+typedef struct CuFunction *CuFunction;
+typedef struct CuStream *CuStream; // NULL is the default stream
+
+#define FOR_EACH_CU_ERROR(X) /* name, code, meaning */                                             \
+    X(INVALID_VALUE, 1, "invalid argument")                                                        \
+    X(OUT_OF_MEMORY, 2, "out of memory")                                                           \
+    X(INVALID_DEVICE, 101, "no such device")                                                       \
+    X(INVALID_CONTEXT, 201, "no valid context is current")                                         \
+    X(INVALID_PTX, 218, "malformed PTX")                                                           \
+    X(INVALID_HANDLE, 400, "invalid handle")                                                       \
+    X(NOT_FOUND, 500, "no such symbol")                                                            \
+    X(ILLEGAL_ADDRESS, 700, "illegal memory access")                                               \
+    X(LAUNCH_OUT_OF_RESOURCES, 701, "the launch asks for too many resources")                      \
+    X(LAUNCH_TIMEOUT, 702, "the kernel did not end")                                               \
+    X(ASSERT, 710, "an assertion failed on the device")                                            \
+    X(MISALIGNED_ADDRESS, 716, "misaligned address")                                               \
+    X(LAUNCH_FAILED, 719, "the kernel faulted")                                                    \
+    X(NOT_SUPPORTED, 801, "not supported")                                                         \
+    X(UNKNOWN, 999, "unknown error")
+
+#define AS_CU_ERROR(name, code, meaning) CU_ERROR_##name = (code),
+typedef enum { CU_SUCCESS = 0, FOR_EACH_CU_ERROR(AS_CU_ERROR) } CuResult;
+
+typedef enum {
+    CU_DEVICE_MAX_THREADS_PER_BLOCK = 1,
+    CU_DEVICE_MAX_BLOCK_DIM_X = 2, // Y and Z follow
+    CU_DEVICE_MAX_GRID_DIM_X = 5,  // Y and Z follow
+    CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
+    CU_DEVICE_WARP_SIZE = 10,
+    CU_DEVICE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_COMPUTE_CAPABILITY_MAJOR = 75,
+    CU_DEVICE_COMPUTE_CAPABILITY_MINOR = 76,
+    CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+} CuDeviceAttribute;
+
+typedef enum {
+    CU_FUNC_MAX_THREADS_PER_BLOCK = 0,
+    CU_FUNC_SHARED_SIZE_BYTES = 1,
+    CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+} CuFunctionAttribute;
+
+#define FOR_EACH_DRIVER_CALL(X) /* field, libcuda's symbol, parameters */                          \
+    X(init, cuInit, (unsigned flags))                                                              \
+    X(device_count, cuDeviceGetCount, (int *count))                                                \
+    X(device_get, cuDeviceGet, (CuDevice * device, int ordinal))                                   \
+    X(device_name, cuDeviceGetName, (char *name, int size, CuDevice device))                       \
+    X(device_attribute, cuDeviceGetAttribute, (int *value, CuDeviceAttribute which, CuDevice))     \
+    X(primary_retain, cuDevicePrimaryCtxRetain, (CuContext * context, CuDevice device))            \
+    X(primary_release, cuDevicePrimaryCtxRelease_v2, (CuDevice device))                            \
+    X(context_create, cuCtxCreate_v2, (CuContext * context, unsigned flags, CuDevice device))      \
+    X(context_destroy, cuCtxDestroy_v2, (CuContext context))                                       \
+    X(context_set, cuCtxSetCurrent, (CuContext context))                                           \
+    X(context_get, cuCtxGetCurrent, (CuContext * context))                                         \
+    X(synchronize, cuCtxSynchronize, (void))                                                       \
+    X(module_load, cuModuleLoadData, (CuModule * module, const void *image))                       \
+    X(module_unload, cuModuleUnload, (CuModule module))                                            \
+    X(module_function, cuModuleGetFunction, (CuFunction * function, CuModule, const char *name))   \
+    X(module_global, cuModuleGetGlobal_v2, (CuPointer *, size_t *, CuModule, const char *name))    \
+    X(function_attribute, cuFuncGetAttribute, (int *value, CuFunctionAttribute, CuFunction))       \
+    X(function_set_attribute, cuFuncSetAttribute, (CuFunction, CuFunctionAttribute, int value))    \
+    X(mem_alloc, cuMemAlloc_v2, (CuPointer * pointer, size_t size))                                \
+    X(mem_free, cuMemFree_v2, (CuPointer pointer))                                                 \
+    X(copy_to_device, cuMemcpyHtoD_v2, (CuPointer to, const void *from, size_t size))              \
+    X(copy_to_host, cuMemcpyDtoH_v2, (void *to, CuPointer from, size_t size))                      \
+    X(copy_on_device, cuMemcpyDtoDAsync_v2, (CuPointer to, CuPointer from, size_t, CuStream))      \
+    X(mem_set, cuMemsetD8Async, (CuPointer to, unsigned char value, size_t size, CuStream))        \
+    X(stream_create, cuStreamCreate, (CuStream * stream, unsigned flags))                          \
+    X(stream_destroy, cuStreamDestroy_v2, (CuStream stream))                                       \
+    X(stream_synchronize, cuStreamSynchronize, (CuStream stream))                                  \
+    X(launch, cuLaunchKernel,                                                                      \
+      (CuFunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,   \
+       unsigned block_y, unsigned block_z, unsigned shared_bytes, CuStream stream, void **params,  \
+       void **extra))                                                                              \
+    X(error_name, cuGetErrorName, (CuResult result, const char **name))                            \
+    X(error_string, cuGetErrorString, (CuResult result, const char **meaning))
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define AS_DRIVER_FIELD(field, symbol, parameters) CuResult(*field) parameters;
+typedef struct {
+    FOR_EACH_DRIVER_CALL(AS_DRIVER_FIELD)
+} Driver;
