@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(kernfuse VERSION 0.1.0 LANGUAGES C)
 
-option(KF_LLVM "Generate CPU code in process; without it the system's C compiler is run" ON)
+option(KF_LLVM "Generate CPU code with LLVM if it is found, rather than with the C compiler" ON)
 option(KF_TESTS "Build the C tests and the developers' tools" OFF)
 option(KF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(KF_WERROR "Treat warnings as errors" OFF)

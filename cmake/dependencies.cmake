@@ -1,6 +1,6 @@
 # Finds the system libraries and gathers them in the target `kf_dependencies`.
 function(kf_missing what)
-  message(FATAL_ERROR "kernfuse needs ${what}. On Debian or Ubuntu, scripts/setup installs it.")
+  message(FATAL_ERROR "kernfuse needs ${what}. On Debian or Ubuntu: scripts/setup build llvm test")
 endfunction()
 
 find_package(PkgConfig QUIET)
@@ -28,8 +28,13 @@ if(KF_LLVM)
     endforeach()
   endif()
   if(llvm_version VERSION_LESS 19)
-    kf_missing("LLVM 19 or later (llvm-19-dev), unless it is configured with -DKF_LLVM=OFF")
+    message(WARNING "LLVM 19 or later (llvm-19-dev) was not found. kernfuse will run the system's "
+                    "C compiler for each kernel, which takes about ten times as long.")
+    set(KF_LLVM OFF)
+    unset(LLVM_CONFIG CACHE)
   endif()
+endif()
+if(KF_LLVM)
   target_include_directories(kf_dependencies SYSTEM INTERFACE ${llvm_includedir})
   target_link_libraries(kf_dependencies INTERFACE ${llvm_libfiles})
 endif()

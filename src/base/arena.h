@@ -39,6 +39,8 @@ void *arena_grow(Arena *arena, const void *items, int *capacity, size_t size);
     } while (0)
 
 // `item` points at each element in turn. The loop must not push to `vec`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared
 #define EACH(item, vec)                                                                            \
     for (__typeof__(*(vec).items) *item = (vec).items; item && item < (vec).items + (vec).count;   \
          item++)
+// NOLINTEND(bugprone-macro-parentheses)

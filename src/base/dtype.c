@@ -93,7 +93,7 @@ static Bits narrow(kf_dtype dtype, float value) {
     int mantissa = dtype_info[dtype].mantissa, bias = exponent_bias(dtype);
     int exponent = MAX((int)((Float){.value = value}.bits >> 23 & 0xff) - 127, 1 - bias);
     // The count of steps includes the hidden bit, so rounding up carries into the exponent.
-    Bits steps = (Bits)rint(fabs(value) * power_of_two(mantissa - exponent));
+    Bits steps = (Bits)rint(fabsf(value) * power_of_two(mantissa - exponent));
     Bits magnitude = ((Bits)(exponent + bias - 1) << mantissa) + steps;
     return sign | MIN(magnitude, largest_magnitude(dtype));
 }

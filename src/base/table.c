@@ -14,7 +14,8 @@ typedef struct TableEntry {
 static Entry *find(const Table *table, uint64_t hash, const void *key, size_t size) {
     if (!table->capacity) return NULL;
     Entry *entry = table->buckets[hash & (table->capacity - 1)];
-    while (entry && (entry->hash != hash || entry->size != size || memcmp(entry->key, key, size)))
+    while (entry &&
+           (entry->hash != hash || entry->size != size || memcmp(entry->key, key, size) != 0))
         entry = entry->next;
     return entry;
 }

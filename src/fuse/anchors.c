@@ -5,15 +5,16 @@
 #include <limits.h>
 
 enum {
-    SHARED_COST = 48,    // of a node with several users
-    SHARED_READS = 3,    // full-size tensors under such a node
-    BROADCAST_COST = 80, // of a node whose elements are each read many times
-    LARGEST_COST = 500,  // of any expression; this bounds recursion too
+    SHARED_COST = 48,     // of a node with several users
+    SHARED_READS = 3,     // full-size tensors under such a node
+    BROADCAST_COST = 80,  // of a node whose elements are each read many times
+    DEEPEST_DIVISION = 6, // views that divide, one upon another: each may double an index
+    LARGEST_COST = 500,   // of any expression; this bounds recursion too
 };
 
 // Of a node as its users would compute it, down to inputs and anchors.
 typedef struct {
-    int cost, last_use;
+    int cost, divisions, last_use;
     int spoilt_at;  // the first update of something that it reads
     uint64_t reads; // a bit for each full-size tensor, by id modulo 64
     bool broadcast;
@@ -31,9 +32,10 @@ Tensor effective_version(const Fuser *fuser, Tensor node) {
 }
 
 static bool repeats_elements(Fuser *fuser, Tensor view) {
-    int64_t count = size_hint(fuser->assumptions, shape_count(fuser->pool, &view->shape));
-    return count / 2 >
-           size_hint(fuser->assumptions, shape_count(fuser->pool, &view->args[0]->shape));
+    const Expr *count = shape_extent(fuser->pool, &view->shape),
+               *source = shape_extent(fuser->pool, &view->args[0]->shape);
+    const Expr *times = expr_quotient(fuser->pool, count, source);
+    return times ? times->hi > 2 : count->lo / 2 > source->hi;
 }
 
 static void note_use(Fuser *fuser, Estimate *estimates, Tensor node, Tensor user, int times) {
@@ -76,6 +78,11 @@ static void find_uses(Fuser *fuser, Estimate *estimates) {
             note_uses_by(fuser, estimates, graph->nodes.items[id]);
 }
 
+static bool is_axis_quotient(const Atom *atom, void *unused) {
+    (void)unused;
+    return atom->kind == ATOM_DIV && atom->varies;
+}
+
 static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
     Estimate *own = &estimates[node->id];
     own->cost = node->kind == NODE_OP ? op_info[node->op].cost : node->kind != NODE_CONST;
@@ -86,9 +93,15 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
         const Estimate *part = &estimates[operand->id];
         own->cost += part->cost;
         own->reads |= part->reads;
+        own->divisions = MAX(own->divisions, part->divisions);
         own->spoilt_at = MIN(own->spoilt_at, part->spoilt_at);
     }
-    if (node->kind == NODE_VIEW && repeats_elements(fuser, node)) own->reads = 0;
+    if (node->kind != NODE_VIEW) return;
+    if (repeats_elements(fuser, node)) own->reads = 0;
+    bool divides = false;
+    for (int d = 0; d < node->coords.rank; d++)
+        divides |= expr_visit(node->coords.at[d], is_axis_quotient, NULL);
+    own->divisions += divides;
 }
 
 static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
@@ -96,7 +109,7 @@ static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_REDUCE) return !fuser->facts[node->args[0]->id].empty;
     if (node->kind == NODE_UPDATE || own->last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
-    if (node->kind == NODE_VIEW) return false;
+    if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
     if (own->broadcast && own->cost > BROADCAST_COST) return true;
     return fuser->facts[node->id].uses > 1 &&
            (own->cost > SHARED_COST || __builtin_popcountll(own->reads) > SHARED_READS);

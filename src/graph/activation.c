@@ -41,6 +41,9 @@ FORMULA(shrink) {
 
 FORMULA(softplus) {
     Tensor inner = scaled(x[0], x[1]), smooth = op1(OP_SOFTPLUS, inner);
+    double limit; // In f32 the smooth form is already x from 18 on.
+    if (inner == x[0] && inner->dtype == KF_F32 && literal_arg(call, 2, &limit) && limit >= 18)
+        return smooth;
     return where(less(x[2], inner), x[0], inner == x[0] ? smooth : divide(smooth, x[1]));
 }
 

@@ -140,6 +140,8 @@ Tensor node_gather(Tensor x, Tensor positions, int dim, const Dims *coords);
 Tensor node_choose(const Expr *index, Tensor a, Tensor b);
 Tensor node_check(Tensor x, Tensor fine);
 Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions);
+// A maximum that may pass NaN over.
+Tensor node_loose_max(Tensor x, uint32_t dims);
 
 Tensor node_broadcast(Tensor x, const Dims *shape);
 Tensor node_reshape(Tensor x, const Dims *shape);

@@ -141,8 +141,9 @@ Tensor node_check(Tensor x, Tensor fine) {
     return node_add(x->graph, (Node){NODE_CHECK, x->dtype, .args = {x, fine}, .shape = x->shape});
 }
 
-Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {
-    Node node = {NODE_REDUCE, positions ? KF_I64 : x->dtype, op, .args = {x, positions}};
+static Tensor reduction(Op op, Tensor x, uint32_t dims, Tensor positions, bool nan_optional) {
+    Node node = {NODE_REDUCE, positions ? KF_I64 : x->dtype, op, .nan_optional = nan_optional,
+                 .args = {x, positions}};
     ENSURE(op_accepts(op, x->dtype, (kf_dtype[]){x->dtype, x->dtype}));
     node.shape = x->shape;
     for (int d = 0; d < x->shape.rank; d++) {
@@ -152,6 +153,12 @@ Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {
     }
     return node.reduced ? node_add(x->graph, node) : positions ? positions : x;
 }
+
+Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {
+    return reduction(op, x, dims, positions, false);
+}
+
+Tensor node_loose_max(Tensor x, uint32_t dims) { return reduction(OP_MAX, x, dims, NULL, true); }
 
 Bits reduction_identity(Op op, kf_dtype dtype) {
     if (op == OP_MIN) return bits_highest(dtype);

@@ -10,9 +10,7 @@ static Value build_softmax(Call *call) {
     Tensor x = widened(input);
     uint32_t dims = 1U << dim_arg(call, 1, x->shape.rank);
     // A NaN reaches the whole row through the total.
-    Node largest = *node_reduce(OP_MAX, x, dims, NULL);
-    largest.nan_optional = !dims_equal(&largest.shape, &x->shape) || largest.nan_optional;
-    Tensor shifted = sub(x, node_add(call->graph, largest)), weights = op1(OP_EXP, shifted);
+    Tensor shifted = sub(x, node_loose_max(x, dims)), weights = op1(OP_EXP, shifted);
     Tensor total = sum_over(weights, dims);
     bool logarithm = call->function->variant;
     Tensor result = logarithm ? sub(shifted, op1(OP_LOG, total)) : mul(weights, reciprocal(total));

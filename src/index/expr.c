@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { MAX_DEGREE = 64, MAX_TERMS = 128, MAX_DEPTH = 64 };
+enum { MAX_DEGREE = 64, MAX_TERMS = 128, MAX_DEPTH = 64, MAX_WEIGHT = 50000 };
 
 ExprPool expr_pool(Arena *arena, const ExprPool *parent) {
     return (ExprPool){.arena = arena,
@@ -17,9 +17,9 @@ void size_overflow(void) { fail(KF_BAD_INPUT, "a size does not fit in 64 bits");
 static void check_limit(bool within) {
     if (!within)
         fail(KF_UNSUPPORTED,
-             "a size or index is too involved: the limits are %d terms, degree %d "
-             "and %d nested divisions",
-             MAX_TERMS, MAX_DEGREE, MAX_DEPTH);
+             "a size or index is too involved: the limits are %d terms, degree %d, "
+             "and %d parts nested %d deep",
+             MAX_TERMS, MAX_DEGREE, MAX_WEIGHT, MAX_DEPTH);
 }
 
 // ---- Constant bounds, which saturate at the two infinities ----
@@ -48,8 +48,10 @@ static void add_term_bounds(Expr *expr, Term term) {
         lo = MIN(MIN(a, b), MIN(c, d));
         hi = MAX(MAX(a, b), MAX(c, d));
         expr->varies |= atom->varies;
-        if (atom->kind != ATOM_SYMBOL && atom->kind != ATOM_AXIS)
-            expr->depth = MAX(expr->depth, 1 + MAX(atom->a->depth, atom->b ? atom->b->depth : 0));
+        expr->weight++;
+        if (atom->kind == ATOM_SYMBOL || atom->kind == ATOM_AXIS) continue;
+        expr->depth = MAX(expr->depth, 1 + MAX(atom->a->depth, atom->b ? atom->b->depth : 0));
+        expr->weight += atom->a->weight + (atom->b ? atom->b->weight : 0);
     }
     expr->lo = bound_add(expr->lo, lo, INT64_MIN);
     expr->hi = bound_add(expr->hi, hi, INT64_MAX);
@@ -84,7 +86,7 @@ static const Expr *from_terms(ExprPool *pool, int count, const Term *terms) {
     expr->count = count;
     memcpy(expr->terms, terms, size);
     for (int i = 0; i < count; i++) add_term_bounds(expr, terms[i]);
-    check_limit(expr->depth <= MAX_DEPTH);
+    check_limit(expr->depth <= MAX_DEPTH && expr->weight <= MAX_WEIGHT);
     return *slot = expr;
 }
 
@@ -130,7 +132,7 @@ const Expr *expr_atom(ExprPool *pool, AtomKind kind, const Expr *a, const Expr *
     if (!*slot) {
         Atom atom = {kind, .a = a, .b = b, .lo = MAX(a->lo, 0), .hi = MAX(a->hi, 0)};
         atom.varies = a->varies || (b && b->varies);
-        if (kind == ATOM_DIV) set_quotient_bounds(&atom);
+        if (b) set_quotient_bounds(&atom);
         *slot = (void *)new_atom(pool, atom);
     }
     return ((const Atom *)*slot)->self;
@@ -199,9 +201,8 @@ static const Expr *add_multiple(ExprPool *pool, const Expr *a, const Expr *b, Te
         if (__builtin_mul_overflow(b->terms[j].coef, factor.coef, &term.coef)) size_overflow();
         while (i < a->count && product_order(a->terms[i].product, term.product) < 0)
             terms[count++] = a->terms[i++];
-        if (i < a->count && a->terms[i].product == term.product &&
-            __builtin_add_overflow(term.coef, a->terms[i++].coef, &term.coef))
-            size_overflow();
+        int64_t own = i < a->count && a->terms[i].product == term.product ? a->terms[i++].coef : 0;
+        if (__builtin_add_overflow(term.coef, own, &term.coef)) size_overflow();
         if (term.coef) terms[count++] = term;
     }
     while (i < a->count) terms[count++] = a->terms[i++];

@@ -43,7 +43,9 @@ typedef struct {
 struct Expr {
     int64_t lo, hi;
     bool varies;
-    int depth, count;
+    int depth;  // of atoms within atoms
+    int weight; // atoms, counted as a walk meets them
+    int count;
     Term terms[]; // highest degree first, so a constant comes last
 };
 

@@ -95,3 +95,25 @@ bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b) {
     PUSH(pool->arena, assumptions->guards, guard);
     return holds;
 }
+
+static int64_t atom_class(Assumptions *assumptions, const Atom *atom) {
+    static const int64_t classes[][2] = {
+        {4096, 16384}, {256, 1024}, {16, 64}, {2, 6}}; // from, typical
+    int sign = assume_at_least(assumptions, atom->self, 0) ? 1 : -1;
+    const Expr *magnitude = expr_scale(assumptions->pool, atom->self, sign);
+    for (int i = 0; i < COUNT_OF(classes); i++)
+        if (assume_at_least(assumptions, magnitude, classes[i][0])) return sign * classes[i][1];
+    return sign;
+}
+
+int64_t size_class(Assumptions *assumptions, const Expr *size) {
+    double sum = 0;
+    for (int i = 0; i < size->count; i++) {
+        const Product *product = size->terms[i].product;
+        double term = (double)size->terms[i].coef;
+        for (int j = 0; j < product->count; j++)
+            term *= (double)atom_class(assumptions, product->atoms[j]);
+        sum += term;
+    }
+    return (int64_t)MAX(MIN(sum, 0x1p50), -0x1p50);
+}

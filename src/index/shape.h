@@ -35,5 +35,8 @@ typedef struct {
 
 // Whether a >= b for the sizes at hand. The answer becomes a guard unless it always holds.
 bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b);
+// A value that stands for all sizes of the same rough magnitude, which becomes a guard. Choices
+// that affect the order of a sum go by it, so that results do not depend on which call came first.
+int64_t size_class(Assumptions *assumptions, const Expr *size);
 // The value for the sizes at hand, with no guard: for choices that only affect speed.
 int64_t size_hint(const Assumptions *assumptions, const Expr *size);

@@ -124,14 +124,24 @@ const Expr *expr_ceil_div(ExprPool *pool, const Expr *a, const Expr *b) {
     return exact ? exact : expr_div(pool, expr_offset(pool, expr_add(pool, a, b), -1), b);
 }
 
+// max(max(a, 0) - c, 0) is max(a - c, 0), which keeps the size of a slice of a slice flat.
+static const Expr *positive_part(ExprPool *pool, const Expr *expr) {
+    Term first = expr->terms[0];
+    const Atom *atom =
+        first.coef == 1 && first.product->count == 1 ? first.product->atoms[0] : NULL;
+    const Expr *rest = atom && atom->kind == ATOM_POS ? expr_sub(pool, expr, atom->self) : NULL;
+    if (rest && rest->hi <= 0)
+        return expr_max(pool, expr_add(pool, atom->a, rest), expr_const(pool, 0));
+    return expr_atom(pool, ATOM_POS, expr, NULL);
+}
+
 const Expr *expr_max(ExprPool *pool, const Expr *a, const Expr *b) {
     const Expr *excess = expr_sub(pool, a, b), *deficit = expr_sub(pool, b, a);
     if (expr_nonnegative(pool, excess)) return a;
     if (expr_nonnegative(pool, deficit)) return b;
     // One of the two spellings is chosen, so that max(a, b) and max(b, a) are the same.
-    if (excess->terms[0].coef < 0)
-        return expr_add(pool, a, expr_atom(pool, ATOM_POS, deficit, NULL));
-    return expr_add(pool, b, expr_atom(pool, ATOM_POS, excess, NULL));
+    if (excess->terms[0].coef < 0) return expr_add(pool, a, positive_part(pool, deficit));
+    return expr_add(pool, b, positive_part(pool, excess));
 }
 
 const Expr *expr_min(ExprPool *pool, const Expr *a, const Expr *b) {

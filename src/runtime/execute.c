@@ -1,5 +1,5 @@
 // Interprets a plan on the CPU.
-#include "runtime/host.h"
+
 #include "runtime/program.h"
 
 #include <omp.h>
@@ -99,7 +99,7 @@ void variant_run(const Variant *variant, const kf_tensor *args, const int64_t *s
     for (int a = 0; a < graph->param_count; a++)
         if (graph->args.items[a].role == KF_SCALAR)
             scalars[a] = scalar_bits(&graph->args.items[a], &args[a]);
-    Run run = {args, sizes, offsets, scalars, NULL, host_threads()};
+    Run run = {args, sizes, offsets, scalars, NULL, variant->threads};
     if (plan->lots.count)
         run.workspace = reserve_workspace(plan_place_lots(plan, sizes, run.threads, offsets));
     for (int i = 0; i < plan->stages.count; i++)

@@ -69,8 +69,10 @@ static void add_variant(Program *program, const kf_tensor *args, const int64_t *
 
 // ---- Running ----
 
-static bool run_if_fit(const Variant *variant, const kf_tensor *args, const int64_t *graph_sizes) {
+static bool run_if_fit(const Variant *variant, const kf_tensor *args, const int64_t *graph_sizes,
+                       int threads) {
     const Plan *plan = variant->plan;
+    if (variant->threads != threads) return false;
     int64_t sizes[plan->pool.symbol_count + 1];
     memcpy(sizes, graph_sizes, (size_t)plan->graph->symbols.count * sizeof sizes[0]);
     if (!plan_accepts(plan, args, sizes)) return false;
@@ -102,10 +104,11 @@ void program_run(Program *program, const kf_tensor *args) {
         reference_run(graph, args, sizes);
         return;
     }
+    int threads = host_threads();
     for (Growth growth = {program, args, sizes};;) {
         growth.seen = program->newest;
         for (const Variant *variant = growth.seen; variant; variant = variant->older)
-            if (run_if_fit(variant, args, sizes)) return;
+            if (run_if_fit(variant, args, sizes, threads)) return;
         ENSURE(!growth.added);
         pthread_mutex_lock(&program->compiling);
         kf_status status = attempt(grow, &growth);

@@ -3,12 +3,6 @@
 
 #include <inttypes.h>
 
-const Expr *access_bytes(const Region *region, const Buffer *buffer, AxisSet axes) {
-    ExprPool *pool = region->pool;
-    return expr_scale(pool, expr_min(pool, region_extent(region, axes), buffer->count),
-                      dtype_size(buffer->dtype));
-}
-
 // All stores of elements happen in the last pass, so that nothing reads what they overwrite.
 static void plan_passes(Cpu *cpu) {
     const Region *region = cpu->body.region;

@@ -40,7 +40,8 @@ static void list_traffic(Chooser *c) {
 }
 
 static int64_t hint(const Chooser *c, const Expr *size) {
-    return size_hint(c->context->assumptions, size);
+    Assumptions *assumptions = c->context->assumptions;
+    return c->region->passes ? size_class(assumptions, size) : size_hint(assumptions, size);
 }
 static const Expr *extent(const Chooser *c, int axis) { return c->region->axes[axis].atom->a; }
 static bool at_least(const Chooser *c, const Expr *size, int64_t least) {
@@ -194,22 +195,17 @@ static void choose_streaming(Chooser *c) {
     const Target *target = c->context->target;
     ExprPool *pool = region->pool;
     const Expr *bytes = expr_const(pool, 0), *length = extent(c, c->s.lane_axis);
-    const Traffic *largest = NULL;
-    int64_t total = 0;
     int element_size = 0;
     EACH (t, c->traffic) {
-        const Expr *own = access_bytes(region, t->buffer, t->axes);
-        total += hint(c, own);
-        if (!largest || hint(c, own) > hint(c, bytes)) {
-            largest = t;
-            bytes = own;
-        }
-        if (!t->load && t->axes == (AxisSet)((1ULL << region->axis_count) - 1))
-            element_size = MAX(element_size, dtype_size(t->buffer->dtype));
+        if (__builtin_popcount(t->axes) < region->axis_count) continue;
+        // The pieces of a join each take a part of the region's points.
+        const Expr *count =
+            t->load && t->load->mask ? t->buffer->count : region_extent(region, t->axes);
+        bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
+        if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
     }
-    // The largest access stands for all in the guard.
-    int64_t share = MAX((total + hint(c, bytes) / 2) / MAX(hint(c, bytes), 1), 1);
-    c->s.large = c->s.unroll && at_least(c, bytes, target->shared_cache / share);
+    c->s.large = c->s.unroll && at_least(c, bytes, target->shared_cache);
+
     if (!c->s.large || !element_size || !target->has_streaming) return;
     // Part of a line that is streamed and part that is not cost more than neither.
     int64_t step = (int64_t)c->s.unroll * c->s.lanes;
@@ -229,7 +225,7 @@ static void choose_staging(Chooser *c) {
         if (c->region->passes && at_least(c, length, SCRATCH_ELEMENTS)) return;
         // Each row of the source is a visit to a far place, so take several lines from it.
         int size = dtype_size(t->buffer->dtype);
-        int64_t bytes = 4 * LINE_BYTES;
+        int64_t bytes = 4L * LINE_BYTES;
         if (!c->region->passes) s->tile = STAGED_TILE;
         while (bytes > LINE_BYTES && c->region->passes &&
                bytes * hint(c, length) > c->context->target->shared_cache / 16)

@@ -42,6 +42,3 @@ typedef struct {
 
 // Reorders and merges the region's axes.
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context);
-
-// The bytes that one load or store touches, each counted once.
-const Expr *access_bytes(const Region *region, const Buffer *buffer, AxisSet axes);

@@ -127,6 +127,12 @@ static void run_trial(void *context) {
         program_create(t->source.graph, "reference", NULL, &t->programs[side]);
     Program *compiled = t->programs[1];
     compiled->codegen = t->through_c ? &cc_codegen : host_codegen();
+    // Kernels for 512-bit vectors with masks run anywhere, in narrower parts.
+    if (!pick(t, 4)) {
+        compiled->target.vector_bytes = 64;
+        compiled->target.registers = 32;
+        compiled->target.least_masked_size = 1;
+    }
     compiled->codegen->printer->restrict_target(&compiled->target);
     if (pick(t, 2)) compiled->target.shared_cache = 4096;
     omp_set_num_threads(pick(t, 8) ? 2 : 1 + 2 * (int)pick(t, 2));

@@ -141,8 +141,8 @@ static char *element(char *memory, const Layout *layout, int row, int column) {
 
 TEST(every_layout_gives_the_same_result_and_leaves_the_gaps_alone) {
     static const Layout layouts[] = {
-        {0, {COLUMNS, 1}},     {0, {COLUMNS, 1}, 1},  {0, {1, ROWS}},
-        {3, {COLUMNS + 3, 1}}, {0, {2 * COLUMNS, 2}}, {ROWS * COLUMNS - 1, {-COLUMNS, -1}, 2},
+        {0, {COLUMNS, 1}},     {0, {COLUMNS, 1}, 1},   {0, {1, ROWS}},
+        {3, {COLUMNS + 3, 1}}, {0, {2L * COLUMNS, 2}}, {ROWS * COLUMNS - 1, {-COLUMNS, -1}, 2},
         {0, {0, 1}}, // Its rows share memory, so it is only for inputs.
     };
     enum { LAYOUTS = sizeof layouts / sizeof *layouts };

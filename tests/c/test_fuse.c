@@ -12,7 +12,7 @@ typedef struct {
 } Case;
 
 #define SIGNATURE                                                                                  \
-    "fn f(x: f32[n, m], y: f32[n, m], w: f32[m], image: bf16[n, 12, 5, 8], g: bf16[12],"          \
+    "fn f(x: f32[n, m], y: f32[n, m], w: f32[m], image: bf16[n, 12, 5, 8], g: bf16[12],"           \
     "     ids: i64[n], mut state: f32[n, m], long: f32[2, 100000], pos: i64) {\n"
 
 static const Case cases[] = {
@@ -25,8 +25,10 @@ static const Case cases[] = {
     {"row", "h = x + y\nv, mu = var_mean(h, 1)\na = argmax(h - mu[:, None], 1)\nreturn h, v, a"},
     {"row", "a = softmax(softmax(softmax(gelu(x).sin(), 1).erf() * y, 1), 1)\nreturn a"},
     {"row", "a = silu(group_norm(image, 4, g, g))\nreturn a"},
-    {"row", "h = f32(image).reshape(n, 3, -1)\na = (h - h.mean(2, true)).reshape(n, 12, 40)\nreturn a"},
-    {"row", "a = rms_norm(f32(image).reshape(-1, 40), [40]).reshape(n, 12, 5, 8).permute(1, 0, 2, 3)\nreturn a"},
+    {"row",
+     "h = f32(image).reshape(n, 3, -1)\na = (h - h.mean(2, true)).reshape(n, 12, 40)\nreturn a"},
+    {"row", "a = rms_norm(f32(image).reshape(-1, 40), [40]).reshape(n, 12, 5, 8).permute(1, 0, 2, "
+            "3)\nreturn a"},
     {"row", "h = rms_norm(x, [m])\na = h + roll(h, 3, 1)\nreturn a"},
     {"row", "state += x\na = rms_norm(state, [m], w)\nreturn a"},
     {"row", "a = x / x.sum()\nreturn a"},
@@ -87,10 +89,50 @@ GUARDED_TEST(intermediates_share_the_workspace) {
     Program *program = compiled(text_string(&text));
     const Plan *plan = program->newest->plan;
     assert_int_equal(plan->stages.count, 40);
-    int64_t bytes = plan_place_lots(plan, plan->assumptions.sizes, 1, NEW_ARRAY(&arena, int64_t, plan->lots.count + 1));
+    int64_t bytes = plan_place_lots(plan, plan->assumptions.sizes, 1,
+                                    NEW_ARRAY(&arena, int64_t, plan->lots.count + 1));
     assert_in_range(bytes, 256 * 256 * 4, 3 * 256 * 256 * 4);
     kf_program_free(program);
     arena_free(&arena);
+}
+
+static void run_sum(Program *program, int64_t rows, int64_t columns, float *sums) {
+    static float x[1 << 16];
+    for (int i = 0; i < COUNT_OF(x); i++) x[i] = 1.0F / (float)(1 + i % 977);
+    kf_tensor args[] = {{x, KF_F32, 2, (int64_t[]){rows, columns}}, {sums, KF_F32, 1, &columns}};
+    assert_ok(kf_run(program, args, 2, NULL));
+}
+
+GUARDED_TEST(results_do_not_depend_on_earlier_calls) {
+    static float first[4096], later[4096];
+    const char *text = "fn f(x: f32[n, m]) {\ny = x.sum(0)\nreturn y\n}";
+    const int64_t shapes[][2] = {{300, 200}, {500, 40}, {15, 4096}, {20000, 3}, {300, 100}};
+    Program *used = compiled(text);
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        Program *fresh = compiled(text);
+        run_sum(fresh, shapes[i][0], shapes[i][1], first);
+        run_sum(used, shapes[i][0], shapes[i][1], later);
+        assert_memory_equal(first, later, sizeof first);
+        kf_program_free(fresh);
+    }
+    kf_program_free(used);
+}
+
+// Each of these steps nests the index, or the size, within itself.
+GUARDED_TEST(long_chains_of_views_compile) {
+    const char *steps[] = {
+        "x = x.reshape(n, 6, 35).transpose(1, 2).reshape(n, 14, 15).transpose(1, 2)", "x = x[1:]"};
+    for (int s = 0; s < COUNT_OF(steps); s++) {
+        Arena arena = {0};
+        Text text = {&arena};
+        text_printf(&text, "fn f(x: f32[n, 210]) {\n");
+        for (int i = 0; i < 100; i++) text_printf(&text, "%s\n", steps[s]);
+        text_printf(&text, "return x\n}");
+        Program *program = compiled(text_string(&text));
+        assert_in_range(program->newest->plan->stages.count, 1, s ? 1 : 50);
+        kf_program_free(program);
+        arena_free(&arena);
+    }
 }
 
 int main(void) {
@@ -98,6 +140,8 @@ int main(void) {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
         cmocka_unit_test(a_few_long_rows_are_shared_among_threads),
         cmocka_unit_test(intermediates_share_the_workspace),
+        cmocka_unit_test(results_do_not_depend_on_earlier_calls),
+        cmocka_unit_test(long_chains_of_views_compile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,8 +53,9 @@ static const char *outcome(const char *source, const char *entry) {
     kf_program *program = NULL;
     kf_tensor *args = NULL;
     Text text = {&arena};
-    if (kf_parse(source, strlen(source), "f.kf", entry, &graph) || !(args = arguments_for(graph)) ||
-        kf_compile(graph, "reference", args, kf_arg_count(graph), &program) ||
+    if (kf_parse(source, strlen(source), "f.kf", entry, &graph) == KF_OK)
+        args = arguments_for(graph);
+    if (!args || kf_compile(graph, "reference", args, kf_arg_count(graph), &program) ||
         kf_run(program, args, kf_arg_count(graph), NULL)) {
         text_printf(&text, "%d %s", kf_error_status(), kf_error());
     } else {
