@@ -57,9 +57,12 @@ FORMULA(times_log) {
 }
 
 FORMULA(log_odds) {
-    Tensor one = lit(x[0], 1), eps = x[1] ? rounded_step(call, x[1]) : NULL;
-    Tensor p = eps ? clamped(x[0], eps, rounded_step(call, sub(one, eps))) : x[0];
-    return op1(OP_LOG, divide(p, sub(one, p)));
+    Tensor one = lit(x[0], 1), p = x[0];
+    if (x[1]) {
+        Tensor lo = rounded_step(call, x[1]), hi = rounded_step(call, sub(one, lo));
+        p = where(less(p, lo), lo, op2(OP_MIN, p, hi));
+    }
+    return op1(OP_LOG, rounded_step(call, divide(p, rounded_step(call, sub(one, p)))));
 }
 
 FORMULA(sign_bit) {

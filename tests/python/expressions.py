@@ -62,7 +62,7 @@ CLOSE = [
 CANCELLING = lines("""
     gelu(b); gelu(b, approximate='tanh'); tanhshrink(b); logaddexp(a, b); logit(b); logit(b, 0.01)
     add(a, b, alpha=3); sub(a, b, alpha=0.3); rsub(a, b, alpha=2); lerp(a, b, 0.3); lerp(a, b, 0.8)
-    erf(b); lerp(a, b, b); addcmul(a, b, b, value=2); addcdiv(a, a, b, value=0.3)
+    logit(b, 0.6); erf(b); lerp(a, b, b); addcmul(a, b, b, value=2); addcdiv(a, a, b, value=0.3)
 """)
 
 # ---- `x` has three dimensions, the middle one of size 6. ----

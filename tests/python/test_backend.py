@@ -59,6 +59,7 @@ def test_ops_that_only_pytorch_has_names_for(device):
     def f(x, n):
         filled = x.new_zeros(2), x.new_ones(2), x.new_full((2,), 3), torch.empty_like(x).fill_(2)
         viewed = x.detach().diagonal() * 2, x.unfold(1, 2, 2) + 1, x.view(torch.int32) + 1
+        filled += torch.arange(3.5), torch.arange(-1, 2.0), torch.arange(1, 0, -0.3)
         safe = torch.ops.aten._safe_softmax(x.index_select(0, n[4:7]) - 1 / n[4:7, None], 1)
         return (
             filled,
@@ -181,6 +182,43 @@ def test_gradients(device):
             got = torch.autograd.grad(result, leaves)
         torch.testing.assert_close(got, torch.autograd.grad(loss(x), leaves))
         assert backward.programs
+
+
+@torch.library.custom_op("kernfuse_tests::bump", mutates_args=["x"])
+def bump(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+def with_custom_op(x):
+    y = x * 2
+    before = y + x
+    bump(y)
+    bump(x)
+    return before, y * x
+
+
+def with_branches(x):
+    return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), [x + 1]) * 2
+
+
+def with_an_assertion(x):
+    torch._assert_async((x * x).sum() >= 0, "a square is negative")
+    return x * (x > 0).sum().item()
+
+
+@pytest.mark.parametrize("f", [with_custom_op, with_branches, with_an_assertion])
+def test_ops_with_effects_or_graphs_of_their_own(f, device):
+    report = check(f, lambda: [torch.randn(5)], device, strict=False)
+    assert report.programs and report.fallbacks
+
+
+@pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_modes_of_torch(context, device):
+    def f(x):
+        return x.add_(1), (x @ x).softmax(0)
+
+    with context():
+        assert check(f, lambda: [torch.randn(5, 5)], device, strict=False).programs
 
 
 def test_a_fused_call_allocates_only_its_outputs(device):

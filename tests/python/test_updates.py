@@ -93,6 +93,21 @@ def test_a_cache_is_updated_in_place_at_any_position(device):
         assert all(kernel["bytes"] <= 2 * new.nbytes for kernel in report.kernels)
 
 
+def test_running_statistics_change_between_forward_and_backward(device):
+    x, results = torch.randn(8, 3), []
+    for wrap in lambda model: model, lambda model: compiled(model, device, strict=False):
+        model = torch.nn.BatchNorm1d(3)
+        f = wrap(model)
+        (f(x).sin() + f(x * 2).cos()).sum().backward()
+        results.append([model.weight.grad, *model.buffers()])
+    torch.testing.assert_close(*results)
+
+
+def test_an_in_place_result_is_written_once(device):
+    report = check(whole, arguments, device)
+    assert all(kernel["bytes"] == 3 * arguments()[0].nbytes for kernel in report.kernels)
+
+
 def test_the_version_counter_moves(device):
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (weight * x).sum()

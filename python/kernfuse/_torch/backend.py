@@ -31,10 +31,14 @@ def compile_graph(
     settings = {**_DEFAULTS, **({"mode": mode} if mode else {}), **(options or {})}
     _check(settings)
 
-    def compile_aten(aten: GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
-        return _compile_aten(aten, settings["device"], settings["strict"])
+    def compiler(training: bool) -> Callable[[GraphModule, Sequence[Any]], Any]:
+        return lambda aten, _: _compile_aten(aten, settings["device"], settings["strict"], training)
 
-    backend = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)
+    backend = aot_autograd(
+        fw_compiler=compiler(training=True),
+        inference_compiler=compiler(training=False),
+        keep_inference_input_mutations=True,
+    )
     return backend(module, example_inputs)
 
 
@@ -51,14 +55,16 @@ def _check(settings: dict[str, Any]) -> None:
         Builder(Symbols(Graph())).compile(settings["device"])  # The library knows its devices.
 
 
-def _compile_aten(module: GraphModule, device: str, strict: bool) -> Callable[[list[Any]], Any]:
+def _compile_aten(
+    module: GraphModule, device: str, strict: bool, training: bool
+) -> Callable[[list[Any]], Any]:
     graph = Graph()  # AOTAutograd keeps using its own.
     graph.output(graph.graph_copy(module.graph, {}))
     for node in graph.find_nodes(op="call_function", target=_STATIC_ASSERTION):
         graph.erase_node(node)
     symbols = Symbols(graph)
     symbols.detach_size_queries()
-    update_in_place(graph, symbols)
+    update_in_place(graph, symbols, training)
 
     partition = Partition(graph, symbols)
     segments: dict[int, Segment] = {}

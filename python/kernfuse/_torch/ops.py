@@ -71,7 +71,11 @@ def _reshaped(b: Builder, out: Any, x: Node, *args: Any) -> Value:
 
 
 def _arange(b: Builder, out: Any, *bounds: Any, **_: Any) -> Value:
-    return b("arange", *bounds, dtype=out.dtype)
+    if not out.dtype.is_floating_point or not any(isinstance(bound, float) for bound in bounds):
+        return b("arange", *bounds, dtype=out.dtype)
+    start, _end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    steps = b("arange", out.shape[0], dtype=torch.float64)
+    return b("to", b("add", b("mul", steps, step), start), out.dtype)
 
 
 def _padded(mode: str) -> Row:
@@ -137,7 +141,7 @@ TABLE: dict[str, Row] = {
     "_log_softmax": _softmax("log_softmax"),
     "_safe_softmax": _safe_softmax,
     "_prelu_kernel": lambda b, out, x, w: b("where", b("gt", x, 0), x, b("mul", x, w)),
-    "log_sigmoid_forward": lambda b, out, x: [b("logsigmoid", x)],
+    "log_sigmoid_forward": lambda b, out, x: [b("logsigmoid", x), b("exp", b("neg", b("abs", x)))],
     "native_group_norm": _group_norm,
     "slice_backward": lambda b, out, grad, size, *where: b(
         "slice_scatter", b("zeros", out.shape, dtype=out.dtype), grad, *where

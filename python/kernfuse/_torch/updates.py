@@ -133,7 +133,7 @@ def _erase_unused(node: Node) -> None:
                 _erase_unused(operand)
 
 
-def update_in_place(graph: Graph, symbols: Symbols) -> None:
+def update_in_place(graph: Graph, symbols: Symbols, training: bool) -> None:
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         tensor, value = copy.args[:2]
         if tensor.op != "placeholder" or not _can_update(tensor, [], value, symbols):
@@ -146,5 +146,6 @@ def update_in_place(graph: Graph, symbols: Symbols) -> None:
             _erase_unused(scatter)
         copy.replace_all_uses_with(newest)
         graph.erase_node(copy)
-        if not chain:  # An in-place op's result is the input itself, and needs no second copy.
+        # An in-place op's result is the input itself. But one saved for backward must not change.
+        if not chain and not training:
             graph.output_node().replace_input_with(value, newest)
