@@ -9,11 +9,13 @@
 
 enum {
     OPF_COMMUTES = 1,
-    OPF_COMPARES = 2, // the result is bool
-    OPF_FLOAT = 4,    // floats only
-    OPF_INT = 8,      // integers and bool only
-    OPF_PUBLIC = 16,  // callable by its name; integer operands become f32
-    OPF_MATH = OPF_FLOAT | OPF_PUBLIC,
+    OPF_COMPARES = 2,     // the result is bool
+    OPF_FLOAT = 4,        // floats only
+    OPF_INT = 8,          // integers and bool only
+    OPF_PUBLIC = 16,      // callable by its name; integer operands become f32
+    OPF_APPROXIMATE = 32, // within 4 ULP, rather than correctly rounded
+    OPF_SERIES = OPF_FLOAT | OPF_APPROXIMATE,
+    OPF_MATH = OPF_SERIES | OPF_PUBLIC,
 };
 
 // id, name, operands, flags, rough cost in instructions, f64 function that defines it for floats
@@ -44,10 +46,11 @@ enum {
     X(CEIL, "ceil", 1, OPF_FLOAT, 1, ceil(a))                                                      \
     X(TRUNC, "trunc", 1, OPF_FLOAT, 1, trunc(a))                                                   \
     X(ROUND, "round", 1, OPF_FLOAT, 1, rint(a))                                                    \
-    X(POW, "pow", 2, OPF_FLOAT, 65, pow(a, b))                                                     \
-    X(SOFTPLUS, "softplus", 1, OPF_FLOAT, 26, fmax(a, 0) + log1p(exp(-fabs(a))))                   \
-    X(SQRT, "sqrt", 1, OPF_MATH, 5, sqrt(a))                                                       \
-    X(COPYSIGN, "copysign", 2, OPF_MATH, 3, copysign(a, b))                                        \
+    X(POW, "pow", 2, OPF_SERIES, 65, pow(a, b))                                                    \
+    X(SOFTPLUS, "softplus", 1, OPF_SERIES, 26, fmax(a, 0) + log1p(exp(-fabs(a))))                  \
+    X(SIGMOID_DIVISOR, "sigmoid_divisor", 1, OPF_SERIES, 13, 1 + exp(-a))                          \
+    X(SQRT, "sqrt", 1, OPF_FLOAT | OPF_PUBLIC, 5, sqrt(a))                                         \
+    X(COPYSIGN, "copysign", 2, OPF_FLOAT | OPF_PUBLIC, 3, copysign(a, b))                          \
     X(EXP, "exp", 1, OPF_MATH, 17, exp(a))                                                         \
     X(EXP2, "exp2", 1, OPF_MATH, 16, exp2(a))                                                      \
     X(EXPM1, "expm1", 1, OPF_MATH, 17, expm1(a))                                                   \

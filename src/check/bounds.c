@@ -56,11 +56,9 @@ static int own_ulps(Tensor node) {
     case OP_SUB:
     case OP_MUL:
     case OP_DIV:
+    case OP_SQRT:
     case OP_FMA: return ARITHMETIC_ULPS;
-    case OP_POW:
-    case OP_SOFTPLUS: return FUNCTION_ULPS;
-    case OP_COPYSIGN: return 0;
-    default: return op_info[node->op].flags & OPF_PUBLIC ? FUNCTION_ULPS : 0;
+    default: return op_info[node->op].flags & OPF_APPROXIMATE ? FUNCTION_ULPS : 0;
     }
 }
 

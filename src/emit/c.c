@@ -312,7 +312,7 @@ static void print_file(Text *text, int count, const NamedKernel *kernels) {
 // These would need a header of intrinsics, which takes longer to compile than the kernel.
 static void restrict_target(Target *target) {
     target->least_masked_size = 0;
-    target->has_f16 = target->has_streaming = false;
+    target->has_f16 = target->has_bf16_load = target->has_streaming = false;
 }
 
 const Printer c_printer = {"c", restrict_target, print_file};

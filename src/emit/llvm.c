@@ -102,6 +102,26 @@ static const char *const spellings[OP_COUNT][3] = {
     [OP_ROUND] = {"@rint"},
 };
 
+// Eight bf16 are loaded into both halves of an AVX2 register, and each half spreads out its four.
+// LLVM takes two instructions for any portable spelling of this.
+static void print_bf16_load(Llvm *p, Val inst) {
+    int id = inst->id;
+    ENSURE(inst->type.lanes == 8);
+    Text picks = {p->arena};
+    for (int i = 0; i < 8; i++)
+        text_printf(&picks, "%si8 -1, i8 -1, i8 %d, i8 %d", i ? ", " : "", 2 * i, 2 * i + 1);
+    LINE(p, "%%a.%d = bitcast %s to <2 x i64>", id, typed(p, inst->args[0]));
+    LINE(p,
+         "%%b.%d = shufflevector <2 x i64> %%a.%d, <2 x i64> poison, <4 x i32> <i32 0, i32 1, i32 "
+         "0, i32 1>",
+         id, id);
+    LINE(p, "%%c.%d = bitcast <4 x i64> %%b.%d to <32 x i8>", id, id);
+    LINE(p, "%%t%d = call %s(<32 x i8> %%c.%d, <32 x i8> <%s>)", id,
+         intrinsic(p, "<32 x i8>", "x86.avx2.pshuf.b", "<32 x i8>, <32 x i8>"), id,
+         text_string(&picks));
+    DEFINE(p, inst, "bitcast <32 x i8> %%t%d to <8 x float>", id);
+}
+
 static void print_cast(Llvm *p, Val inst) {
     kf_dtype from = inst->args[0]->type.dtype, to = inst->type.dtype;
     const char *source = typed(p, inst->args[0]), *result = type_name(p, inst->type), *how;
@@ -146,7 +166,7 @@ static void print_op(Llvm *p, Val inst) {
     kf_dtype dtype = a->type.dtype;
     const char *spelling = spellings[inst->op][is_float(dtype) ? 0 : is_signed(dtype) ? 1 : 2];
     if (inst->op == OP_CAST) {
-        print_cast(p, inst);
+        (dtype == KF_BF16 ? print_bf16_load : print_cast)(p, inst);
     } else if (inst->op == OP_BITCAST) {
         DEFINE(p, inst, "bitcast %s to %s", typed(p, a), type_name(p, inst->type));
     } else if (inst->op == OP_SELECT) {

@@ -5,7 +5,6 @@
 #include <string.h>
 
 static Tensor positive(Tensor x) { return less(lit(x, 0), x); }
-static Tensor one_plus_exp_minus(Tensor x) { return add(lit(x, 1), op1(OP_EXP, op1(OP_NEG, x))); }
 static Tensor ramp(Tensor x) { return clamped(add(x, lit(x, 3)), lit(x, 0), lit(x, 6)); }
 
 static Tensor exponential_unit(Tensor x, Tensor alpha, Tensor scale, Tensor input_scale) {
@@ -18,8 +17,8 @@ FORMULA(relu6) { return clamped(x[0], lit(x[0], 0), lit(x[0], 6)); }
 FORMULA(hardtanh) { return clamped(x[0], x[1], x[2]); }
 FORMULA(leaky_relu) { return where(positive(x[0]), x[0], mul(x[0], x[1])); }
 FORMULA(threshold) { return where(op2(OP_LE, x[0], x[1]), x[2], x[0]); }
-FORMULA(sigmoid) { return reciprocal(one_plus_exp_minus(x[0])); }
-FORMULA(silu) { return divide(x[0], one_plus_exp_minus(x[0])); }
+FORMULA(sigmoid) { return reciprocal(op1(OP_SIGMOID_DIVISOR, x[0])); }
+FORMULA(silu) { return divide(x[0], op1(OP_SIGMOID_DIVISOR, x[0])); }
 FORMULA(log_sigmoid) { return op1(OP_NEG, op1(OP_SOFTPLUS, op1(OP_NEG, x[0]))); }
 FORMULA(mish) { return mul(x[0], op1(OP_TANH, op1(OP_SOFTPLUS, x[0]))); }
 FORMULA(hardsigmoid) { return divide(ramp(x[0]), lit(x[0], 6)); }
@@ -83,7 +82,7 @@ static Value build_glu(Call *call) {
     Value wide = value_tensor(widened(x));
     Tensor value = CALL(graph, "narrow", wide, call->args[1], value_int(graph, 0), half).node;
     Tensor gate = CALL(graph, "narrow", wide, call->args[1], half, half).node;
-    return value_tensor(node_cast(divide(value, one_plus_exp_minus(gate)), x->dtype));
+    return value_tensor(node_cast(divide(value, op1(OP_SIGMOID_DIVISOR, gate)), x->dtype));
 }
 
 #define EW build_elementwise

@@ -37,7 +37,11 @@ Val k_cast_tame(Val value) { return to_bf16(value, true); }
 
 static Val widen(Val value) {
     kf_dtype dtype = value->type.dtype;
-    if (dtype == KF_F16 && value->kernel->target->has_f16) return k_convert(value, KF_F32);
+
+    const Target *target = value->kernel->target;
+    bool whole_load = value->kind == I_LOAD && value->type.lanes * 4 >= target->vector_bytes;
+    if (dtype == KF_BF16 ? target->has_bf16_load && whole_load : dtype == KF_F16 && target->has_f16)
+        return k_convert(value, KF_F32);
     Format format = format_of(dtype);
     Val word = k_convert(k_bitcast(value, storage_word(dtype)), KF_I32);
     if (dtype == KF_BF16) return k_bitcast(k_shl(word, 16), KF_F32);

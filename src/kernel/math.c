@@ -7,15 +7,19 @@ static const struct {
     Val (*unary)(Val);
     Val (*binary)(Val, Val);
 } functions[OP_COUNT] = {
-    [OP_EXP] = {math_exp},           [OP_EXP2] = {math_exp2},         [OP_EXPM1] = {math_expm1},
-    [OP_SOFTPLUS] = {math_softplus}, [OP_SINH] = {math_sinh},         [OP_COSH] = {math_cosh},
-    [OP_TANH] = {math_tanh},         [OP_ERF] = {math_erf},           [OP_ERFC] = {math_erfc},
-    [OP_LOG] = {math_log},           [OP_LOG2] = {math_log2},         [OP_LOG10] = {math_log10},
-    [OP_LOG1P] = {math_log1p},       [OP_ASINH] = {math_asinh},       [OP_ACOSH] = {math_acosh},
-    [OP_ATANH] = {math_atanh},       [OP_SIN] = {math_sin},           [OP_COS] = {math_cos},
-    [OP_TAN] = {math_tan},           [OP_ASIN] = {math_asin},         [OP_ACOS] = {math_acos},
-    [OP_ATAN] = {math_atan},         [OP_ATAN2] = {NULL, math_atan2}, [OP_POW] = {NULL, math_pow},
-    [OP_REM] = {NULL, math_rem},
+    [OP_EXP] = {math_exp},           [OP_EXP2] = {math_exp2},
+    [OP_EXPM1] = {math_expm1},       [OP_SOFTPLUS] = {math_softplus},
+    [OP_SINH] = {math_sinh},         [OP_COSH] = {math_cosh},
+    [OP_TANH] = {math_tanh},         [OP_ERF] = {math_erf},
+    [OP_ERFC] = {math_erfc},         [OP_LOG] = {math_log},
+    [OP_LOG2] = {math_log2},         [OP_LOG10] = {math_log10},
+    [OP_LOG1P] = {math_log1p},       [OP_ASINH] = {math_asinh},
+    [OP_ACOSH] = {math_acosh},       [OP_ATANH] = {math_atanh},
+    [OP_SIN] = {math_sin},           [OP_COS] = {math_cos},
+    [OP_TAN] = {math_tan},           [OP_ASIN] = {math_asin},
+    [OP_ACOS] = {math_acos},         [OP_ATAN] = {math_atan},
+    [OP_ATAN2] = {NULL, math_atan2}, [OP_POW] = {NULL, math_pow},
+    [OP_REM] = {NULL, math_rem},     [OP_SIGMOID_DIVISOR] = {math_sigmoid_divisor},
 };
 
 Val math_expand(Op op, Val a, Val b) {

@@ -49,9 +49,24 @@ Val math_exp(Val x) {
 
 // The result is at least x, so taking the greater only matters for NaN.
 Val math_exp_nonpositive(Val x) {
+    if (!x->kernel->target->has_fma) return k_op1(OP_EXP, x);
     Val bounded = k_greater(exp_underflow(x), x);
     Reduced reduced = reduce_to_floor(bounded);
     return k_greater(scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power), bounded);
+}
+
+// 1 + e^-x. The 1 hides all that would be subnormal, and half of 2^n cannot overflow. The signs and
+// the factor 2 go into the constants.
+Val math_sigmoid_divisor(Val x) {
+    Val rest = clamped(x, negated(exp_overflow(x)), k_real(x, 40));
+    Val anchor = k_real(x, rounder(x) + exponent_bias(x) - 1),
+        sum = mad(rest, k_real(x, -M_LOG2E), anchor);
+    for (int i = 0; i < 2; i++)
+        rest = mad(k_sub(sum, anchor), k_real(x, ln2_pieces[is_f64(x)][i]), rest);
+    Polynomial doubled = exp_fit[is_f64(x)].above;
+    for (int i = 0; i < doubled.count; i++) doubled.coefficients[i] *= i % 2 ? 2 : -2;
+    return mad(mad(polynomial_at(&doubled, rest), rest, k_real(x, 2)), as_exponent(sum),
+               k_real(x, 1));
 }
 
 Val math_exp2(Val x) {

@@ -101,6 +101,7 @@ Split split_exponent(Val x);
 // ---- The functions ----
 
 Val math_exp(Val x), math_exp2(Val x), math_expm1(Val x), math_softplus(Val x);
+Val math_sigmoid_divisor(Val x);
 Val math_sinh(Val x), math_cosh(Val x), math_tanh(Val x), math_erf(Val x), math_erfc(Val x);
 Val math_log(Val x), math_log2(Val x), math_log10(Val x), math_log1p(Val x);
 Val math_asinh(Val x), math_acosh(Val x), math_atanh(Val x);

@@ -66,15 +66,27 @@ static Val copied_part(const Splitter *s, Val inst, int index) {
     return k_inst(s->kernel, copy);
 }
 
-// Narrow parts are joined into whole registers, which also lets them be packed in pairs.
+// Joining before a narrowing cast lets both halves be packed in one instruction.
+static Val joined(Val low, Val high) {
+    bool alike = low->kind == I_OP && high->kind == I_OP && low->op == high->op &&
+                 low->args[0]->type.dtype == high->args[0]->type.dtype;
+    if (alike && low->op == OP_BITCAST)
+        return k_bitcast(joined(low->args[0], high->args[0]), low->type.dtype);
+    if (alike && low->op == OP_CAST && is_integer(low->args[0]->type.dtype) &&
+        is_integer(low->type.dtype))
+        return k_convert(k_concat(low->args[0], high->args[0]), low->type.dtype);
+    return k_concat(low, high);
+}
+
+// Narrow parts are joined into whole registers.
 static void copy_store(const Splitter *s, Val store) {
-    Val value = store->args[2], parts[MAX_LANES];
+    Val value = store->args[2], parts[MAX_LANES] = {0};
     int count = part_count(s, value->type.lanes), lanes = s->width;
     for (int i = 0; i < count; i++) parts[i] = part(s, value, i);
     for (;
          count > 1 && 2 * lanes * dtype_size(value->type.dtype) <= s->kernel->target->vector_bytes;
          count /= 2, lanes *= 2)
-        for (int i = 0; i < count; i += 2) parts[i / 2] = k_concat(parts[i], parts[i + 1]);
+        for (int i = 0; i < count; i += 2) parts[i / 2] = joined(parts[i], parts[i + 1]);
     for (int i = 0; i < count; i++) {
         Val offset = k_offset(part(s, store->args[0], 0), (int64_t)i * lanes);
         k_inst(s->kernel,

@@ -11,6 +11,7 @@ typedef struct {
     int least_masked_size; // the smallest element that masked loads and stores exist for; 0: none
     bool has_fma;          // OP_FMA is always exact; without this it is also slow
     bool has_f16;          // converts between f16 and f32
+    bool has_bf16_load;    // loads bf16 as f32 in one byte shuffle
     bool has_streaming;    // stores that pass the caches by
     int64_t private_cache, shared_cache; // bytes: one core's largest own cache, and the last level
 } Target;

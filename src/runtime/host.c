@@ -11,7 +11,8 @@
 static const Target levels[] = {
 #if defined(__x86_64__)
     {"avx512", 64, 32, 1, .has_fma = true, .has_f16 = true, .has_streaming = true},
-    {"avx2", 32, 16, 4, .has_fma = true, .has_f16 = true, .has_streaming = true},
+    {"avx2", 32, 16, 4, .has_fma = true, .has_f16 = true, .has_bf16_load = true,
+     .has_streaming = true},
     {"sse2", 16, 16, 0, .has_streaming = true},
 #elif defined(__aarch64__)
     {"neon", 16, 32, 0, .has_fma = true, .has_f16 = true},

@@ -26,7 +26,8 @@ static bool is_tame(const bool *tame, const RValue *value) {
         case OP_SELECT:
         case OP_CAST:
         case OP_SQRT:
-        case OP_EXP: break;
+        case OP_EXP:
+        case OP_SIGMOID_DIVISOR: break;
         default: return false;
         }
     }

@@ -281,15 +281,16 @@ static void choose_rows(Chooser *c) {
 }
 
 static void choose_columns(Chooser *c) {
-    enum { WIDEST = 4096, NARROWEST = 256 };
+    enum { WIDEST = 4096, NARROWEST_BYTES = 1024 };
     const Region *region = c->region;
     ExprPool *pool = region->pool;
     CpuSchedule *s = &c->s;
     AxisSet reduced = region_reduced(region), lane = 1U << s->lane_axis;
-    int streams = 0, passes = region->passes, column_bytes = 0;
+    int streams = 0, passes = region->passes, column_bytes = 0, narrowest = 256;
     EACH (t, c->traffic) {
         if (!(t->axes & reduced && t->axes & lane)) continue;
         streams++;
+        narrowest = MAX(narrowest, NARROWEST_BYTES / dtype_size(t->buffer->dtype));
         if (t->load) column_bytes += dtype_size(t->buffer->dtype);
     }
     EACH (store, region->stores)
@@ -298,14 +299,18 @@ static void choose_columns(Chooser *c) {
     int64_t width = hint(c, extent(c, s->lane_axis));
     double outer = points(c, ~reduced & ~lane), tall = points(c, reduced) * column_bytes;
     double room = (double)c->context->target->shared_cache / 4 / c->context->threads;
-    bool revisits = passes > 1 && tall * NARROWEST <= room;
+    bool revisits = passes > 1 && tall * narrowest <= room;
     // Tall columns are shared by rows, and short ones by narrower tiles.
     int enough = 8 * c->context->threads;
     bool splits = !revisits && points(c, reduced) >= 256.0 * c->context->threads;
-    for (s->tile = WIDEST; s->tile > NARROWEST; s->tile /= 2) {
+    for (s->tile = WIDEST; s->tile > narrowest; s->tile /= 2) {
         bool too_few = !splits && outer * ceil((double)width / (double)s->tile) < enough / 2.0;
         if (!too_few && !(revisits && tall * (double)MIN(s->tile, width) > room)) break;
     }
+    // The two ends of a narrow tile's rows would cost more than streaming saves.
+    if (s->tile < 4L * narrowest &&
+        !expr_quotient(pool, extent(c, s->lane_axis), expr_const(pool, MAX_LANES)))
+        s->streams = s->aligns = false;
     // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
     s->depth = width * column_bytes <= 512 ? 64 : streams > 2 ? 4 : 8;
     const Expr *tiles = expr_ceil_div(pool, extent(c, s->lane_axis), expr_const(pool, s->tile));

@@ -4,9 +4,7 @@
 
 enum { BATCH = 1024 };
 
-bool is_expanded(Op op) {
-    return op == OP_REM || (op >= OP_POW && op != OP_SQRT && op != OP_COPYSIGN);
-}
+bool is_expanded(Op op) { return op == OP_REM || op_info[op].flags & OPF_APPROXIMATE; }
 
 static Val apply(const Val *operands, void *op) {
     return k_op2(*(Op *)op, operands[0], operands[1]);
@@ -34,15 +32,34 @@ void run_op(const Lanewise *code, kf_dtype dtype, int count, const double *a, co
 
 static long double softplusl(long double x) { return fmaxl(x, 0) + log1pl(expl(-fabsl(x))); }
 
+static long double sigmoid_divisorl(long double x) { return 1 + expl(-x); }
+
 // With more precision than `dtype` has.
 static long double truth(Op op, kf_dtype dtype, double a, double b) {
     static long double (*const unary[OP_COUNT])(long double) = {
-        [OP_EXP] = expl,     [OP_EXP2] = exp2l,   [OP_EXPM1] = expm1l, [OP_SOFTPLUS] = softplusl,
-        [OP_SINH] = sinhl,   [OP_COSH] = coshl,   [OP_TANH] = tanhl,   [OP_ERF] = erfl,
-        [OP_ERFC] = erfcl,   [OP_LOG] = logl,     [OP_LOG2] = log2l,   [OP_LOG10] = log10l,
-        [OP_LOG1P] = log1pl, [OP_ASINH] = asinhl, [OP_ACOSH] = acoshl, [OP_ATANH] = atanhl,
-        [OP_SIN] = sinl,     [OP_COS] = cosl,     [OP_TAN] = tanl,     [OP_ASIN] = asinl,
-        [OP_ACOS] = acosl,   [OP_ATAN] = atanl,
+        [OP_EXP] = expl,
+        [OP_EXP2] = exp2l,
+        [OP_EXPM1] = expm1l,
+        [OP_SOFTPLUS] = softplusl,
+        [OP_SINH] = sinhl,
+        [OP_COSH] = coshl,
+        [OP_TANH] = tanhl,
+        [OP_ERF] = erfl,
+        [OP_ERFC] = erfcl,
+        [OP_LOG] = logl,
+        [OP_LOG2] = log2l,
+        [OP_LOG10] = log10l,
+        [OP_LOG1P] = log1pl,
+        [OP_ASINH] = asinhl,
+        [OP_ACOSH] = acoshl,
+        [OP_ATANH] = atanhl,
+        [OP_SIN] = sinl,
+        [OP_COS] = cosl,
+        [OP_TAN] = tanl,
+        [OP_ASIN] = asinl,
+        [OP_ACOS] = acosl,
+        [OP_ATAN] = atanl,
+        [OP_SIGMOID_DIVISOR] = sigmoid_divisorl,
     };
     if (dtype == KF_F32 || op == OP_REM) return op_evaluate_real(op, a, b, 0);
     return op == OP_POW ? powl(a, b) : op == OP_ATAN2 ? atan2l(a, b) : unary[op](a);

@@ -131,6 +131,7 @@ static void run_trial(void *context) {
     if (!pick(t, 4)) {
         compiled->target.vector_bytes = 64;
         compiled->target.registers = 32;
+        compiled->target.has_bf16_load = false;
         compiled->target.least_masked_size = 1;
     }
     compiled->codegen->printer->restrict_target(&compiled->target);

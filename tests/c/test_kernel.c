@@ -55,23 +55,25 @@ GUARDED_TEST(casts_match_their_definition) {
     }
 }
 
-static Val exp_to_bf16(const Val *operands, void *nonpositive) {
+static Val exp_to_bf16(const Val *operands, void *context) {
+    int form = *(int *)context;
     Val x = k_cast(operands[0], KF_F32);
-    return k_cast_tame(nonpositive ? math_exp_nonpositive(k_op1(OP_NEG, k_op1(OP_ABS, x)))
-                                   : k_op1(OP_EXP, x));
+    if (form == 2) return k_cast_tame(math_exp_nonpositive(k_op1(OP_NEG, k_op1(OP_ABS, x))));
+    return k_cast_tame(k_op1(form ? OP_SIGMOID_DIVISOR : OP_EXP, x));
 }
 
-// The schedules rely on both forms of exp keeping a NaN tame.
+// The schedules rely on each form of exp keeping a NaN tame.
 GUARDED_TEST(exp_of_every_bf16_rounds_by_the_short_way) {
     static uint16_t source[COUNT], result[COUNT];
     for (int i = 0; i < COUNT; i++) source[i] = (uint16_t)i;
-    for (int nonpositive = 0; nonpositive < 2; nonpositive++) {
-        Lanewise formula = lanewise_compile(host_codegen(), 16, 1, (kf_dtype[]){KF_BF16},
-                                            exp_to_bf16, nonpositive ? source : NULL);
+    for (int form = 0; form < 3; form++) {
+        Lanewise formula =
+            lanewise_compile(host_codegen(), 16, 1, (kf_dtype[]){KF_BF16}, exp_to_bf16, &form);
         lanewise_run(&formula, COUNT, (const void *[]){source}, result);
         lanewise_free(&formula);
         for (int i = 0; i < COUNT; i++) {
-            double x = bits_to_double(KF_BF16, source[i]), wanted = exp(nonpositive ? -fabs(x) : x);
+            double x = bits_to_double(KF_BF16, source[i]),
+                   wanted = (double[]){exp(x), 1 + exp(-x), exp(-fabs(x))}[form];
             if (isnan(wanted))
                 assert_true(isnan(bits_to_double(KF_BF16, result[i])));
             else
@@ -152,10 +154,27 @@ GUARDED_TEST(the_verifier_accepts_gpu_work_and_refuses_misuse) {
     arena_free(&arena);
 }
 
+static Val both_exps(const Val *operands, void *unused) {
+    (void)unused;
+    return k_eq(math_exp_nonpositive(operands[0]), k_op1(OP_EXP, operands[0]));
+}
+
+GUARDED_TEST(the_short_exp_gives_the_same_bits) {
+    static float source[COUNT];
+    static uint8_t same[COUNT];
+    for (int i = 0; i < COUNT; i++) source[i] = i == 1 ? -INFINITY : (float)i * -110 / COUNT;
+    Lanewise formula =
+        lanewise_compile(host_codegen(), 16, 1, (kf_dtype[]){KF_F32}, both_exps, NULL);
+    lanewise_run(&formula, COUNT, (const void *[]){source}, same);
+    lanewise_free(&formula);
+    assert_null(memchr(same, 0, sizeof same));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(casts_match_their_definition),
         cmocka_unit_test(exp_of_every_bf16_rounds_by_the_short_way),
+        cmocka_unit_test(the_short_exp_gives_the_same_bits),
         cmocka_unit_test(invariant_work_leaves_loops_and_is_made_once),
         cmocka_unit_test(the_verifier_accepts_gpu_work_and_refuses_misuse),
     };
