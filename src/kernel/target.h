@@ -13,5 +13,5 @@ typedef struct {
     bool has_f16;          // converts between f16 and f32
     bool has_bf16_load;    // loads bf16 as f32 in one byte shuffle
     bool has_streaming;    // stores that pass the caches by
-    int64_t private_cache, shared_cache; // bytes: one core's largest own cache, and the last level
+    int64_t shared_cache;  // bytes of the last level
 } Target;

@@ -31,11 +31,6 @@ static int widest_level(void) {
 #endif
 }
 
-static int64_t cache_size(int name, int64_t usual) {
-    long size = sysconf(name);
-    return size > 0 ? size : usual;
-}
-
 Target host_target(void) {
     const char *wanted = getenv("KERNFUSE_ISA");
     int level = widest_level();
@@ -44,9 +39,9 @@ Target host_target(void) {
             fail(KF_BAD_INPUT, "KERNFUSE_ISA is '%s', but this CPU runs %s and narrower", wanted,
                  levels[widest_level()].isa);
     Target target = levels[level];
-    target.private_cache = cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
+    long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
     // A large server reports the whole socket's, of which a core reaches only a part.
-    target.shared_cache = MIN(cache_size(_SC_LEVEL3_CACHE_SIZE, 16 << 20), 32 << 20);
+    target.shared_cache = cache > 0 ? MIN(cache, 32 << 20) : 16 << 20;
     return target;
 }
 
