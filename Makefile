@@ -38,7 +38,7 @@ test-python: build python
 python:
 	@scripts/setup build llvm test
 	@test -x $(VENV)/bin/pip || /usr/bin/python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet $(if $(CI),-C cmake.define.KF_WERROR=ON) '.[test]'
+	$(VENV)/bin/pip install --quiet $(if $(CI),--config-settings=cmake.define.KF_WERROR=ON) '.[test]'
 
 bench: python
 	$(VENV)/bin/python -m bench.speed
