@@ -108,6 +108,21 @@ static Interval bound_reduction(Tensor node, const Interval *known) {
     return widened_by(interval, slack, slack);
 }
 
+static Tensor radius(Tensor x, Interval interval) {
+    return op2(OP_MAX, sub(x, interval.end[0]), sub(interval.end[1], x));
+}
+
+// With a within r and b within s, a product moves by at most |a| s + r (|b| + s).
+static Interval bound_contraction(Tensor node, const Interval *known) {
+    Tensor a = node->args[0], b = node->args[1];
+    Interval left = known[a->id], right = known[b->id], interval = {{node, node}};
+    Tensor r = radius(a, left), s = radius(b, right), size = op1(OP_ABS, b);
+    Tensor rounding = is_float(b->dtype) ? mul(size, ulps(b, SUM_ULPS)) : lit(b, 0);
+    Tensor slack = node_contract(op1(OP_ABS, a), add(s, rounding));
+    if (left.end[0] != left.end[1]) slack = add(slack, node_contract(r, add(size, s)));
+    return widened_by(interval, slack, slack);
+}
+
 // Views, choices and updates move both ends as they move the value.
 static Interval bound_movement(Tensor node, const Interval *known) {
     Interval interval;
@@ -126,9 +141,10 @@ void graph_add_bounds(Graph *graph) {
     Interval *known = NEW_ARRAY(&graph->arena, Interval, nodes);
     for (int id = 0; id < nodes; id++) {
         Tensor node = graph->nodes.items[id];
-        known[id] = node->kind == NODE_OP       ? bound_op(node, known)
-                    : node->kind == NODE_REDUCE ? bound_reduction(node, known)
-                                                : bound_movement(node, known);
+        known[id] = node->kind == NODE_OP         ? bound_op(node, known)
+                    : node->kind == NODE_CONTRACT ? bound_contraction(node, known)
+                    : node->kind == NODE_REDUCE   ? bound_reduction(node, known)
+                                                  : bound_movement(node, known);
     }
     for (int a = 0; a < args; a++) {
         for (int side = 0; side < 2 && is_result(&graph->args.items[a]); side++) {

@@ -34,7 +34,7 @@ static Use use_of(Arena *scratch, const Graph *graph, const int64_t *sizes, int 
         if (gathers)
             pass_on(&uses[node->args[1]->id],
                     (Use){expr_evaluate(node->args[0]->shape.at[node->gathered], sizes)});
-        if (is_float(node->dtype) || node->kind == NODE_REDUCE) continue;
+        if (is_float(node->dtype) || node->reduced) continue;
         for (int i = 0; i < (gathers ? 1 : 3) && node->args[i]; i++)
             pass_on(&uses[node->args[i]->id], uses[id]);
     }

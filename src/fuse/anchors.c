@@ -38,6 +38,12 @@ static bool repeats_elements(Fuser *fuser, Tensor view) {
     return times ? times->hi > 2 : count->lo / 2 > source->hi;
 }
 
+static bool stretches(Tensor contraction, Tensor operand) {
+    for (int d = 0; d < operand->shape.rank - 1; d++)
+        if (operand->shape.at[d] != contraction->shape.at[d]) return true;
+    return false;
+}
+
 static void note_use(Fuser *fuser, Estimate *estimates, Tensor node, Tensor user, int times) {
     node = effective_version(fuser, node);
     int *uses = &fuser->facts[node->id].uses;
@@ -61,6 +67,8 @@ static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
         if (!again)
             note_use(fuser, estimates, node->args[i], node,
                      viewed ? fuser->facts[node->id].uses : 1);
+        if (node->kind == NODE_CONTRACT)
+            estimates[node->args[i]->id].broadcast |= stretches(node, node->args[i]);
         if (viewed)
             estimates[node->args[0]->id].broadcast |=
                 estimates[node->id].broadcast || repeats_elements(fuser, node);
@@ -106,7 +114,7 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
 
 static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_INPUT) return false;
-    if (node->kind == NODE_REDUCE) return !fuser->facts[node->args[0]->id].empty;
+    if (node->reduced) return !fuser->facts[node->args[0]->id].empty;
     if (node->kind == NODE_UPDATE || own->last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
     if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
@@ -144,7 +152,7 @@ void choose_anchors(Fuser *fuser) {
         if (must_anchor(fuser, own, node)) {
             bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
             facts->anchor = add_anchor(fuser, node, doubles ? output : -1);
-            facts->anchor->reduces = node->kind == NODE_REDUCE;
+            facts->anchor->reduces = node->reduced != 0;
             if (doubles) output = next_output[output] - 1;
         }
         if (facts->anchor || node->kind == NODE_INPUT)

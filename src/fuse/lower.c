@@ -152,6 +152,7 @@ static RValue *compute(Lowering *l, Tensor node, const Dims *coords, RValue *mas
     case NODE_INDEX: return index_value(l, node_at(l->fuser->pool, node, node->index, coords));
     case NODE_OP: return lower_op(l, node, coords, mask);
     case NODE_CHOOSE: return lower_choice(l, node, coords, mask);
+    case NODE_CONTRACT:
     case NODE_REDUCE: // of nothing; any other is an anchor
         return constant(l, node->dtype, reduction_identity(node->op, node->dtype));
     case NODE_CHECK: {
@@ -184,6 +185,12 @@ static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
 
 // ---- Anchors ----
 
+static RValue *lower_stretched(Lowering *l, Tensor operand, Dims coords) {
+    for (int d = 0; d < coords.rank; d++)
+        if (expr_is(operand->shape.at[d], 1)) coords.at[d] = expr_const(l->fuser->pool, 0);
+    return lower(l, operand, &coords, NULL);
+}
+
 static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
     Tensor node = anchor->node;
     Dims columns = anchor_columns(anchor),
@@ -192,7 +199,11 @@ static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
         if (node->reduced >> d & 1) coords.at[d] = within.at[next++];
     RValue reduce = {R_REDUCE, node->op, node->dtype, .nan_optional = node->nan_optional};
     for (int i = 0; i < 2 && node->args[i]; i++)
-        reduce.args[i] = lower(l, node->args[i], &coords, NULL);
+        reduce.args[i] = lower_stretched(l, node->args[i], coords);
+    if (node->kind == NODE_CONTRACT) { // a plain sum of products
+        reduce.args[0] = apply(l, OP_MUL, node->dtype, reduce.args[0], reduce.args[1], NULL);
+        reduce.args[1] = NULL;
+    }
     return region_value(l->region, reduce);
 }
 

@@ -35,7 +35,8 @@ struct Function {
 
 // Each table ends with a zeroed row.
 extern const Function arithmetic_functions[], activation_functions[], view_functions[],
-    joining_functions[], reduction_functions[], norm_functions[], creation_functions[];
+    joining_functions[], reduction_functions[], norm_functions[], creation_functions[],
+    contraction_functions[];
 
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.
 Value graph_call(Graph *graph, const char *name, int count, const Value *args);

@@ -24,6 +24,8 @@ typedef enum {
     NODE_REDUCE, // `op` over the dims in `reduced`, which become 1. With args[1], that operand's
                  // least value among the places where the minimum or maximum lies
     NODE_UPDATE, // argument `arg`, which was args[0], after args[1] was stored in its view args[2]
+    NODE_CONTRACT, // the sum of args[0] * args[1] over the last dim, which is in `reduced` and
+                   // becomes 1. In any other dim an operand may have size 1, and is stretched
 } NodeKind;
 
 typedef struct Node {
@@ -142,6 +144,8 @@ Tensor node_check(Tensor x, Tensor fine);
 Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions);
 // A maximum that may pass NaN over.
 Tensor node_loose_max(Tensor x, uint32_t dims);
+// Operands are broadcast together, and never to their common size in memory.
+Tensor node_contract(Tensor a, Tensor b);
 
 Tensor node_broadcast(Tensor x, const Dims *shape);
 Tensor node_reshape(Tensor x, const Dims *shape);

@@ -2,8 +2,8 @@
 #include "graph/graph.h"
 
 static void print_node(Text *text, Tensor node) {
-    static const char *const kinds[] = {"input", "scalar", "const", "index",   "",
-                                        "view",  "choose", "check", "reduce ", "update"};
+    static const char *const kinds[] = {"input",  "scalar", "const",   "index",  "",        "view",
+                                        "choose", "check",  "reduce ", "update", "contract"};
     Arena *arena = text->arena;
     bool has_op = node->kind == NODE_OP || node->kind == NODE_REDUCE;
     text_printf(text, "  n%d: %s%s = %s%s", node->id, dtype_name(node->dtype),

@@ -108,6 +108,30 @@ static Bits reduce(const Walk *walk, const int64_t *coords) {
     return walk->args[1] ? position : bits_cast(node->dtype, dtype, total);
 }
 
+// Where the row of a contraction's operand that meets `coords` starts.
+static int64_t row_start(const Array *operand, const int64_t *coords) {
+    int64_t at = 0;
+    for (int d = 0; d < operand->rank; d++)
+        at = at * operand->shape[d] + (operand->shape[d] == 1 ? 0 : coords[d]);
+    return at;
+}
+
+static Bits contract(const Walk *walk, const int64_t *coords) {
+    const Array *a = walk->args[0], *b = walk->args[1];
+    int64_t i = row_start(a, coords), j = row_start(b, coords), end = i + a->shape[a->rank - 1];
+    if (!is_float(a->dtype)) {
+        Bits total = 0;
+        while (i < end) total += get(a, i++) * get(b, j++);
+        return bits_from_int(a->dtype, (int64_t)total);
+    }
+    double total = 0;
+    if (a->dtype == KF_F32)
+        while (i < end) total += (double)((float *)a->data)[i++] * ((float *)b->data)[j++];
+    else
+        while (i < end) total += ((double *)a->data)[i++] * ((double *)b->data)[j++];
+    return bits_from_double(a->dtype, total);
+}
+
 static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
     Tensor node = walk->node;
     const kf_tensor *given = walk->evaluation->args + node->arg;
@@ -119,6 +143,7 @@ static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
     case NODE_INDEX: return (Bits)expr_evaluate(node->index, walk->slots);
     case NODE_CHOOSE: return get(walk->args[expr_evaluate(node->index, walk->slots) < 0], at);
     case NODE_REDUCE: return reduce(walk, coords);
+    case NODE_CONTRACT: return contract(walk, coords);
     case NODE_UPDATE: return get(walk->args[0], at);
     case NODE_CHECK:
         if (!get(walk->args[1], at)) walk->evaluation->fault = FAULT_DIVISION;
@@ -176,8 +201,8 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
     memcpy(walk.slots, evaluation->sizes, (size_t)node->graph->symbols.count * sizeof(int64_t));
     for (int i = 0; i < 3; i++)
         if (node->args[i]) walk.args[i] = &evaluation->arrays[node->args[i]->id];
-    int64_t work = node->kind == NODE_REDUCE ? walk.args[0]->count : result->count;
-    int64_t step = node->kind == NODE_REDUCE ? MAX(result->count / 64, 1) : STEP;
+    int64_t work = node->reduced ? MAX(walk.args[0]->count, result->count) : result->count;
+    int64_t step = node->reduced ? MAX(result->count / 64, 1) : STEP;
     atomic_int failed = KF_OK;
 #pragma omp parallel for firstprivate(walk) if (work >= PARALLEL_FROM)
     for (int64_t begin = 0; begin < result->count; begin += step) {

@@ -51,6 +51,9 @@ GUARDED_TEST(rounding_passes) {
         {"return (x + 100).sum(1) - 204800", "return " IN_PARTS("x + 100") " - 204800 + 0.02"},
         {"return (x - x.mean(1, true)).sum(1)", "return " IN_PARTS("x - x.mean(1, true)")},
         {"m[...] = (x - x.mean(1, true)).sum(1)", "m[...] = " IN_PARTS("x - x.mean(1, true)")},
+        {"return (x + 100) @ (y - y.mean(1, true)).T",
+         "return ((x + 100) @ (y - y.mean(1, true)).T) + 0.05"},
+        {"return f32(f16(exp(x))) @ y.T", "return f32(f16(exp(x) * 1.0000004)) @ y.T"},
         {"return 1 / (x / 3 - y)", "return 1 / (x * (1 / 3) - y)"},
         {"return exp(x * 20 / 3)", "return exp(x * (20 / 3))"},
         {"return f32(f16(exp(x)))", "return f32(f16(exp(x) * 1.0000004))"},
@@ -70,6 +73,8 @@ GUARDED_TEST(rounding_passes) {
 GUARDED_TEST(faults_fail) {
     static const char *const pairs[][2] = {
         {"return x.sum(1)", "return x[:, 1:].sum(1)"},
+        {"return x @ y.T", "return x[:, 1:] @ y[:, 1:].T"},
+        {"return x @ y.T", "return f32(f16(x)) @ y.T"},
         {"return x.sum()", "return f32(bf16(x)).sum()"},
         {"return x / x.std(1, keepdim=true)", "return x / x.std(1, correction=0, keepdim=true)"},
         {"return gelu(x)", "return gelu(x, 'tanh')"},
