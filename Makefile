@@ -46,7 +46,7 @@ bench: python
 lint: python
 	@scripts/setup lint
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	printf '%s\n' $(filter %.c,$(C_SOURCES)) | xargs -P $$(nproc) -n 8 scripts/tidy
+	printf '%s\n' $(filter %.c,$(C_SOURCES)) | xargs -P $$(nproc) -n 1 scripts/tidy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy

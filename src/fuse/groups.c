@@ -76,7 +76,7 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
     if (!spare || !(expr_is(spare, 1) || (per_row && spare == host->column->a))) return false;
     if (!guest->column) return true;
     return extent(fuser, guest->row) == extent(fuser, host->row) &&
-           guest->column->a == host->column->a &&
+           guest->column->a == extent(fuser, host->column) &&
            !uses(overlay->to[overlay->count - 1], host->row) &&
            !(guest->row && uses(overlay->to[0], host->column));
 }

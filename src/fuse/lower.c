@@ -139,7 +139,7 @@ static RValue *lower_op(Lowering *l, Tensor node, const Dims *coords, RValue *ma
         return apply(l, OP_FMA, node->dtype, args[0], args[1], args[2]);
     }
     for (int i = 0; i < 3 && node->args[i]; i++) args[i] = lower(l, node->args[i], coords, mask);
-    if (node->op == OP_CAST && node->dtype == node->args[0]->dtype) return args[0];
+    if (node->op == OP_CAST && args[0] && args[0]->dtype == node->dtype) return args[0];
     return apply(l, node->op, node->dtype, args[0], args[1], args[2]);
 }
 

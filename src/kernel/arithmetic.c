@@ -87,8 +87,8 @@ static Val with_sign(Val magnitude, Val sign) {
 Val k_op(Op op, Val a, Val b, Val c) {
     kf_dtype dtype = (b ? b : a)->type.dtype;
     ENSURE(op != OP_CAST && op != OP_BITCAST && (op_info[op].arity > 1) == (b != NULL));
-    if (op == OP_MIN || op == OP_MAX) return extreme(op, a, b);
-    if (op == OP_COPYSIGN) return with_sign(a, b);
+    if (b && (op == OP_MIN || op == OP_MAX)) return extreme(op, a, b);
+    if (b && op == OP_COPYSIGN) return with_sign(a, b);
     if (op == OP_ABS && !is_float(dtype))
         return is_signed(dtype) ? k_select(k_lt(a, k_whole(a, 0)), k_op1(OP_NEG, a), a) : a;
     Val expanded = is_float(dtype) ? math_expand(op, a, b) : NULL;

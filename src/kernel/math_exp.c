@@ -10,7 +10,7 @@ static Val as_exponent(Val sum) { return real_of(k_shl(word_of(sum), mantissa_bi
 
 static Val less_ln2_times(Val x, Val n, int pieces) {
     if (pieces == 1) return mad(n, k_real(x, -M_LN2), x);
-    for (int i = 0; i < pieces; i++) x = mad(n, k_real(x, -ln2_pieces[is_f64(x)][i]), x);
+    for (int i = 0; i < 2; i++) x = mad(n, k_real(x, -ln2_pieces[is_f64(x)][i]), x);
     return x;
 }
 

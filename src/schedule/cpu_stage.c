@@ -69,7 +69,7 @@ static Kept stage_load(Cpu *cpu, const RValue *load) {
     Range rows = cpu->ranges[s->block_axis], columns = cpu->ranges[s->lane_axis];
     // The extra line keeps the rows out of each other's cache sets.
     const Expr *pitch = expr_offset(pool, s->tile ? expr_const(pool, s->tile) : across->a, line);
-    Val row_step = body_index(body, pitch), first, position, vectors[MAX_LANES];
+    Val row_step = body_index(body, pitch), first, position, vectors[MAX_LANES] = {0};
     Kept place = {
         body_workspace(body, SLOT_SCRATCH, load->dtype,
                        expr_mul(pool, expr_offset(pool, s->block, size + 1), pitch)),
