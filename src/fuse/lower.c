@@ -9,15 +9,19 @@ typedef struct {
     const Group *group;
     Anchor *tracing; // if set, reads are listed there, and the region is thrown away
     Table values, positions, members;
+    Table traced; // the nodes that tracing saw the members read
 } Lowering;
 
 static bool is_primary(const Fuser *fuser, const Anchor *anchor) {
     return fuser->facts[anchor->node->id].anchor == anchor;
 }
 
+static bool is_update(const Anchor *anchor) {
+    return anchor->node->kind == NODE_UPDATE && anchor->output < 0;
+}
+
 Dims anchor_rows(const Anchor *anchor) {
-    bool updates = anchor->node->kind == NODE_UPDATE && anchor->output < 0;
-    return (updates ? anchor->node->args[1] : anchor->node)->shape;
+    return (is_update(anchor) ? anchor->node->args[1] : anchor->node)->shape;
 }
 
 Dims anchor_columns(const Anchor *anchor) {
@@ -75,6 +79,9 @@ static RValue *fetch(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
         load.source = node->id;
         load.index = shape_flatten(l->fuser->pool, &node->shape, coords);
         PUSH(l->fuser->arena, l->tracing->accesses, (Access){node, load.index});
+    } else if (!table_find(&l->traced, &node, sizeof(Tensor))) {
+        // Tracing proved that this piece is never chosen. In the group's axes that may not show.
+        return constant(l, node->dtype, 0);
     } else if (anchor && anchor->group == l->group) {
         return member_value(l, anchor);
     } else {
@@ -229,7 +236,7 @@ static void lower_member(Lowering *l, Anchor *anchor) {
     Tensor node = anchor->node;
     Store store = {anchor->buffer, .value = member_value(l, anchor)};
     Dims coords = own_coords(l, anchor);
-    if (node->kind == NODE_UPDATE && is_primary(l->fuser, anchor)) {
+    if (is_update(anchor)) {
         store.buffer = node->arg;
         for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
             coords = through_view(l, view, &coords, NULL, &store.mask);
@@ -253,12 +260,25 @@ int trace_accesses(Fuser *fuser, Anchor *anchor) {
     return cost;
 }
 
+static void list_traced(Lowering *l) {
+    EACH (member, l->group->members) {
+        EACH (access, (*member)->accesses) {
+            // An update only comes after the version before it.
+            if (is_update(*member) &&
+                l->fuser->facts[access->node->id].next_version == (*member)->node)
+                continue;
+            *table_slot(&l->traced, l->fuser->arena, &access->node, sizeof(Tensor)) = *member;
+        }
+    }
+}
+
 Region *lower_group(Fuser *fuser, const Group *group) {
     Region *region = NEW(fuser->arena, Region);
     *region = (Region){fuser->pool, .reason = group->reason};
     if (group->row) region->axes[region->axis_count++] = (Axis){group->row};
     if (group->column) region->axes[region->axis_count++] = (Axis){group->column, true};
     Lowering l = {fuser, region, group};
+    list_traced(&l);
     EACH (member, group->members) lower_member(&l, *member);
     if (!region->stores.count) return NULL;
     region_split_axes(region);

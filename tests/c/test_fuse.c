@@ -135,6 +135,36 @@ GUARDED_TEST(long_chains_of_views_compile) {
     }
 }
 
+static void run_once(const char *text, size_t count, const kf_tensor *args) {
+    Program *program = compiled(text);
+    assert_ok(kf_run(program, args, count, NULL));
+    kf_program_free(program);
+}
+
+// `c` takes the axes of `p`, in which its positions have no visible bound.
+GUARDED_TEST(pieces_that_are_sliced_away_are_not_read) {
+    const char *bodies[] = {"c = cat([x, u.reshape(2, 3).sum(1)])[:6] * 2",
+                            "c = cat([x, u])[:6] * 2\nu.copy_(x)"};
+    for (int b = 0; b < COUNT_OF(bodies); b++) {
+        Arena arena = {0};
+        float x[] = {1, 2, 3, 4, 5, 6}, u[6] = {0}, p[6], c[6];
+        int64_t flat[] = {6}, turned[] = {3, 2};
+        run_once(
+            formatted(
+                &arena,
+                "fn f(x: f32[6], mut u: f32[6]) {\np = x.reshape(2, 3).T + 1\n%s\nreturn p, c\n}",
+                bodies[b]),
+            4,
+            (kf_tensor[]){{x, KF_F32, 1, flat},
+                          {u, KF_F32, 1, flat},
+                          {p, KF_F32, 2, turned},
+                          {c, KF_F32, 1, flat}});
+        assert_memory_equal(p, ((float[]){2, 5, 3, 6, 4, 7}), sizeof p);
+        assert_memory_equal(c, ((float[]){2, 4, 6, 8, 10, 12}), sizeof c);
+        arena_free(&arena);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -142,6 +172,7 @@ int main(void) {
         cmocka_unit_test(intermediates_share_the_workspace),
         cmocka_unit_test(results_do_not_depend_on_earlier_calls),
         cmocka_unit_test(long_chains_of_views_compile),
+        cmocka_unit_test(pieces_that_are_sliced_away_are_not_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
