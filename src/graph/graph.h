@@ -147,6 +147,9 @@ Tensor node_loose_max(Tensor x, uint32_t dims);
 // Operands are broadcast together, and never to their common size in memory.
 Tensor node_contract(Tensor a, Tensor b);
 
+// A copy of x if that is a `mut` parameter, else x. Fusion relies on nothing reading a version
+// during or after its update, except through a node made before, which it can keep.
+Tensor node_detached(Tensor x);
 Tensor node_broadcast(Tensor x, const Dims *shape);
 Tensor node_reshape(Tensor x, const Dims *shape);
 Dims broadcast_shapes(Graph *graph, const Dims *a, const Dims *b);

@@ -122,7 +122,7 @@ Tensor node_gather(Tensor x, Tensor positions, int dim, const Dims *coords) {
     if (x->shape.at[dim]->lo < 1)
         graph_require(graph, expr_sub(pool, x->shape.at[dim], expr_min(pool, count, one)),
                       "cannot index a dimension of size 0");
-    Node node = {NODE_VIEW, x->dtype, .gathered = dim, .args = {x, positions}};
+    Node node = {NODE_VIEW, x->dtype, .gathered = dim, .args = {x, node_detached(positions)}};
     node.shape = positions->shape;
     node.coords = *coords;
     node.coords.at[dim] = expr_const(pool, 0);

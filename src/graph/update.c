@@ -32,16 +32,14 @@ Value value_refreshed(Graph *graph, Value value) {
     return value;
 }
 
-// Fusion relies on nothing reading a version once it has been updated, except through a node
-// made before, which it can keep.
-static Tensor detached(Tensor x) {
+Tensor node_detached(Tensor x) {
     bool stored = x->kind == NODE_INPUT || x->kind == NODE_UPDATE;
     if (!stored || x->graph->args.items[x->arg].role != KF_MUT) return x;
     return node_add(x->graph, (Node){NODE_OP, x->dtype, OP_CAST, .args = {x}, .shape = x->shape});
 }
 
 Value value_detached(Value value) {
-    if (value.node && !value.storage) value.node = detached(value.node);
+    if (value.node && !value.storage) value.node = node_detached(value.node);
     return value;
 }
 
@@ -85,7 +83,7 @@ void graph_assign(Graph *graph, const Value *target, Tensor source) {
     update.shape = target->storage->shape;
     update.args[0] = target->storage;
     shape = agreed_shape(target->node, source);
-    update.args[1] = detached(node_broadcast(source, &shape));
+    update.args[1] = node_detached(node_broadcast(source, &shape));
     update.args[2] = node_broadcast(target->node, &shape);
     graph->args.items[update.arg].node = node_add(graph, update);
 }

@@ -165,6 +165,14 @@ GUARDED_TEST(pieces_that_are_sliced_away_are_not_read) {
     }
 }
 
+GUARDED_TEST(a_tensor_may_give_the_positions_of_its_own_update) {
+    int64_t p[100], v[100], shape[] = {100};
+    for (int i = 0; i < 100; i++) p[i] = 99 - i, v[i] = 1000 + i;
+    run_once("fn f(mut p: i64[n], v: i64[n]) {\nindex_copy_(p, 0, p, v)\n}", 2,
+             (kf_tensor[]){{p, KF_I64, 1, shape}, {v, KF_I64, 1, shape}});
+    for (int i = 0; i < 100; i++) assert_int_equal(p[i], 1099 - i);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -173,6 +181,7 @@ int main(void) {
         cmocka_unit_test(results_do_not_depend_on_earlier_calls),
         cmocka_unit_test(long_chains_of_views_compile),
         cmocka_unit_test(pieces_that_are_sliced_away_are_not_read),
+        cmocka_unit_test(a_tensor_may_give_the_positions_of_its_own_update),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
