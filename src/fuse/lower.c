@@ -243,8 +243,9 @@ static void lower_member(Lowering *l, Anchor *anchor) {
         if (store.mask) store.value = checked(l, store.value, store.mask, NULL, FAULT_INDEX);
         if (l->tracing) {
             anchor->defines = shape_flatten(l->fuser->pool, &node->shape, &coords);
-            fetch(l, effective_version(l->fuser, node->args[0]), &coords,
-                  NULL); // It comes after that.
+            Tensor before = effective_version(l->fuser, node->args[0]);
+            EACH (access, anchor->accesses) ENSURE(access->node != before); // See node_detached.
+            fetch(l, before, &coords, NULL);                                // It comes after that.
         }
     }
     if (store.buffer < 0) return;
@@ -272,6 +273,18 @@ static void list_traced(Lowering *l) {
     }
 }
 
+// Merging showed that a point reads and writes one element of an updated parameter, by its flat
+// position. Under other strides the coordinates that lead there may still be spelled differently.
+static void unify_updates(Region *region) {
+    EACH (store, region->stores) {
+        EACH (value, region->values)
+            if ((*value)->kind == R_LOAD && (*value)->source == store->buffer)
+                (*value)->index = store->index;
+        EACH (other, region->stores)
+            if (other->buffer == store->buffer) other->index = store->index;
+    }
+}
+
 Region *lower_group(Fuser *fuser, const Group *group) {
     Region *region = NEW(fuser->arena, Region);
     *region = (Region){fuser->pool, .reason = group->reason};
@@ -281,6 +294,7 @@ Region *lower_group(Fuser *fuser, const Group *group) {
     list_traced(&l);
     EACH (member, group->members) lower_member(&l, *member);
     if (!region->stores.count) return NULL;
+    unify_updates(region);
     region_split_axes(region);
     region_verify(region);
     return region;

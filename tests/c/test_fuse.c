@@ -173,6 +173,13 @@ GUARDED_TEST(a_tensor_may_give_the_positions_of_its_own_update) {
     for (int i = 0; i < 100; i++) assert_int_equal(p[i], 1099 - i);
 }
 
+GUARDED_TEST(a_transposed_tensor_is_updated_from_its_own_reshape) {
+    float s[] = {1, 2, 3, 4, 5, 6};
+    run_once("fn f(mut s: f32[n, m]) {\ns[:, 1:] = s.reshape(-1).reshape(n, m)[:, 1:] * 2\n}", 1,
+             &(kf_tensor){s, KF_F32, 2, (int64_t[]){2, 3}, (int64_t[]){1, 2}});
+    assert_memory_equal(s, ((float[]){1, 2, 6, 8, 10, 12}), sizeof s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -182,6 +189,7 @@ int main(void) {
         cmocka_unit_test(long_chains_of_views_compile),
         cmocka_unit_test(pieces_that_are_sliced_away_are_not_read),
         cmocka_unit_test(a_tensor_may_give_the_positions_of_its_own_update),
+        cmocka_unit_test(a_transposed_tensor_is_updated_from_its_own_reshape),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
