@@ -35,7 +35,9 @@ static Dims classify(Classifier *c, const Graph *graph, int arg, const kf_tensor
             if (!strides.at[d] && (dim < 0 || magnitude(given[d]) < magnitude(given[dim]))) dim = d;
         int64_t expected = expr_evaluate(dense, c->sizes.items);
         if (!given[dim] || expr_is(shape->at[dim], 1)) {
-            strides.at[dim] = expr_const(pool, 0);
+            // Schedules order stores by the axes that they vary with, so a written tensor steps
+            // along every dimension. Its stride is 0 only where its size is now 1.
+            strides.at[dim] = expr_const(pool, arg_is_written(&graph->args.items[arg]));
             continue;
         }
         if (given[dim] == expected || given[dim] == -expected)

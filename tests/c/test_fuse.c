@@ -180,6 +180,15 @@ GUARDED_TEST(a_transposed_tensor_is_updated_from_its_own_reshape) {
     assert_memory_equal(s, ((float[]){1, 2, 6, 8, 10, 12}), sizeof s);
 }
 
+// NumPy gives s[::2, None] these strides.
+GUARDED_TEST(updates_keep_their_order_under_a_stride_of_zero) {
+    float s[] = {9, 9, 9}, x[] = {1, 2};
+    int64_t shape[] = {2, 1};
+    run_once("fn f(mut s: f32[n, m], x: f32[n, m]) {\ns[...] = x.sum(1, true)\ns += x\n}", 2,
+             (kf_tensor[]){{s, KF_F32, 2, shape, (int64_t[]){2, 0}}, {x, KF_F32, 2, shape}});
+    assert_memory_equal(s, ((float[]){2, 9, 4}), sizeof s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -190,6 +199,7 @@ int main(void) {
         cmocka_unit_test(pieces_that_are_sliced_away_are_not_read),
         cmocka_unit_test(a_tensor_may_give_the_positions_of_its_own_update),
         cmocka_unit_test(a_transposed_tensor_is_updated_from_its_own_reshape),
+        cmocka_unit_test(updates_keep_their_order_under_a_stride_of_zero),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
