@@ -151,7 +151,11 @@ static Tensor reduction(Op op, Tensor x, uint32_t dims, Tensor positions, bool n
         node.reduced |= 1U << d;
         node.shape.at[d] = expr_const(&x->graph->pool, 1);
     }
-    return node.reduced ? node_add(x->graph, node) : positions ? positions : x;
+    if (node.reduced) return node_add(x->graph, node);
+    // A sum starts from +0, so even that of one element is never -0.
+    if (op == OP_ADD && is_float(x->dtype))
+        return node_op(op, x, node_const(x->graph, x->dtype, 0), NULL);
+    return positions ? positions : x;
 }
 
 Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {

@@ -189,6 +189,14 @@ GUARDED_TEST(updates_keep_their_order_under_a_stride_of_zero) {
     assert_memory_equal(s, ((float[]){2, 9, 4}), sizeof s);
 }
 
+GUARDED_TEST(the_sum_of_one_negative_zero_is_positive) {
+    float x[] = {-0.0F, -3}, y[2];
+    int64_t shape[] = {2, 1};
+    run_once("fn f(x: f32[n, 1]) {\ny = x.sum(1)\nreturn y\n}", 2,
+             (kf_tensor[]){{x, KF_F32, 2, shape}, {y, KF_F32, 1, shape}});
+    assert_memory_equal(y, ((float[]){0, -3}), sizeof y);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -200,6 +208,7 @@ int main(void) {
         cmocka_unit_test(a_tensor_may_give_the_positions_of_its_own_update),
         cmocka_unit_test(a_transposed_tensor_is_updated_from_its_own_reshape),
         cmocka_unit_test(updates_keep_their_order_under_a_stride_of_zero),
+        cmocka_unit_test(the_sum_of_one_negative_zero_is_positive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
