@@ -224,8 +224,16 @@ static Value build_ring(Call *call) {
     default: break;
     }
     if (b->hi < 0) return build_elementwise(call);
-    graph_require(call->graph, expr_offset(pool, b, -1), "a size's divisor must be positive");
-    return value_size(op == OP_DIV ? expr_div(pool, a, b) : expr_mod(pool, a, b));
+    // Expressions divide by positive numbers only, and a // b is -a // -b.
+    const Expr *one = expr_const(pool, 1), *sign = one;
+    if (b->lo < 0) {
+        const Expr *positive = expr_min(pool, expr_max(pool, b, expr_const(pool, 0)), one);
+        sign = expr_offset(pool, expr_scale(pool, positive, 2), -1);
+    }
+    const Expr *magnitude = expr_max(pool, b, expr_scale(pool, b, -1));
+    graph_require(call->graph, expr_sub(pool, magnitude, one), "a size's divisor must not be 0");
+    const Expr *quotient = expr_div(pool, expr_mul(pool, a, sign), magnitude);
+    return value_size(op == OP_DIV ? quotient : expr_sub(pool, a, expr_mul(pool, quotient, b)));
 }
 
 // ---- Selection, which never computes and so takes every dtype ----

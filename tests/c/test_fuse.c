@@ -197,6 +197,21 @@ GUARDED_TEST(the_sum_of_one_negative_zero_is_positive) {
     assert_memory_equal(y, ((float[]){0, -3}), sizeof y);
 }
 
+GUARDED_TEST(integer_scalars_divide_as_in_python) {
+    int64_t rows[][4] = {{7, 2, 3, 1},    {-7, 2, -4, 1}, {7, -2, -4, -1},
+                         {-9, -4, 2, -1}, {5, -1, -5, 0}, {7, 0}};
+    Program *program =
+        compiled("fn f(a: i64, b: i64) {\nreturn full([], a // b), full([], a % b)\n}");
+    for (int r = 0; r < COUNT_OF(rows); r++) {
+        int64_t got[2] = {0};
+        kf_tensor args[] = {
+            {&rows[r][0], KF_I64}, {&rows[r][1], KF_I64}, {&got[0], KF_I64}, {&got[1], KF_I64}};
+        assert_int_equal(kf_run(program, args, 4, NULL), rows[r][1] ? KF_OK : KF_BAD_INPUT);
+        assert_memory_equal(got, &rows[r][2], sizeof got);
+    }
+    kf_program_free(program);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -209,6 +224,7 @@ int main(void) {
         cmocka_unit_test(a_transposed_tensor_is_updated_from_its_own_reshape),
         cmocka_unit_test(updates_keep_their_order_under_a_stride_of_zero),
         cmocka_unit_test(the_sum_of_one_negative_zero_is_positive),
+        cmocka_unit_test(integer_scalars_divide_as_in_python),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
