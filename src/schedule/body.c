@@ -36,6 +36,8 @@ static bool is_tame(const bool *tame, const RValue *value) {
     return true;
 }
 
+static void count_use(RValue *operand, void *uses) { ((int *)uses)[operand->id]++; }
+
 void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis) {
     Arena *arena = region->pool->arena;
     *body = (Body){region, context, .kernel = kernel_new(arena, context->target),
@@ -44,6 +46,9 @@ void body_start(Body *body, Region *region, const ScheduleContext *context, int 
     body->kept = NEW_ARRAY(arena, Kept, region->values.count);
     body->tame = NEW_ARRAY(arena, bool, region->values.count);
     EACH (value, region->values) body->tame[(*value)->id] = is_tame(body->tame, *value);
+    body->uses = NEW_ARRAY(arena, int, region->values.count);
+    EACH (value, region->values) region_operands(region, *value, count_use, body->uses);
+    EACH (store, region->stores) region_store_operands(region, store, count_use, body->uses);
 }
 
 // ---- Parameters ----
@@ -93,9 +98,42 @@ void body_bind_lanes(Body *body, Val first, int lanes, Val live) {
 
 // ---- Values ----
 
+static bool is_built(const Body *body, const RValue *value) {
+    const Built *built = &body->built[value->id];
+    return built->value && built->scope->open;
+}
+
+typedef struct {
+    Body *body;
+    VEC(RValue *) met; // once for each use
+} Side;
+
+// Takes a use away, and goes on through a value that has none left: only this side needs it.
+static void claim(RValue *value, void *context) {
+    Side *side = context;
+    Body *body = side->body;
+    if (is_built(body, value)) return;
+    PUSH(body->kernel->arena, side->met, value);
+    if (--body->uses[value->id] == 0 && !body->kept[value->id].array && value->kind != R_REDUCE)
+        region_operands(body->region, value, claim, side);
+}
+
+// Builds what a side shares with anything else. Within the side's branch it would be built again
+// for each user, which doubles the code at every step of a chain of choices.
+static void build_shared(Body *body, RValue *root) {
+    Side side = {body};
+    VEC(RValue *) shared = {0};
+    claim(root, &side);
+    EACH (value, side.met)
+        if (body->uses[(*value)->id]) PUSH(body->kernel->arena, shared, *value);
+    EACH (value, side.met) body->uses[(*value)->id]++;
+    EACH (value, shared) body_value(body, *value);
+}
+
 // A side that no lane takes is skipped.
 static Val choose(Body *body, const RValue *value) {
     Val test = body_value(body, value->args[0]), sides[2];
+    for (int side = 0; side < 2; side++) build_shared(body, value->args[1 + side]);
     if (test->type.lanes == 1) {
         Val branch = k_if(test);
         sides[0] = body_value(body, value->args[1]);
@@ -167,11 +205,6 @@ static Val build(Body *body, const RValue *value) {
     case R_CHECK: return check(body, value);
     default: fail(KF_INTERNAL, "internal error: a reduction is used before its pass");
     }
-}
-
-static bool is_built(const Body *body, const RValue *value) {
-    const Built *built = &body->built[value->id];
-    return built->value && built->scope->open;
 }
 
 void body_define(Body *body, const RValue *value, Val result) {

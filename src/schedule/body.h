@@ -28,6 +28,7 @@ typedef struct {
     Val live;      // the lanes within the axis, or NULL for all
     bool in_range; // lanes that are not live repeat other positions, and may be read and written
     bool *tame;    // by value id: see k_cast_tame
+    int *uses;     // by value id: as an operand of values and stores
     Built *built;  // by value id
     Kept *kept;    // by value id
     Table params;

@@ -212,6 +212,27 @@ GUARDED_TEST(integer_scalars_divide_as_in_python) {
     kf_program_free(program);
 }
 
+static size_t code_for_assignments(int count) {
+    Arena arena = {0};
+    Text text = {&arena};
+    text_printf(&text, "fn f(x: f32[n, m], y: f32[m]) {\n");
+    for (int i = 0; i < count; i++)
+        text_printf(&text, "x = select_scatter(x, y + %d, 0, %d)\n", i, i);
+    text_printf(&text, "return x\n}");
+    Program *program = compiled(text_string(&text));
+    char *code;
+    assert_ok(kf_emit(program, "c", &code));
+    size_t length = strlen(code);
+    kf_free(code);
+    kf_program_free(program);
+    arena_free(&arena);
+    return length;
+}
+
+GUARDED_TEST(a_chain_of_partial_assignments_gives_code_in_proportion) {
+    assert_true(code_for_assignments(16) < 4 * code_for_assignments(8));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -225,6 +246,7 @@ int main(void) {
         cmocka_unit_test(updates_keep_their_order_under_a_stride_of_zero),
         cmocka_unit_test(the_sum_of_one_negative_zero_is_positive),
         cmocka_unit_test(integer_scalars_divide_as_in_python),
+        cmocka_unit_test(a_chain_of_partial_assignments_gives_code_in_proportion),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
