@@ -337,8 +337,9 @@ static Value build_index(Call *call) {
     Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
     int dim = existing_dim(call, 1, x);
     Tensor from_end = add(positions, size_tensor(positions, x->shape.at[dim]));
-    Value result = value_tensor(
-        looked_up(x, dim, where(less(positions, lit(positions, 0)), from_end, positions)));
+    if (tensor_arg(call, 2)->dtype != KF_U64) // Its upper half only looks negative.
+        positions = where(less(positions, lit(positions, 0)), from_end, positions);
+    Value result = value_tensor(looked_up(x, dim, positions));
     // One position gives a view. Several give a copy, unless the result is about to be assigned to.
     if (!positions->shape.rank || call->function->variant) result.storage = call->args[0].storage;
     return result;

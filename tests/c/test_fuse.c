@@ -233,6 +233,16 @@ GUARDED_TEST(a_chain_of_partial_assignments_gives_code_in_proportion) {
     assert_true(code_for_assignments(16) < 4 * code_for_assignments(8));
 }
 
+GUARDED_TEST(a_huge_unsigned_position_does_not_count_from_the_end) {
+    float x[] = {1, 2}, y;
+    uint64_t position = UINT64_MAX;
+    Program *program = compiled("fn f(x: f32[2], i: u64[]) {\ny = x[i]\nreturn y\n}");
+    kf_tensor args[] = {{x, KF_F32, 1, (int64_t[]){2}}, {&position, KF_U64}, {&y, KF_F32}};
+    assert_int_not_equal(kf_run(program, args, 3, NULL), KF_OK);
+    assert_non_null(strstr(kf_error(), "out of range"));
+    kf_program_free(program);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_as_few_as_dependences_allow),
@@ -247,6 +257,7 @@ int main(void) {
         cmocka_unit_test(the_sum_of_one_negative_zero_is_positive),
         cmocka_unit_test(integer_scalars_divide_as_in_python),
         cmocka_unit_test(a_chain_of_partial_assignments_gives_code_in_proportion),
+        cmocka_unit_test(a_huge_unsigned_position_does_not_count_from_the_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
