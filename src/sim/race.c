@@ -1,0 +1,237 @@
+// Finds races by what orders two accesses, not by the order that they happened to run in.
+//
+// Each cell of memory keeps up to three stamps of accesses that no later one has covered. From its
+// low bits up, a stamp holds its kind, thread, block, site and time; the last three share their
+// bits as the launch needs. A clock that outgrows its bits makes accesses seem ordered.
+#include "sim/machine.h"
+
+#include <sched.h>
+
+enum { THREAD_SHIFT = 2, WARP_SHIFT = 7, BLOCK_SHIFT = 12, KIND_MASK = 3 };
+enum { LEAST_TIME_BITS = 4 };
+
+static int bits_for(uint64_t count) { return count > 1 ? 64 - __builtin_clzll(count - 1) : 0; }
+
+void sim_plan_stamps(Launch *launch) {
+    launch->site_shift = BLOCK_SHIFT + bits_for(launch->block_count);
+    launch->time_shift =
+        launch->site_shift + bits_for((uint64_t)launch->kernel->module->sites.count);
+    if (launch->time_shift > 64 - LEAST_TIME_BITS)
+        fail(KF_UNSUPPORTED, "%llu blocks are too many to check; run a sample of them",
+             (unsigned long long)launch->block_count);
+}
+
+INLINE uint32_t stamp_thread(Stamp stamp) { return (stamp >> THREAD_SHIFT) % MAX_THREADS; }
+
+INLINE uint64_t stamp_block(const Launch *launch, Stamp stamp) {
+    return (stamp & low_bits(launch->site_shift)) >> BLOCK_SHIFT;
+}
+
+static SimPlace place_of(const Launch *launch, Stamp stamp) {
+    uint64_t site = (stamp & low_bits(launch->time_shift)) >> launch->site_shift;
+    return sim_place(launch, launch->kernel->module->sites.items[site], stamp_block(launch, stamp),
+                     stamp_thread(stamp));
+}
+
+SimPlace sim_last_writer(const Block *block, Buffer *buffer, uint64_t offset) {
+    uint64_t position = page_position(buffer, offset);
+    const Page *page = &sim_pages(buffer)[position / PAGE_BYTES];
+    Stamp latest = 0;
+    for (int plane = 0; plane < PLANES && page->planes[plane]; plane++) {
+        Stamp stamp = page->planes[plane][position % PAGE_BYTES >> page->cell_bits];
+        if (stamp & STAMP_WRITE) latest = MAX(latest, stamp);
+    }
+    return latest ? place_of(block->launch, latest) : (SimPlace){0};
+}
+
+// ---- One cell ----
+
+typedef struct {
+    Warp *warp;
+    const Request *request;
+    Buffer *buffer;
+    Stamp who;   // the bits of thread and block
+    Stamp alive; // lesser stamps came before the latest barrier, and matter to nobody
+    int time_shift;
+} Visitor;
+
+// 0 for one thread, then one warp, one block, and two blocks.
+INLINE int distance(const Visitor *v, Stamp a, Stamp b) {
+    Stamp apart = (a ^ b) & v->who;
+    return (apart != 0) + (apart >> WARP_SHIFT != 0) + (apart >> BLOCK_SHIFT != 0);
+}
+
+// A thread that has acquired may reset a flag or a counter with a plain write.
+INLINE bool resets_flag(Stamp old, Stamp now) {
+    return old & STAMP_STRONG && (now & KIND_MASK) == STAMP_WRITE;
+}
+
+static bool follows_other_block(const Visitor *v, Stamp old, Stamp now) {
+    const Launch *launch = v->warp->block->launch;
+    if (resets_flag(old, now)) return true;
+    uint64_t ordinal = stamp_block(launch, old);
+    const uint32_t *published = table_find(&launch->published, &ordinal, sizeof ordinal);
+    return published && old >> v->time_shift < published[stamp_thread(old) / LANES];
+}
+
+INLINE bool lanes_follow(const LaneOrder *order, unsigned lane, unsigned other, uint64_t time) {
+    return time < order->all || (order->has_pairs && time < order->pairs[lane][other]);
+}
+
+INLINE bool follows(const Visitor *v, Stamp old, Stamp now) {
+    const Warp *warp = v->warp;
+    int apart = distance(v, old, now);
+    if (apart == 0) return true;
+    if (apart == 3) return warp->knows.acquired_globally && follows_other_block(v, old, now);
+    uint64_t time = old >> v->time_shift;
+    unsigned other = stamp_thread(old), lane = stamp_thread(now) % LANES;
+    if (time < warp->block->barrier_time || time < warp->knows.warps[other / LANES]) return true;
+    if (time < warp->knows.acquired && time < warp->block->published[other / LANES]) return true;
+    if (time <= warp->knows.acquired && resets_flag(old, now)) return true;
+    return apart == 1 &&
+           (lanes_follow(&warp->synced, lane, other % LANES, time) ||
+            (!(old & STAMP_WRITE) && lanes_follow(&warp->met, lane, other % LANES, time)));
+}
+
+static _Noreturn void fault_race(const Visitor *v, Stamp old, Stamp now, uint64_t offset) {
+    static const char *const kinds[] = {"read", "write", "volatile read",
+                                        "atomic or volatile write"};
+    Block *block = v->warp->block;
+    bool differs = (old & KIND_MASK) == STAMP_WRITE && (now & KIND_MASK) == STAMP_WRITE;
+    sim_blame(block, v->buffer, (int64_t)offset);
+    block->fault.other = place_of(block->launch, old);
+    sim_raise(v->warp, v->request->inst, stamp_thread(now) % LANES,
+              v->buffer->space == SPACE_SHARED ? SIM_FAULT_SHARED_RACE : SIM_FAULT_GLOBAL_RACE,
+              "%s of %s races with another thread's %s%s", kinds[now & KIND_MASK],
+              block->fault.buffer, kinds[old & KIND_MASK], differs ? " of a different value" : "");
+}
+
+// Whether whatever would race with an access of the old kind would race with the new one.
+INLINE bool covers(Stamp now, Stamp old) {
+    return !(old & ~now & STAMP_WRITE) && !(now & ~old & STAMP_STRONG);
+}
+
+// Of several accesses of one kind, the two furthest apart are kept: a later access that follows
+// both most likely follows all.
+INLINE int keep(const Visitor *v, Stamp *kept, int count, Stamp now) {
+    int alike[PLANES], alike_count = 0;
+    for (int i = 0; i < count; i++) {
+        if (!(kept[i] & now & STAMP_WRITE) && covers(kept[i], now) &&
+            distance(v, kept[i], now) == 0 && kept[i] >> v->time_shift == now >> v->time_shift)
+            return count;
+        if (!((kept[i] ^ now) & KIND_MASK)) alike[alike_count++] = i;
+    }
+    if (alike_count < 2) {
+        count += count < PLANES;
+        kept[count - 1] = now;
+    } else if (distance(v, kept[alike[0]], now) > distance(v, kept[alike[0]], kept[alike[1]])) {
+        kept[alike[1]] = now;
+    }
+    return count;
+}
+
+// Two plain writes of the same value do not race. `bytes` is NULL for a write that changes none.
+INLINE void visit(const Visitor *v, Page *page, size_t cell, Stamp now, uint64_t offset,
+                  const uint8_t *bytes) {
+    Stamp kept[PLANES];
+    int count = 0, planes = 0;
+    for (; planes < PLANES && page->planes[planes]; planes++) {
+        Stamp old = page->planes[planes][cell];
+        if (!old) break;
+        if (old < v->alive) continue;
+        if (follows(v, old, now)) {
+            if (covers(now, old)) continue;
+        } else if ((old | now) & STAMP_WRITE && !(old & now & STAMP_STRONG)) {
+            bool both_plain_writes =
+                (old & KIND_MASK) == STAMP_WRITE && (now & KIND_MASK) == STAMP_WRITE;
+            if (!both_plain_writes ||
+                (bytes && memcmp(bytes, v->buffer->data + offset, 1U << page->cell_bits) != 0))
+                fault_race(v, old, now, offset);
+        }
+        kept[count++] = old;
+    }
+    count = keep(v, kept, count, now);
+    if (!page->planes[count - 1]) sim_add_plane(v->buffer, page, count - 1);
+    for (int i = 0; i < MAX(count, planes); i++) page->planes[i][cell] = i < count ? kept[i] : 0;
+}
+
+// ---- A span ----
+
+void sim_unlock(Block *block) {
+    if (block->held) atomic_store_explicit(&block->held->locked, false, memory_order_release);
+    block->held = NULL;
+}
+
+static void open_page(Block *block, Buffer *buffer, Page *page, int size_bits, bool writes) {
+    if (buffer->space == SPACE_GLOBAL) {
+        sim_unlock(block);
+        while (atomic_exchange_explicit(&page->locked, true, memory_order_acquire)) sched_yield();
+        block->held = page;
+        if (writes && !page->written) sim_save_page(buffer, page);
+    }
+    if (!page->planes[0]) {
+        page->cell_bits = (uint8_t)size_bits;
+        sim_add_plane(buffer, page, 0);
+    }
+    if (size_bits < page->cell_bits) sim_split_cells(buffer, page, size_bits);
+}
+
+static bool needs_stamps(Block *block, Buffer *buffer, bool writes) {
+    if (buffer->space == SPACE_SHARED) return true;
+    if (buffer->flags & SIM_READ_ONLY) return false;
+    int watch = buffer->watch, wanted = writes ? WATCH_STAMPED : WATCH_ONLY_READ;
+    if (watch == WATCH_UNTOUCHED && atomic_compare_exchange_strong(&buffer->watch, &watch, wanted))
+        watch = wanted;
+    if (watch == WATCH_STAMPED || !writes) return watch == WATCH_STAMPED;
+    buffer->needs_stamps = block->launch->restart = true;
+    fail(KF_INTERNAL, "the launch starts again");
+}
+
+// Whether two warps have read the cell since the barrier, and nothing else is on record. Most
+// reads of shared memory end here.
+INLINE bool is_much_read(const Visitor *v, const Page *page, size_t cell) {
+    if (!page->planes[1]) return false;
+    Stamp a = page->planes[0][cell], b = page->planes[1][cell];
+    return MIN(a, b) >= v->alive && !((a | b) & KIND_MASK) && ((a ^ b) & v->who) >> WARP_SHIFT &&
+           (!page->planes[2] || !page->planes[2][cell]);
+}
+
+void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, const Slot *words) {
+    Block *block = warp->block;
+    const Launch *launch = block->launch;
+    Buffer *buffer = span->buffer;
+    if (!needs_stamps(block, buffer, kind & STAMP_WRITE)) return;
+    bool shared = buffer->space == SPACE_SHARED;
+    uint64_t last_time = low_bits(64 - launch->time_shift);
+    const Visitor v = {warp,
+                       request,
+                       buffer,
+                       low_bits(launch->site_shift) & ~(Stamp)KIND_MASK,
+                       shared ? MIN(block->barrier_time, last_time) << launch->time_shift : 0,
+                       launch->time_shift};
+    Stamp first = MIN(block->clock, last_time) << launch->time_shift |
+                  (Stamp)request->inst->site << launch->site_shift | block->ordinal << BLOCK_SHIFT |
+                  (Stamp)warp->index << WARP_SHIFT | (Stamp)kind;
+    Page *pages = sim_pages(buffer), *open = NULL;
+    uint32_t size = request->size;
+    uint64_t previous = UINT64_MAX;
+    int repeats = 0;
+    EACH_LANE (l, span->mask) {
+        uint64_t offset = span->start + span->offset[l], position = page_position(buffer, offset);
+        repeats = offset == previous ? repeats + 1 : 0;
+        previous = offset;
+        if (repeats > 1 && !(kind & STAMP_WRITE) && !warp->synced.has_pairs) continue;
+        Page *page = &pages[position / PAGE_BYTES];
+        if (page != open)
+            open_page(block, buffer, open = page, __builtin_ctz(size), kind & STAMP_WRITE);
+        uint8_t bytes[MAX_ACCESS];
+        if (words) put_bytes(bytes, words, l, size);
+        size_t cell = position % PAGE_BYTES >> page->cell_bits;
+        for (uint32_t at = 0; at < size; at += 1U << page->cell_bits, cell++)
+            if (!shared || kind || !is_much_read(&v, page, cell))
+                visit(&v, page, cell, first | l << THREAD_SHIFT, offset + at,
+                      words ? bytes + at : NULL);
+        if (words) put_bytes(buffer->data + offset, words, l, size);
+    }
+    sim_unlock(block);
+}
