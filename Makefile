@@ -10,7 +10,7 @@ C_SOURCES = $(shell git ls-files '*.c' '*.h')
 build:
 	@scripts/setup build llvm
 	@$(CMAKE) -B $(BUILD)
-	@cmake --build $(BUILD) --target kernfuse_cli kernfuse
+	@cmake --build $(BUILD) --target kernfuse_cli libkernfuse.so
 
 run: build
 	$(BUILD)/kernfuse run examples/add_rms_norm.kf --dim rows=512 --verify

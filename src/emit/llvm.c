@@ -349,9 +349,12 @@ static void print_array(Llvm *p, const Array *array) {
     text_printf(&p->declarations, "]\n");
 }
 
+// LLVM would leave the stack unaligned, and a spilt vector that then straddles two pages makes a
+// loop of streaming stores over ten times slower.
 static void print_kernel(Llvm *p, const Kernel *kernel) {
     text_printf(p->text,
-                "define void @%s(ptr %%slots) nounwind \"min-legal-vector-width\"=\"%d\" {\n",
+                "define void @%s(ptr %%slots) nounwind alignstack(64) "
+                "\"min-legal-vector-width\"=\"%d\" {\n",
                 p->kernel_name, 8 * kernel->target->vector_bytes);
     start(p, "entry", 0);
     EACH (array, kernel->arrays) print_array(p, *array);
