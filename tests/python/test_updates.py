@@ -142,6 +142,18 @@ def test_overlapping_inputs_see_each_others_updates(device):
     check(f, overlapping, device, strict=False)
 
 
+def test_inputs_that_first_overlap_on_a_later_call_are_refused(device):
+    def f(a, b):
+        a += 1
+        return b * 2
+
+    fast, pool = compiled(f, device, strict=False), torch.zeros(9)
+    fast(torch.zeros(6), torch.zeros(6))
+    with pytest.raises(kernfuse.Error, match="shares elements"):
+        fast(pool[:6], pool[3:])
+    assert not pool.any()
+
+
 @pytest.mark.parametrize("position", [6, -7])
 def test_a_position_out_of_range_writes_nothing_outside(position, device):
     def f(x, i):

@@ -19,6 +19,28 @@ from kernfuse._torch.symbols import evaluator, free_symbols
 _OVERLAP = _report.Fallback("aten.copy_.default", "an updated input overlaps another input")
 
 
+def _share(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether any byte belongs to both."""
+    if not a.numel() or not b.numel():
+        return False
+    spans = [
+        (t.data_ptr(), sum((n - 1) * s for n, s in zip(t.shape, t.stride(), strict=True)) + 1)
+        for t in (a, b)
+    ]
+    starts = [start for start, _ in spans]
+    ends = [start + n * t.itemsize for (start, n), t in zip(spans, (a, b), strict=True)]
+    if max(starts) >= min(ends):
+        return False
+    marks = torch.zeros(max(ends) - min(starts), dtype=torch.bool)
+
+    def bytes_of(t: torch.Tensor) -> torch.Tensor:
+        strides = [stride * t.itemsize for stride in t.stride()]
+        return marks.as_strided([*t.shape, t.itemsize], [*strides, 1], t.data_ptr() - min(starts))
+
+    bytes_of(a).fill_(True)
+    return bool(bytes_of(b).any())
+
+
 class Segment:
     def __init__(self, partition: Partition, nodes: list[Node], device: str, strict: bool) -> None:
         own = set(nodes)
@@ -80,6 +102,13 @@ class Segment:
 
     def _run_on_copies(self, args: tuple[Any, ...], outputs: tuple[torch.Tensor, ...]) -> None:
         """The runtime writes no tensor whose span of memory reaches into another argument's."""
+        for at in self._written:
+            others = (arg for i, arg in enumerate(args) if i != at)
+            if any(isinstance(arg, torch.Tensor) and _share(args[at], arg) for arg in others):
+                raise UnsupportedError(
+                    "an updated input shares elements with another input, which it did not "
+                    "when the function was compiled: compile it again for such arguments"
+                )
         copies = tuple(arg.clone() if at in self._written else arg for at, arg in enumerate(args))
         _native.run(self._graph, self.program, copies + outputs)
         if self._strict:
