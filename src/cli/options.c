@@ -18,7 +18,7 @@ static const struct {
     [DIM] = {"--dim", "NAME=SIZE", "a size that no input gives; may be repeated"},
     [FN] = {"--fn", "NAME", "the function to use (default: the file's last)"},
     [DEVICE] = {"--device", "NAME", "cpu (default) or reference"},
-    [TARGET] = {"--target", "NAME", "c (default) or llvm"},
+    [TARGET] = {"--target", "NAME", "c (default), llvm, or ir for every stage of the compiler"},
     [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
     [JSON] = {"--json", NULL, "print the report as JSON"},
 };
@@ -113,6 +113,6 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
     check_choice(arena, "device", options.device, "cpu reference", "cuda sim opencl");
-    check_choice(arena, "target", options.target, "c llvm", "cuda ptx hip metal opencl");
+    check_choice(arena, "target", options.target, "c llvm ir", "cuda ptx hip metal opencl");
     return options;
 }

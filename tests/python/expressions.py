@@ -92,6 +92,7 @@ NORMS = [
     """),
 ]
 # `i` holds four positions from 0 to 5.
+PRODUCTS = ["matmul(x, y)", "matmul(x[0], y[0, 0])", "matmul(x, w)", "matmul(w, y)", "w @ w"]
 REARRANGEMENTS = lines("""
     reshape(x, [-1]); reshape(x, [size(x, 0), 2, 3, size(x, 2)]); view(contiguous(x), [numel(x)])
     flatten(x, 1); flatten(x, 0, 1); unflatten(x, 1, [3, -1]); squeeze(unsqueeze(x, 1), 1)

@@ -143,6 +143,7 @@ def test_explain_says_why_kernels_are_apart(kf):
 
 def test_emit(kf):
     assert "define " in kf("emit", NORM, "--target", "llvm").stdout
+    assert "reduce add" in kf("emit", NORM, "--target", "ir").stdout
     assert kf.report("emit", NORM)["source"] == kf("emit", NORM, "--target", "c").stdout != ""
 
 

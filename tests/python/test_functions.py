@@ -157,6 +157,12 @@ def test_rearrangements(compare, dtype):
     compare(ex.REARRANGEMENTS, shaped_inputs((3, 6, 37), dtype), signed_zero=True)
 
 
+@over({"f32": torch.float, "bf16": torch.bfloat16, "i64": torch.int64})
+def test_products(compare, dtype):
+    shapes = {"x": (2, 5, 37), "y": (3, 1, 37, 9), "w": (37,)}
+    compare(ex.PRODUCTS, {k: torch.randint(-2, 3, s).to(dtype) for k, s in shapes.items()})
+
+
 def with_special_values(x):
     x[0, 1, 2], x[1, 2, 30], x[1, 4, 36], x[2, 5] = math.nan, math.inf, math.nan, -math.inf
     return x
@@ -204,6 +210,7 @@ def test_every_documented_function_is_tested():
     rows = re.findall(r"^\| `([\w` ,]+)` \|", page, re.MULTILINE)
     documented = {name for row in rows for name in re.findall(r"\w+", row)}
     groups = ex.EXACT + ex.EXACT_BUT_FOR_ZERO + ex.DIVISIONS + ex.CLOSE + ex.CANCELLING
-    tested = re.findall(r"(\w+)\(", " ".join(groups + ex.REDUCTIONS + ex.NORMS + ex.REARRANGEMENTS))
+    groups += ex.REDUCTIONS + ex.NORMS + ex.REARRANGEMENTS + ex.PRODUCTS
+    tested = re.findall(r"(\w+)\(", " ".join(groups))
     in_place = {"copy_", "index_copy_", "index_target"}  # See test_updates.py.
     assert documented - set(DTYPES) == set(tested) | in_place
