@@ -41,6 +41,8 @@ target_include_directories(kf_core PUBLIC include src)
 target_compile_definitions(kf_core PUBLIC _GNU_SOURCE KF_VERSION="${PROJECT_VERSION}"
                                           KF_HAVE_LLVM=$<BOOL:${KF_LLVM}>)
 target_link_libraries(kf_core PUBLIC kf_dependencies)
+set_source_files_properties(src/user/nvcc.c PROPERTIES OBJECT_DEPENDS
+                            ${PROJECT_SOURCE_DIR}/src/user/torch_stand_in.cuh) # It embeds this.
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(cli_sources)

@@ -38,3 +38,6 @@ if(KF_LLVM)
   target_include_directories(kf_dependencies SYSTEM INTERFACE ${llvm_includedir})
   target_link_libraries(kf_dependencies INTERFACE ${llvm_libfiles})
 endif()
+
+# For __cxa_demangle, which reads the names of CUDA kernels.
+target_link_libraries(kf_dependencies INTERFACE -l:libstdc++.so.6)

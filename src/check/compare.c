@@ -52,12 +52,15 @@ static double difference(kf_dtype dtype, Bits a, Bits b) {
 }
 
 // `bounds` is NULL, or the two ends of each element's interval.
-static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const kf_tensor *bounds) {
+static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const kf_tensor *bounds,
+                          const uint8_t *mask) {
     kf_dtype dtype = wanted->dtype;
     Tolerance tolerance = tolerance_for(wanted, !bounds);
     Comparison comparison = {.worst = -1};
     double worst = -1;
     for (int64_t at = 0, count = tensor_count(wanted); at < count; at++) {
+        if (mask && !mask[at]) continue;
+        comparison.judged++;
         Bits mine = tensor_element(got, at), theirs = tensor_element(wanted, at);
         if (mine == theirs) continue;
         double value = bits_to_double(dtype, mine), right = bits_to_double(dtype, theirs);
@@ -72,7 +75,8 @@ static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const k
         comparison.wrong += !(share <= 1);
         if (share <= worst) continue;
         worst = share;
-        comparison = (Comparison){comparison.wrong, comparison.inexact, at, mine, theirs};
+        comparison =
+            (Comparison){comparison.wrong, comparison.inexact, at, mine, theirs, comparison.judged};
     }
     return comparison;
 }
@@ -97,14 +101,20 @@ static const kf_tensor *reference_results(Arena *arena, const Graph *graph,
 
 const Comparison *verify(Arena *arena, Graph *graph, const kf_tensor *before,
                          const kf_tensor *after) {
+    return verify_part(arena, graph, before, after,
+                       NEW_ARRAY(arena, const uint8_t *, graph->args.count));
+}
+
+const Comparison *verify_part(Arena *arena, Graph *graph, const kf_tensor *before,
+                              const kf_tensor *after, const uint8_t *const *masks) {
     int count = graph->args.count;
     Comparison *comparisons = NEW_ARRAY(arena, Comparison, count);
     const kf_tensor *wanted = reference_results(arena, graph, before);
     bool *in_doubt = NEW_ARRAY(arena, bool, count), any_doubt = false;
     for (int a = 0; a < count; a++) {
         if (!is_result(&graph->args.items[a])) continue;
-        comparisons[a] = compare(&after[a], &wanted[a], NULL);
-        int64_t may_tip = tensor_count(&after[a]) / ELEMENTS_PER_TIPPED;
+        comparisons[a] = compare(&after[a], &wanted[a], NULL, masks[a]);
+        int64_t may_tip = comparisons[a].judged / ELEMENTS_PER_TIPPED;
         in_doubt[a] =
             comparisons[a].wrong || (is_narrow(after[a].dtype) && comparisons[a].inexact > may_tip);
         any_doubt |= in_doubt[a];
@@ -115,7 +125,7 @@ const Comparison *verify(Arena *arena, Graph *graph, const kf_tensor *before,
     graph_add_bounds(graph);
     const kf_tensor *bounds = reference_results(arena, graph, before) + count;
     for (int a = 0; a < count; a++) {
-        if (in_doubt[a]) comparisons[a] = compare(&after[a], &wanted[a], bounds);
+        if (in_doubt[a]) comparisons[a] = compare(&after[a], &wanted[a], bounds, masks[a]);
         if (is_result(&graph->args.items[a])) bounds += 2;
     }
     return comparisons;

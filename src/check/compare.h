@@ -9,6 +9,7 @@ typedef struct {
     int64_t wrong, inexact; // elements: out of tolerance, and not equal to the reference's
     int64_t worst;          // the element farthest out of its tolerance; -1 if all are equal
     Bits got, wanted;       // there
+    int64_t judged;         // how many elements were compared
 } Comparison;
 
 // `before` holds the parameters as they were before the run, and `after` all of its arguments.
@@ -16,3 +17,6 @@ typedef struct {
 // have been compiled, and is of no further use.
 const Comparison *verify(Arena *arena, Graph *graph, const kf_tensor *before,
                          const kf_tensor *after);
+// The same, for only those elements whose byte in their argument's mask is set.
+const Comparison *verify_part(Arena *arena, Graph *graph, const kf_tensor *before,
+                              const kf_tensor *after, const uint8_t *const *masks);

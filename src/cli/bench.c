@@ -93,8 +93,12 @@ void command_bench(Job *job) {
     job_prepare(job, ELEMENTS_TO_TIME);
     job_allocate(job);
     job_compile(job);
-    job_explain(job);
     report_heading(job);
+    if (job->options.kernel) { // A simulator's time says nothing of a GPU's.
+        run_own_kernel(job, true);
+        return;
+    }
+    job_explain(job);
     double bytes = number_in(job->plan, "bytes_minimum"), flops = number_in(job->plan, "flops");
     int64_t cache = host_target().shared_cache;
     bool fits_in_cache = bytes <= (double)cache;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/inputs.h"
+#include "user/session.h"
 
 #include <jansson.h>
 
@@ -11,7 +12,9 @@ typedef struct {
     const char *operand; // the `.kf` file, or what `cache` is to do
     const char *entry, *device, *target;
     Words inputs, outputs, dims;
-    uint64_t seed;
+    const char *kernel;
+    Words launches, zeroed, scratch;
+    uint64_t seed, sample;
     bool verify, json;
 } Options;
 
@@ -23,6 +26,7 @@ typedef struct {
     size_t length;
     Graph *graph, *spare_graph;
     kf_program *program;
+    Session session; // with --kernel, in place of the program
     Sizes sizes;
     kf_tensor *args;      // one for each of the graph's
     const char **origins; // of each parameter's value: a file, "given", "default" or "random"
@@ -66,7 +70,7 @@ bool ends_with(const char *text, const char *end);
 // ---- job.c ----
 
 // Sizes that nobody gave put about this many elements in the largest tensor.
-enum { ELEMENTS_TO_RUN = 1 << 20, ELEMENTS_TO_TIME = 1 << 25 };
+enum { ELEMENTS_TO_RUN = 1 << 20, ELEMENTS_TO_TIME = 1 << 25, ELEMENTS_TO_SIMULATE = 1 << 16 };
 
 // Parses the file, reads the given inputs and settles every shape. Other tensors have no data yet.
 void job_prepare(Job *job, int64_t elements);
@@ -87,6 +91,27 @@ void read_inputs(Job *job);
 // Refuses an --out that cannot work, before any time is spent.
 void check_outputs(const Job *job);
 void write_outputs(const Job *job);
+
+// ---- own_kernel.c ----
+
+// Reads the launches and loads the kernels. The job's tensors have their memory.
+void load_own_kernel(Job *job);
+// Runs and reports the launches, with either the checks or the counters. Returns whether --sample
+// left out any block.
+bool run_own_kernel(Job *job, bool counting);
+// Fails if an element of an output was never written.
+void check_all_written(Job *job);
+// For each result, the elements that a sample of blocks is known to have written.
+const uint8_t *const *sampled_elements(const Job *job, const kf_tensor *before);
+
+// ---- sim_report.c ----
+
+// "(1, 2, 3)"
+const char *triple_text(const Job *job, const uint32_t *xyz);
+json_t *triple_json(const uint32_t *xyz);
+_Noreturn void fail_with_fault(Job *job, const KernelCall *call, const SimFault *fault);
+// Prints them, and adds them to a launch's JSON.
+void report_counters(const Job *job, const SimCounters *counters, json_t *launch);
 
 // ---- report.c ----
 

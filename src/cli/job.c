@@ -83,7 +83,7 @@ void job_prepare(Job *job, int64_t elements) {
     job->args = NEW_ARRAY(job->arena, kf_tensor, graph->args.count);
     job->origins = NEW_ARRAY(job->arena, const char *, graph->args.count);
     read_inputs(job);
-    settle_sizes(job, elements);
+    settle_sizes(job, job->options.kernel ? ELEMENTS_TO_SIMULATE : elements);
     for (int a = 0; a < graph->param_count; a++) {
         kf_tensor wanted = tensor_for(job->arena, &graph->args.items[a], job->sizes.values);
         if (job->args[a].data) {
@@ -114,8 +114,11 @@ void job_allocate(Job *job) {
 }
 
 void job_compile(Job *job) {
-    propagate(kf_compile(job->graph, job->options.device, job->args, kf_arg_count(job->graph),
-                         &job->program));
+    if (job->options.kernel)
+        load_own_kernel(job);
+    else
+        propagate(kf_compile(job->graph, job->options.device, job->args, kf_arg_count(job->graph),
+                             &job->program));
 }
 
 void job_run(const Job *job) {

@@ -12,9 +12,10 @@ void command_devices(Job *job) {
     say(job, "cpu        %s, %d thread%s, %s of last-level cache\n", target.isa, host_threads(),
         host_threads() == 1 ? "" : "s", with_prefix(job, (double)target.shared_cache, "B"));
     say(job, "reference  the plain evaluator, which --verify compares with\n");
-    REPORT(job, "{s:[{s:s, s:s, s:i, s:I}, {s:s}]}", "devices", "name", "cpu", "isa", target.isa,
-           "threads", host_threads(), "cache_bytes", (json_int_t)target.shared_cache, "name",
-           "reference");
+    say(job, "sim        the PTX simulator, which runs your own CUDA kernels (--kernel)\n");
+    REPORT(job, "{s:[{s:s, s:s, s:i, s:I}, {s:s}, {s:s}]}", "devices", "name", "cpu", "isa",
+           target.isa, "threads", host_threads(), "cache_bytes", (json_int_t)target.shared_cache,
+           "name", "reference", "name", "sim");
 }
 
 void command_cache(Job *job) {

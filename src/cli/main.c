@@ -5,16 +5,17 @@
 #include <string.h>
 
 #define PROBLEM_FLAGS "--fn --in --dim --device --json"
+#define RUNNING_FLAGS PROBLEM_FLAGS " --seed --kernel --launch --zero --scratch --sample"
 
 static const Command commands[] = {
-    {"run", command_run, true, PROBLEM_FLAGS " --out --verify --seed", "F.kf [flags]",
+    {"run", command_run, true, RUNNING_FLAGS " --out --verify", "F.kf [flags]",
      "Run a function on tensors from files, or on random ones",
      "add_rms_norm.kf --in weights.safetensors --in x=x.npy --out y.safetensors --verify"},
     {"explain", command_explain, true, PROBLEM_FLAGS, "F.kf [flags]",
      "Show the kernels, what fused and why the rest did not, and the bytes moved",
      "add_rms_norm.kf --dim rows=512"},
-    {"bench", command_bench, true, PROBLEM_FLAGS " --seed", "F.kf [flags]",
-     "Time a function against this machine's measured memory bandwidth",
+    {"bench", command_bench, true, RUNNING_FLAGS, "F.kf [flags]",
+     "Time a function against this machine's memory bandwidth, or count a simulated kernel's work",
      "add_rms_norm.kf --dim rows=8192"},
     {"emit", command_emit, true, "--fn --in --dim --json --target", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
@@ -84,6 +85,10 @@ static int exit_status(kf_status status) {
     return status == KF_OK ? 0 : status == KF_FAULT ? 1 : status == KF_BAD_INPUT ? 2 : 3;
 }
 
+static bool starts_in(const char *message, const char *path) {
+    return path && !strncmp(message, path, strlen(path)) && message[strlen(path)] == ':';
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
@@ -102,12 +107,14 @@ int main(int argc, char **argv) {
         status = refuse(KF_NO_RESOURCES, "cannot write the report: %s", strerror(errno));
     if (status != KF_OK) {
         // A message that starts with a place in the file stays as editors expect it.
-        const char *path = job->options.operand, *message = failure_message();
-        bool placed = path && !strncmp(message, path, strlen(path)) && message[strlen(path)] == ':';
+        const char *message = failure_message();
+        bool placed =
+            starts_in(message, job->options.operand) || starts_in(message, job->options.kernel);
         fprintf(stderr, "%s%s\n", placed ? "" : "kernfuse: ", message);
     }
     json_decref(job->report);
     json_decref(job->plan);
+    session_close(&job->session);
     kf_program_free(job->program);
     kf_graph_free(job->graph);
     kf_graph_free(job->spare_graph);

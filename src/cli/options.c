@@ -7,7 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { IN, OUT, VERIFY, DIM, FN, DEVICE, TARGET, SEED, JSON, FLAG_COUNT } Flag;
+typedef enum {
+    IN,
+    OUT,
+    VERIFY,
+    DIM,
+    FN,
+    DEVICE,
+    TARGET,
+    SEED,
+    KERNEL,
+    LAUNCH,
+    ZERO,
+    SCRATCH,
+    SAMPLE,
+    JSON,
+    FLAG_COUNT
+} Flag;
+
+enum { MAX_SAMPLE = 1 << 20 };
 
 static const struct {
     const char *name, *value, *help;
@@ -17,14 +35,19 @@ static const struct {
     [VERIFY] = {"--verify", NULL, "compare the results with the reference evaluator's"},
     [DIM] = {"--dim", "NAME=SIZE", "a size that no input gives; may be repeated"},
     [FN] = {"--fn", "NAME", "the function to use (default: the file's last)"},
-    [DEVICE] = {"--device", "NAME", "cpu (default) or reference"},
+    [DEVICE] = {"--device", "NAME", "cpu (default), reference, or sim (default with --kernel)"},
     [TARGET] = {"--target", "NAME", "c (default), llvm, or ir for every stage of the compiler"},
     [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
+    [KERNEL] = {"--kernel", "FILE", "your own kernels, as .cu or .ptx, in place of generated ones"},
+    [LAUNCH] = {"--launch", "LAUNCH", "'name<<<(n + 255) / 256, 256>>>(x, y, n)'; may be repeated"},
+    [ZERO] = {"--zero", "NAME", "start this output or scratch buffer as zeros; may be repeated"},
+    [SCRATCH] = {"--scratch", "NAME=BYTES", "a further buffer for launches; may be repeated"},
+    [SAMPLE] = {"--sample", "N", "simulate only N blocks: the last, the first, and random ones"},
     [JSON] = {"--json", NULL, "print the report as JSON"},
 };
 
 void print_command_help(const Command *command) {
-    enum { HELP_COLUMN = 22 };
+    enum { HELP_COLUMN = 24 };
     printf("%s.\n\nUsage: kernfuse %s %s\n\n", command->summary, command->name, command->usage);
     for (int i = 0; i < FLAG_COUNT; i++) {
         if (!word_among(flags[i].name, command->flags)) continue;
@@ -76,6 +99,19 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case DEVICE: options->device = value; break;
     case TARGET: options->target = value; break;
     case SEED: options->seed = (uint64_t)read_integer(value, "--seed"); break;
+    case KERNEL:
+        if (options->kernel)
+            fail(KF_BAD_INPUT, "--kernel takes one file, which may include others");
+        options->kernel = value;
+        break;
+    case LAUNCH: PUSH(arena, options->launches, value); break;
+    case ZERO: PUSH(arena, options->zeroed, value); break;
+    case SCRATCH: PUSH(arena, options->scratch, value); break;
+    case SAMPLE:
+        options->sample = (uint64_t)read_integer(value, "--sample");
+        if (options->sample < 1 || options->sample > MAX_SAMPLE)
+            fail(KF_BAD_INPUT, "--sample takes from 1 to %d blocks", MAX_SAMPLE);
+        break;
     default: options->json = true;
     }
 }
@@ -86,7 +122,7 @@ static int read_flag(Arena *arena, const Command *command, Options *options, int
     size_t length = strcspn(words[0], "=");
     const char *name = arena_string(arena, words[0], length);
     const char *value = words[0][length] ? words[0] + length + 1 : NULL;
-    check_choice(arena, "flag", name, command->flags, "--arch --kernel --launch");
+    check_choice(arena, "flag", name, command->flags, "--arch");
     Flag flag = 0;
     while (flag < FLAG_COUNT - 1 && strcmp(name, flags[flag].name) != 0) flag++;
     bool follows = flags[flag].value && !value;
@@ -97,8 +133,27 @@ static int read_flag(Arena *arena, const Command *command, Options *options, int
     return 1 + follows;
 }
 
+static void check_own_kernel(const Options *options) {
+    bool simulated = !strcmp(options->device, "sim");
+    if (!options->kernel) {
+        if (options->launches.count || options->zeroed.count || options->scratch.count ||
+            options->sample)
+            fail(KF_BAD_INPUT, "--launch, --zero, --scratch and --sample need --kernel");
+        if (simulated)
+            fail(KF_UNSUPPORTED, "this version generates no GPU kernels, so the device 'sim' runs "
+                                 "only your own: give run or bench --kernel and --launch");
+        return;
+    }
+    if (!simulated)
+        fail(KF_BAD_INPUT, "--kernel needs the device 'sim', not '%s'", options->device);
+    if (!options->launches.count)
+        fail(KF_BAD_INPUT, "--kernel needs --launch: %s", flags[LAUNCH].help);
+    if (options->sample && options->outputs.count)
+        fail(KF_BAD_INPUT, "--sample leaves the outputs incomplete, so --out cannot save them");
+}
+
 Options read_options(Arena *arena, const Command *command, int count, char *const *words) {
-    Options options = {.device = "cpu", .target = "c"};
+    Options options = {.target = "c"};
     for (int i = 0; i < count;) {
         if (words[i][0] == '-') {
             i += read_flag(arena, command, &options, count - i, words + i);
@@ -112,7 +167,9 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
     if (command->takes_file && !options.operand)
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
-    check_choice(arena, "device", options.device, "cpu reference", "cuda sim opencl");
+    if (!options.device) options.device = options.kernel ? "sim" : "cpu";
+    check_choice(arena, "device", options.device, "cpu reference sim", "cuda opencl");
+    check_own_kernel(&options);
     check_choice(arena, "target", options.target, "c llvm ir", "cuda ptx hip metal opencl");
     return options;
 }

@@ -57,7 +57,13 @@ static void report_comparison(const Job *job, int a, const Comparison *compariso
     const char *name = job->graph->args.items[a].name;
     const kf_tensor *tensor = &job->args[a];
     json_t *worst = NULL;
-    if (comparison->worst < 0) {
+    if (comparison->judged < tensor_count(tensor))
+        say(job, "%s: the sample covers %" PRId64 " of %" PRId64 " elements (%.3g%%)\n", name,
+            comparison->judged, tensor_count(tensor),
+            100 * (double)comparison->judged / (double)tensor_count(tensor));
+    if (!comparison->judged && tensor_count(tensor)) {
+        say(job, "%s: not verified\n", name);
+    } else if (comparison->worst < 0) {
         say(job, "%s: verified, equal to the reference\n", name);
     } else {
         const char *at = position_text(job->arena, tensor, comparison->worst);
@@ -67,27 +73,33 @@ static void report_comparison(const Job *job, int a, const Comparison *compariso
             "%s: %s, %" PRId64 " of %" PRId64 " elements %s; the worst is %s%s = %s, "
             "where the reference has %s\n",
             name, comparison->wrong ? "WRONG" : "verified",
-            comparison->wrong ? comparison->wrong : comparison->inexact, tensor_count(tensor),
+            comparison->wrong ? comparison->wrong : comparison->inexact, comparison->judged,
             comparison->wrong ? "are out of tolerance" : "differ by rounding", name, at, got,
             wanted);
         worst = json_pack("{s:o, s:s, s:s}", "at", json_loads(at, 0, NULL), "got", got, "wanted",
                           wanted);
     }
     json_array_append_new(json_object_get(job->report, "comparisons"),
-                          json_pack("{s:s, s:I, s:I, s:o?}", "name", name, "wrong",
+                          json_pack("{s:s, s:I, s:I, s:I, s:o?}", "name", name, "judged",
+                                    (json_int_t)comparison->judged, "wrong",
                                     (json_int_t)comparison->wrong, "inexact",
                                     (json_int_t)comparison->inexact, "worst", worst));
 }
 
-static void verify_results(Job *job, const kf_tensor *before) {
-    const Comparison *comparisons = verify(job->arena, job_parse_again(job), before, job->args);
-    bool right = true;
+static void verify_results(Job *job, const kf_tensor *before, bool sampled) {
+    Graph *graph = job_parse_again(job);
+    const Comparison *comparisons =
+        sampled ? verify_part(job->arena, graph, before, job->args, sampled_elements(job, before))
+                : verify(job->arena, graph, before, job->args);
+    bool right = true, covered = !sampled;
     REPORT(job, "{s:[]}", "comparisons");
     for (int a = 0; a < job->graph->args.count; a++) {
         if (is_result(&job->graph->args.items[a])) report_comparison(job, a, &comparisons[a]);
         right &= !comparisons[a].wrong;
+        covered |= comparisons[a].judged > 0;
     }
-    REPORT(job, "{s:b}", "verified", right);
+    REPORT(job, "{s:b}", "verified", right && covered);
+    if (!covered) fail(KF_BAD_INPUT, "the sampled blocks wrote no result: sample more, or all");
     if (!right) fail(KF_FAULT, "the results differ from the reference evaluator's");
 }
 
@@ -100,8 +112,14 @@ void command_run(Job *job) {
     for (int a = 0; job->options.verify && a < job->graph->param_count; a++)
         before[a] = tensor_copy(job->arena, &job->args[a]);
     report_heading(job);
-    job_run(job);
+    bool sampled = false;
+    if (job->options.kernel) {
+        sampled = run_own_kernel(job, false);
+        if (!sampled) check_all_written(job);
+    } else {
+        job_run(job);
+    }
     report_arguments(job);
-    if (job->options.verify) verify_results(job, before);
+    if (job->options.verify) verify_results(job, before, sampled);
     write_outputs(job);
 }

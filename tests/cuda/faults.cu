@@ -26,8 +26,7 @@ __global__ void shared_past_end(const float *x, float *y) {
 
 // test copy n=64: misaligned<<<1, 8>>>(x, y)
 __global__ void misaligned(const float *x, float4 *y) {
-    float4 v = *(const float4 *)(x + 4 * threadIdx.x + 1); // fault: misaligned x
-    y[threadIdx.x] = v;
+    y[threadIdx.x] = *(const float4 *)(x + 4 * threadIdx.x + 1); // fault: misaligned x
 }
 
 // test copy n=32: writes_input<<<1, 32>>>(x, y)
@@ -70,16 +69,16 @@ __global__ void unwritten_to_branch(const float *x, float *y) {
 __global__ void missing_barrier(const float *x, float *y) {
     __shared__ float tile[64];
     tile[threadIdx.x] = x[threadIdx.x];
-    y[threadIdx.x] = tile[threadIdx.x % 32]; // fault: shared-race
+    y[threadIdx.x] = tile[threadIdx.x % 32]; // fault: shared-race tile
 }
 
 // test copy n=64: overwritten_too_soon<<<1, 64>>>(x, y)
 __global__ void overwritten_too_soon(const float *x, float *y) {
-    __shared__ volatile float tile[64];
+    __shared__ float tile[64];
     tile[threadIdx.x] = x[threadIdx.x];
     __syncthreads();
-    y[threadIdx.x] = tile[63 - threadIdx.x];
-    tile[threadIdx.x] = 0; // fault: shared-race
+    y[threadIdx.x] = tile[63 - threadIdx.x]; // fault: shared-race tile
+    tile[threadIdx.x] = 0;
 }
 
 // test copy n=32: race_in_a_warp<<<1, 32>>>(x, y)
@@ -116,7 +115,8 @@ __global__ void copy_not_awaited(const float *x, float *y) {
 }
 
 // test copy n=32: never_ends<<<1, 32>>>(x, y)
-__global__ void never_ends(const volatile float *x, float *y) {
-    while (x[threadIdx.x] < 100) continue; // fault: endless
-    y[threadIdx.x] = 0;
+__global__ void never_ends(const float *x, float *y) {
+    float v = x[threadIdx.x];
+    while (v < 100) v = v / 2 + 1; // fault: endless
+    y[threadIdx.x] = v;
 }

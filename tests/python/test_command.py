@@ -156,8 +156,10 @@ def test_bench_reports_consistent_figures(kf):
 
 
 def test_devices(kf):
-    for device in kf.report("devices")["devices"]:
-        assert kf.report("run", NORM, "--dim", "rows=1", "--device", device["name"])["arguments"]
+    names = [device["name"] for device in kf.report("devices")["devices"]]
+    assert names == ["cpu", "reference", "sim"]
+    for name in names[:2]:
+        assert kf.report("run", NORM, "--dim", "rows=1", "--device", name)["arguments"]
 
 
 def test_cache(kf):

@@ -1,0 +1,42 @@
+// Somebody's own kernels on a device: load them, give them buffers, launch, and fetch the results.
+#pragma once
+
+#include "user/signature.h"
+
+typedef struct {
+    const char *name;
+    kf_role role;     // KF_INPUT is read-only, and KF_OUTPUT starts unwritten
+    kf_tensor tensor; // with no data, it is scratch space: never copied, and starts unwritten
+    bool zeroed;      // an output or scratch space that starts as zeros
+    CuPointer pointer;
+} DeviceBuffer;
+
+// Start with `Session session = {arena, driver}`, and end with session_close whatever happens.
+typedef struct {
+    Arena *arena;
+    const Driver *driver;
+    CuContext context;
+    const char *source_path;   // absolute, as line information has it
+    bool cached;               // nvcc did not have to run
+    VEC(KernelCall) calls;     // one for each launch
+    VEC(DeviceBuffer) buffers; // which operands refer to
+} Session;
+
+// Loads a `.cu` or `.ptx` file, and finds each launch's kernel in it.
+void session_load(Session *session, const char *path, const Launches *launches);
+// Allocates `buffers` on first use, and puts each in its starting state.
+void session_upload(Session *session);
+// Runs a launch to its end. On the simulator, a KF_FAULT leaves its report in sim_fault().
+void session_launch(const Session *session, const KernelCall *call);
+// Copies the outputs and the updated buffers to their tensors.
+void session_download(const Session *session);
+void session_close(Session *session);
+
+// ---- On the simulator only ----
+
+// For later launches. If `sample` is not 0, at most that many of `launch`'s blocks run: the first,
+// the last, and others at random.
+void session_configure(const Session *session, SimOptions options, const Launch *launch,
+                       uint64_t sample, uint64_t seed);
+// For each of the buffer's elements, whether all of it has been written.
+uint8_t *session_written(const Session *session, const DeviceBuffer *buffer);

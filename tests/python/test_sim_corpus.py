@@ -1,0 +1,80 @@
+"""Kernels compiled by nvcc and Triton: right ones pass, and planted faults are found."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from command import Command
+from cuda_tools import CUDA, require
+
+
+def cases(path):
+    """The flags of each "// test" comment, and the first planted fault after it."""
+    text = path.read_text()
+    for match in re.finditer(r"^// test (\w+) (.*?): (.*)", text, re.MULTILINE):
+        function, words, launch = match.groups()
+        flags = [word if word.startswith("--") else f"--dim={word}" for word in words.split()]
+        flags += [path.with_suffix(".kf"), "--fn", function, "--kernel", path, "--launch", launch]
+        mark = re.compile(r"// fault: (.*)").search(text, match.end())
+        planted = mark and (text.count("\n", 0, mark.start()) + 1, *mark[1].split())
+        yield pytest.param(flags, planted, id=f"{path.stem}-{launch.split('<')[0]}-{function}")
+
+
+RIGHT = [
+    case for path in sorted(CUDA.glob("*.cu")) if path.stem != "faults" for case in cases(path)
+]
+
+
+@pytest.fixture(scope="module")
+def kf(tmp_path_factory):
+    """One cache for all, so that each file is compiled once."""
+    return Command(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.mark.parametrize(("flags", "planted"), RIGHT)
+def test_right_kernel(kf, flags, planted):
+    require("nvcc")
+    assert not planted
+    assert kf.report("run", *flags, "--verify")["verified"]
+
+
+@pytest.mark.parametrize(("flags", "planted"), list(cases(CUDA / "faults.cu")))
+def test_planted_fault(kf, flags, planted):
+    require("nvcc")
+    line, kind, *buffer = planted
+    report = kf.report("run", *flags, status=1)
+    fault = report["fault"]
+    assert (fault["kind"], fault["kernel"]) == (kind, flags[-1].split("<")[0])
+    assert report["error"].startswith(f"{CUDA / 'faults.cu'}:{line}: {kind} in {fault['kernel']}")
+    assert fault["place"]["line"] == line
+    if buffer:
+        assert [fault["buffer"]] == buffer
+
+
+@pytest.fixture(scope="module")
+def triton_shared_bytes(kf):
+    require("triton")
+    env = {**kf.env, "TRITON_CACHE_DIR": str(kf.folder / "triton")}
+    script = [sys.executable, "-W", "ignore", CUDA / "triton_kernels.py", kf.folder]
+    return json.loads(subprocess.check_output(script, env=env))
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "sizes", "grid", "arguments"),
+    [
+        ("softmax", "reductions.kf softmax_rows", "rows=5 n=781", "rows", "x, y, n"),
+        ("layer_norm", "reductions.kf normalize", "rows=5 n=784", "rows", "x, w, b, y, n, eps"),
+        ("matmul", "matmul.kf of_halves", "m=70 k=176 n=80", "dim3(2, 2)", "a, b, c, m, k, n"),
+    ],
+)
+def test_triton(kf, triton_shared_bytes, name, reference, sizes, grid, arguments):
+    file, function = reference.split()
+    launch = f"{name}<<<{grid}, 128, {triton_shared_bytes[name]}>>>({arguments}, null, null)"
+    flags = ["--fn", function, "--kernel", f"{name}.ptx", "--launch", launch, "--verify"]
+    flags += [f"--dim={size}" for size in sizes.split()]
+    assert kf.report("run", CUDA / file, *flags)["verified"]
+    if name == "matmul":
+        ptx = (kf.folder / "matmul.ptx").read_text()
+        assert all(opcode in ptx for opcode in ("cp.async", "ldmatrix", "mma.sync"))
