@@ -1,20 +1,31 @@
 // Moves bytes and their states between lanes and memory.
 #include "sim/machine.h"
 
+INLINE void add_offset(Request *request, const Slot *low, const Slot *high, uint64_t offset,
+                       bool wide) {
+    uint32_t lows[LANES], highs[LANES];
+    EVERY_LANE (l) {
+        lows[l] = low->lane[l] + (uint32_t)offset;
+        if (wide)
+            highs[l] = high->lane[l] + (uint32_t)(offset >> 32) + (lows[l] < (uint32_t)offset);
+    }
+    EVERY_LANE (l) request->low[l] = lows[l];
+    if (wide)
+        EVERY_LANE (l) request->high[l] = highs[l];
+}
+
 VECTORISED void sim_request(Warp *warp, Request *request, Operand address, int64_t offset) {
     if (warp->checked && unwritten_lanes(warp, address) & request->mask)
         sim_require_written(warp, request->inst, address, request->mask, "an address");
-    const Slot *restrict base = slot_of(warp, address);
-    uint32_t *restrict low = request->low, *restrict high = request->high;
-    EVERY_LANE (l) low[l] = base->lane[l] + (uint32_t)offset;
+    const Slot *base = slot_of(warp, address);
     if (request->space == SPACE_SHARED || request->space == SPACE_LOCAL) {
         int window = request->space == SPACE_SHARED ? WINDOW_SHARED : WINDOW_LOCAL;
-        EVERY_LANE (l) high[l] = (uint32_t)(WINDOW(window) >> 32);
-        return;
+        add_offset(request, base, warp->banks[BANK_CONSTANT], (uint32_t)offset, false);
+        EVERY_LANE (l) request->high[l] = (uint32_t)(WINDOW(window) >> 32);
+    } else {
+        add_offset(request, base, address.wide ? base + 1 : warp->banks[BANK_CONSTANT],
+                   (uint64_t)offset, true);
     }
-    const Slot *restrict upper = address.wide ? base + 1 : warp->banks[BANK_CONSTANT];
-    EVERY_LANE (l)
-        high[l] = upper->lane[l] + (uint32_t)(offset >> 32) + (low[l] < (uint32_t)offset);
 }
 
 // ---- Finding the buffer ----
@@ -79,16 +90,21 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
     uint32_t range =
         (uint32_t)(MIN(buffer->base + buffer->size - size, floor | UINT32_MAX) - start);
     Mask inside = 0, askew = 0;
+    uint32_t not_same = 0, not_words = 0, lead = request->low[0];
     EVERY_LANE (l) {
         uint32_t offset = request->low[l] - (uint32_t)start;
         uint32_t fits = all_if(offset <= range) & all_if(request->high[l] == high);
         span->offset[l] = offset & fits;
         inside |= fits & lane_bit[l];
         askew |= all_if(request->low[l] & (size - 1)) & lane_bit[l];
+        not_same |= request->low[l] ^ lead;
+        not_words |= (request->low[l] - 4 * (uint32_t)l) ^ lead;
     }
     span->buffer = buffer;
     span->start = start - buffer->base;
     span->mask = inside & *left;
+    bool regular = span->mask == ALL_LANES && buffer->space != SPACE_LOCAL;
+    span->stride = regular && !not_same ? 0 : regular && !not_words ? 4 : -1;
     *left &= ~inside;
     if (askew & span->mask)
         refuse_access(warp, request, span, askew & span->mask, SIM_FAULT_MISALIGNED, verb);
@@ -101,6 +117,19 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
 // ---- Bytes ----
 
 INLINE void gather_as(const uint8_t *from, const Span *span, uint32_t size, Slot *word) {
+    if (span->mask == ALL_LANES && span->stride == 0) {
+        uint32_t value = 0;
+        memcpy(&value, from + span->offset[0], size);
+        EVERY_LANE (l) word->lane[l] = value;
+        return;
+    }
+    if (span->mask == ALL_LANES && span->stride == 4 && size == 4) {
+        const uint8_t *restrict first = from + span->offset[0];
+        uint32_t values[LANES];
+        EVERY_LANE (l) memcpy(&values[l], first + (size_t)4 * l, 4);
+        put_lanes(word, values, ALL_LANES);
+        return;
+    }
     if (span->mask == ALL_LANES) {
 #pragma GCC unroll 8
         EVERY_LANE (l) {
@@ -117,7 +146,7 @@ INLINE void gather_as(const uint8_t *from, const Span *span, uint32_t size, Slot
     }
 }
 
-static void gather(const uint8_t *memory, const Span *span, uint32_t size, Slot *words) {
+INLINE void gather(const uint8_t *memory, const Span *span, uint32_t size, Slot *words) {
     memory += span->start;
     if (size == 1) gather_as(memory, span, 1, words);
     if (size == 2) gather_as(memory, span, 2, words);

@@ -103,7 +103,7 @@ void sim_fault_deadlock(Block *block) {
     Warp *warp = block->warps;
     while (!warp->live) warp++;
     Path *path = warp->paths;
-    while (!path->mask) path++;
+    while (!(path->mask >> first_lane(warp->live) & 1)) path++;
     select_path(warp, path);
     unsigned lane = first_lane(path->mask);
     bool gathering = path->state == PATH_GATHERING;

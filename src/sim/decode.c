@@ -180,6 +180,7 @@ static void decode(void *context) {
     if (ptx_take(decoder, "bulk sp")) ptx_lacking(decoder, NULL); // Their operands look otherwise.
     inst->tally = decoder->row->tally;
     ptx_arguments(decoder);
+    decoder->has_args = true;
     decoder->row->decode(decoder);
     refuse_leftovers(decoder);
     if (decoder->types_taken < decoder->type_count) ptx_lacking(decoder, NULL);
@@ -194,7 +195,7 @@ static void decode(void *context) {
 // A modifier that nothing took may be why the operands seemed wrong.
 static void blame_modifier(void *context) {
     const Decoder *decoder = context;
-    if (decoder->row && ptx_is(decoder->parser->lexer.token, ";")) refuse_leftovers(decoder);
+    if (decoder->has_args) refuse_leftovers(decoder);
 }
 
 void ptx_instruction(Parser *parser, Token first) {

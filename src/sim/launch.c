@@ -3,7 +3,7 @@
 
 #include <omp.h>
 
-#define DEFAULT_BUDGET (1ULL << 27)
+#define DEFAULT_BUDGET (1ULL << 26)
 
 // Shared variables lie apart, so that an overrun of one does not land in the next.
 enum { SHARED_GAP = 1024 };

@@ -404,6 +404,7 @@ typedef struct {
     Buffer *buffer;
     Mask mask;
     uint64_t start; // the offsets count from here
+    int stride;     // 0 or 4 if all 32 lanes are here and their offsets rise by that, or else -1
     uint32_t offset[LANES];
 } Span;
 

@@ -94,6 +94,7 @@ typedef struct {
     int type_count, types_taken;
     VEC(Arg) args;
     int args_taken;
+    bool has_args; // their syntax was sound
     Operand dst[MAX_OPERANDS], src[MAX_OPERANDS];
 } Decoder;
 

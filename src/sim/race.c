@@ -189,14 +189,35 @@ static bool needs_stamps(Block *block, Buffer *buffer, bool writes) {
 
 // Whether two warps have read the cell since the barrier, and nothing else is on record. Most
 // reads of shared memory end here.
-INLINE bool is_much_read(const Visitor *v, const Page *page, size_t cell) {
-    if (!page->planes[1]) return false;
-    Stamp a = page->planes[0][cell], b = page->planes[1][cell];
-    return MIN(a, b) >= v->alive && !((a | b) & KIND_MASK) && ((a ^ b) & v->who) >> WARP_SHIFT &&
-           (!page->planes[2] || !page->planes[2][cell]);
+INLINE uint32_t much_read(const Visitor *v, Stamp a, Stamp b, Stamp c) {
+    return (a >= v->alive) & (b >= v->alive) & (((a | b) & KIND_MASK) == 0) &
+           (((a ^ b) & v->who) >> WARP_SHIFT != 0) & (c == 0);
 }
 
-void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, const Slot *words) {
+INLINE bool is_much_read(const Visitor *v, const Page *page, size_t cell) {
+    return page->planes[1] && much_read(v, page->planes[0][cell], page->planes[1][cell],
+                                        page->planes[2] ? page->planes[2][cell] : 0);
+}
+
+// The lanes of a plain read of shared memory that may have something to find or to leave.
+INLINE Mask lanes_to_visit(const Visitor *v, const Page *pages, const Span *span) {
+    static const Stamp none[LANES];
+    if (span->mask != ALL_LANES) return span->mask;
+    if (span->stride == 0 && !v->warp->synced.has_pairs) return lane_bit[0] | lane_bit[1];
+    const Page *page = &pages[span->offset[0] / PAGE_BYTES];
+    size_t first = span->offset[0] % PAGE_BYTES / 4;
+    if (span->stride != 4 || !page->planes[1] || page->cell_bits != 2 ||
+        first + LANES > PAGE_BYTES / 4)
+        return ALL_LANES;
+    const Stamp *a = page->planes[0] + first, *b = page->planes[1] + first;
+    const Stamp *c = page->planes[2] ? page->planes[2] + first : none;
+    uint32_t all = 1;
+    EVERY_LANE (l) all &= much_read(v, a[l], b[l], c[l]);
+    return all ? 0 : ALL_LANES;
+}
+
+VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind,
+                          const Slot *words) {
     Block *block = warp->block;
     const Launch *launch = block->launch;
     Buffer *buffer = span->buffer;
@@ -216,7 +237,7 @@ void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, c
     uint32_t size = request->size;
     uint64_t previous = UINT64_MAX;
     int repeats = 0;
-    EACH_LANE (l, span->mask) {
+    EACH_LANE (l, shared && !kind ? lanes_to_visit(&v, pages, span) : span->mask) {
         uint64_t offset = span->start + span->offset[l], position = page_position(buffer, offset);
         repeats = offset == previous ? repeats + 1 : 0;
         previous = offset;

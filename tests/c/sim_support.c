@@ -1,0 +1,74 @@
+#include "sim_support.h"
+
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+Bench bench;
+
+static void require(CuResult result) {
+    if (result == CU_SUCCESS) return;
+    fprintf(stderr, "%s\n", failure_message());
+    exit(1);
+}
+
+void fresh_context(SimOptions options) {
+    CuContext context;
+    require(sim_driver.context_get(&context));
+    if (context) require(sim_driver.context_destroy(context));
+    require(sim_driver.context_create(&context, 0, 0));
+    require(sim_configure(&options));
+}
+
+CuFunction load_kernel(const char *ptx) {
+    CuModule module;
+    CuFunction function;
+    require(sim_driver.module_load(&module, ptx));
+    require(sim_driver.module_function(&function, module, "k"));
+    return function;
+}
+
+CuPointer map_buffer(const char *name, void *host, size_t size, unsigned flags) {
+    CuPointer pointer;
+    require(sim_map(&pointer, host, size, 0));
+    require(sim_describe(pointer, name, flags));
+    return pointer;
+}
+
+static const char frame[] =
+    PTX_HEADING "%s\n"
+                ".entry k(.param .u64 x, .param .u64 y, .param .u64 z) {\n"
+                ".reg .pred %%p<10>;\n.reg .b16 %%h<10>;\n.reg .b32 %%r<10>, %%t, %%b, %%i, %%si;\n"
+                ".reg .b64 %%d<10>, %%x, %%y, %%z, %%xi, %%yi, %%zi;\n"
+                ".shared .align 16 .b8 s[1024];\n"
+                "ld.param.u64 %%x, [x];\nld.param.u64 %%y, [y];\nld.param.u64 %%z, [z];\n"
+                "mov.u32 %%t, %%tid.x; mov.u32 %%b, %%ctaid.x;\n"
+                "mov.u32 %%i, %%ntid.x; mad.lo.u32 %%i, %%i, %%b, %%t;\n"
+                "mad.wide.u32 %%xi, %%i, 4, %%x;\nmad.wide.u32 %%yi, %%i, 4, %%y;\n"
+                "mad.wide.u32 %%zi, %%i, 4, %%z;\nmov.u32 %%si, s; mad.lo.u32 %%si, %%t, 4, %%si;\n"
+                "%s\n}\n";
+
+CuResult run_body_with(SimOptions options, const char *before, unsigned blocks, unsigned threads,
+                       const char *body) {
+    fresh_context(options);
+    memset(&bench, 0, sizeof bench);
+    for (uint32_t i = 0; i < WORDS; i++) bench.x[i] = i;
+    bench.pointers[0] = map_buffer("x", bench.x, sizeof bench.x, SIM_READ_ONLY);
+    bench.pointers[1] = map_buffer("y", bench.y, sizeof bench.y, SIM_OUTPUT | SIM_UNWRITTEN);
+    bench.pointers[2] = map_buffer("z", bench.z, sizeof bench.z, 0);
+    Arena arena = {0};
+    CuModule module;
+    CuFunction function;
+    CuResult result = sim_driver.module_load(&module, formatted(&arena, frame, before, body));
+    arena_free(&arena);
+    if (result) return result;
+    require(sim_driver.module_function(&function, module, "k"));
+    void *params[] = {&bench.pointers[0], &bench.pointers[1], &bench.pointers[2]};
+    return sim_driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, NULL, params, NULL);
+}
+
+CuResult run_body(unsigned blocks, unsigned threads, const char *body) {
+    return run_body_with((SimOptions){.step_budget = 1 << 20}, "", blocks, threads, body);
+}

@@ -1,0 +1,102 @@
+// The driver's table, malformed text, counters and samples.
+#include "testing.h"
+
+#include "base/arena.h"
+#include "sim_support.h"
+
+#include <string.h>
+
+#define assert_says(text)                                                                          \
+    (strstr(failure_message(), text) ? (void)0 : fail_msg("%s", failure_message()))
+
+TEST(malformed_text_is_refused_with_its_line) {
+    static const char *const bodies[] = {"add.u32 %r0, %r1;",      "add.u32 %r0, %r1, %q;",
+                                         "add.u32 %r0, %r1, %d0;", "frobnicate %r0;",
+                                         "bra nowhere;",           "mov.u32 %r0, 0x;",
+                                         "ld.u32 %r0, %x;",        "/* open",
+                                         "mov.u32 %r10, 1;",       "@%r0 ret;",
+                                         ".reg .b32 %t;",          "mov.u32 %r0, 1 / 0;"};
+    for (int i = 0; i < COUNT_OF(bodies); i++) {
+        assert_int_equal(run_body(1, 1, bodies[i]), CU_ERROR_INVALID_PTX);
+        assert_int_equal(failure_status(), KF_BAD_INPUT);
+        assert_says("PTX line 20: ");
+    }
+}
+
+TEST(what_is_lacking_is_refused_only_where_it_is_reached) {
+    assert_int_equal(run_body(1, 1, "wgmma.fence.sync.aligned;"), CU_ERROR_NOT_SUPPORTED);
+    assert_says("PTX line 20: the simulator lacks `wgmma.fence.sync.aligned`");
+    assert_int_equal(run_body(1, 1, "ld.shared::cluster.u32 %r0, [%si];"), CU_ERROR_NOT_SUPPORTED);
+    assert_says("`.shared::cluster`");
+    assert_int_equal(run_body_with((SimOptions){0}, ".func f { brkpt; }", 1, 1, ""), CU_SUCCESS);
+    assert_int_equal(run_body_with((SimOptions){0}, ".func f { brkpt; }", 1, 1, "call f;"),
+                     CU_ERROR_NOT_SUPPORTED);
+}
+
+TEST(counters_show_sectors_and_conflicts) {
+    assert_int_equal(
+        run_body_with(
+            (SimOptions){.count = true}, "", 2, 32,
+            "mad.wide.u32 %d0, %t, 64, %x; ld.global.u32 %r0, [%d0]; st.global.u32 [%yi], %r0;"
+            "mad.lo.u32 %r1, %t, 12, %si; st.shared.u32 [%r1], 0;"
+            "st.shared.v4.u32 [%r1], {0, 0, 0, 0};"),
+        CU_SUCCESS);
+    const SimCounters *counters = sim_counters();
+    assert_int_equal(counters->global_loads.sectors, 64);
+    assert_int_equal(counters->global_loads.bytes, 256);
+    assert_int_equal(counters->global_stores.sectors, 8);
+    assert_int_equal(counters->global_stores.widths[2], 2);
+    assert_int_equal(counters->bank_conflicts, 2 * 3);
+    assert_int_equal(counters->by_class[SIM_CLASS_MEMORY], 2 * 4);
+    assert_int_equal(counters->thread_instructions, 32 * counters->warp_instructions);
+}
+
+TEST(a_sample_writes_only_its_own_outputs) {
+    uint64_t blocks[] = {5, 1ULL << 40, 2, 5};
+    assert_int_equal(run_body_with((SimOptions){.blocks = blocks, .block_count = 4}, "", INT32_MAX,
+                                   8, "st.global.u32 [%yi], %i;"),
+                     CU_SUCCESS);
+    assert_int_equal(sim_counters()->blocks, 2);
+    uint8_t written[sizeof bench.y];
+    assert_int_equal(sim_written(bench.pointers[1], sizeof written, written), CU_SUCCESS);
+    for (size_t i = 0; i < sizeof written; i++)
+        assert_int_equal(written[i], i / 32 == 2 || i / 32 == 5);
+}
+
+TEST(the_table_behaves_as_the_driver_does) {
+    const Driver *d = &sim_driver;
+    fresh_context((SimOptions){0});
+    CuFunction k = load_kernel(
+        PTX_HEADING ".extern .shared .b8 s[]; .entry k(.param .u64 p) { .reg .b64 a;"
+                    "st.shared.u8 [s+59999], 0; ld.param.u64 a, [p]; red.add.u32 [a], 1; }");
+    CuPointer a, b;
+    CuStream stream;
+    uint32_t word;
+    const char *name;
+    assert_false(d->stream_create(&stream, 0) || d->mem_alloc(&a, 4) || d->mem_alloc(&b, 4) ||
+                 d->mem_set(a, 1, 4, stream));
+    assert_int_equal(d->launch(k, 1, 1, 1, 1, 1, 1, 60000, stream, (void *[]){&a}, NULL),
+                     CU_ERROR_INVALID_VALUE);
+    assert_false(d->function_set_attribute(k, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES, 60000) ||
+                 d->launch(k, 3, 1, 1, 1, 1, 1, 60000, stream, (void *[]){&a}, NULL) ||
+                 d->copy_on_device(b, a, 4, stream) || d->stream_synchronize(stream) ||
+                 d->copy_to_host(&word, b, 4));
+    assert_int_equal(word, 0x01010104);
+    assert_int_equal(d->copy_to_host(&word, b + 1, 4), CU_ERROR_INVALID_VALUE);
+    assert_false(d->mem_free(a) || d->stream_destroy(stream));
+    assert_int_equal(d->stream_synchronize(stream), CU_ERROR_INVALID_HANDLE);
+    assert_false(
+        d->error_name(d->launch(k, 1, 1, 1, 1, 1, 1, 60000, NULL, (void *[]){&a}, NULL), &name));
+    assert_string_equal(name, "CUDA_ERROR_ILLEGAL_ADDRESS");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(malformed_text_is_refused_with_its_line),
+        cmocka_unit_test(what_is_lacking_is_refused_only_where_it_is_reached),
+        cmocka_unit_test(counters_show_sectors_and_conflicts),
+        cmocka_unit_test(a_sample_writes_only_its_own_outputs),
+        cmocka_unit_test(the_table_behaves_as_the_driver_does),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
