@@ -32,8 +32,10 @@ test-c:
 test-sanitized:
 	$(call c_tests,$(BUILD)-sanitized,-DKF_SANITIZE=ON)
 
+# The nvcc from PyPI serves where the machine has none.
 test-python: build python
-	KERNFUSE_COMMAND=$(abspath $(BUILD))/kernfuse $(VENV)/bin/pytest -q -rs
+	PATH="$$PATH:$$(echo "$(abspath $(VENV))"/lib/python3*/site-packages/nvidia/cu*/bin)" \
+	KERNFUSE_COMMAND="$(abspath $(BUILD))/kernfuse" $(VENV)/bin/pytest -q -rs
 
 python:
 	@scripts/setup build llvm test
