@@ -95,7 +95,9 @@ void sim_block_start(Block *block, uint64_t ordinal) {
     block->printed.arena = &block->arena;
     for (Buffer *buffer = block->shared; buffer < block->shared + launch->shared.count; buffer++) {
         memset(buffer->data, 0, buffer->size);
-        if (launch->checked) memset(buffer->states, BYTE_NEVER, buffer->size);
+        bool reserved = launch->shared.items[buffer - block->shared].reserved;
+        if (launch->checked)
+            memset(buffer->states, reserved ? BYTE_DEFINED : BYTE_NEVER, buffer->size);
         sim_clear_stamps(buffer);
     }
     uint32_t index[3];
@@ -135,7 +137,7 @@ RunResult sim_block_run(Block *block) {
         if (!sim_release_barriers(block) && !block->progressed) sim_fault_deadlock(block);
         block->next_warp = 0;
         block->progressed = false;
-        if (block->steps > launch->budget) sim_fault_endless(block);
+        if (block->steps + block->toil > launch->budget) sim_fault_endless(block);
         if (block->ordinal >= launch->stop_at || launch->restart) return RUN_ABANDONED;
         if (block->impatience >= POLLS_REMEMBERED * POLLS_REMEMBERED) return RUN_PAUSED;
     }

@@ -212,6 +212,7 @@ typedef struct {
     const char *name;
     uint64_t size;
     bool dynamic;
+    bool reserved;     // the system's: it starts as zeros, and counts against no limit
     uint32_t constant; // the slot that a launch puts its address in
 } SharedVariable;
 

@@ -218,7 +218,7 @@ static void declare_register(Parser *parser, const Declaration *d) {
 static void declare_shared(Parser *parser, const Declaration *d, bool external) {
     SharedVariable *variable = NEW(&parser->module->arena, SharedVariable);
     *variable = (SharedVariable){name_of(parser, d), d->size, external || d->unsized,
-                                 ptx_new_constant(parser->module, 0)};
+                                 .constant = ptx_new_constant(parser->module, 0)};
     ptx_define(parser, d->name, SYMBOL_SHARED)->shared = variable;
 }
 

@@ -164,7 +164,6 @@ static void take_turn(Worker *worker) {
 
 static void run_batch(Worker *workers, int threads, uint64_t first, uint64_t end) {
     bool takes_turns = workers->grid->launch->takes_turns;
-    int chunk = (int)MIN(64, (end - first) / 16 / (uint64_t)threads + 1);
 #pragma omp parallel num_threads(threads)
     {
         Worker *worker = &workers[omp_get_thread_num()];
@@ -184,7 +183,7 @@ static void run_batch(Worker *workers, int threads, uint64_t first, uint64_t end
                 }
             }
         } else {
-#pragma omp for schedule(dynamic, chunk)
+#pragma omp for schedule(dynamic, MIN(64, (end - first) / 16 / threads + 1))
             for (uint64_t ordinal = first; ordinal < end; ordinal++) start(worker, ordinal);
         }
         fesetenv(&hosts);

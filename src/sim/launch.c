@@ -46,7 +46,8 @@ static Variables shared_variables(Arena *arena, Functions functions) {
 uint64_t sim_static_shared(Arena *arena, const Function *kernel) {
     Variables variables = shared_variables(arena, reachable(arena, kernel));
     uint64_t bytes = 0;
-    EACH (variable, variables) bytes += (*variable)->dynamic ? 0 : (*variable)->size;
+    EACH (variable, variables)
+        bytes += (*variable)->dynamic || (*variable)->reserved ? 0 : (*variable)->size;
     return bytes;
 }
 
@@ -61,7 +62,7 @@ static void place_shared(Launch *launch, Variables variables) {
             uint32_t size = dynamic ? launch->dynamic_shared : (uint32_t)variable->size;
             if (!placed)
                 PUSH(&launch->arena, launch->shared,
-                     (SharedRegion){variable->name, (uint32_t)next, size});
+                     (SharedRegion){variable->name, (uint32_t)next, size, variable->reserved});
             fill_lanes(&launch->kernel->module->constants.items[variable->constant], (uint32_t)next,
                        ALL_LANES);
             placed = dynamic;

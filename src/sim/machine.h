@@ -15,6 +15,7 @@
 #define VECTORISED
 #endif
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define EVERY_LANE(l) for (int l = 0; (l) < LANES; (l)++)
 #define EACH_LANE(l, mask)                                                                         \
     for (Mask l##_left = (mask), l; l##_left && ((l) = first_lane(l##_left), 1);                   \
@@ -187,6 +188,7 @@ typedef struct Block {
     // From here to `scratch`, all is zeroed for each block.
     uint64_t ordinal; // among the blocks that run
     uint64_t steps, thread_steps;
+    uint64_t toil; // what making large frames cost, in steps
     int next_warp;
     bool has_turn, progressed, has_copied;
     Barrier barriers[BARRIERS];
@@ -215,6 +217,7 @@ typedef struct {
 typedef struct {
     const char *name;
     uint32_t base, size;
+    bool reserved;
 } SharedRegion;
 
 typedef struct Launch {

@@ -86,6 +86,19 @@ Operand ptx_constant(Parser *parser, uint64_t bits, int size) {
     return (Operand){*(uint32_t *)*known, BANK_CONSTANT, (uint8_t)size, size == 8};
 }
 
+// Cooperative groups keep the state of tiles larger than a warp here.
+static Operand reserved_shared(Parser *parser, int size) {
+    enum { BYTES = 288 };
+    Module *module = parser->module;
+    if (!parser->reserved) {
+        parser->reserved = NEW(&module->arena, SharedVariable);
+        *parser->reserved = (SharedVariable){"reserved shared memory", BYTES, .reserved = true,
+                                             .constant = ptx_new_constant(module, 0)};
+    }
+    PUSH(&module->arena, parser->function->shared, parser->reserved);
+    return (Operand){parser->reserved->constant, BANK_CONSTANT, (uint8_t)size, size == 8};
+}
+
 static bool special_register(Decoder *decoder, Token name, int size, Operand *operand) {
     static const char by_slot[] =
         "%tid.x %tid.y %tid.z %ntid.x %ntid.y %ntid.z %ctaid.x %ctaid.y %ctaid.z %nctaid.x "
@@ -96,6 +109,10 @@ static bool special_register(Decoder *decoder, Token name, int size, Operand *op
         "%pm",      "%smid",          "%nsmid",        "%gridid",
         "%nwarpid", "%reserved_smem", "%total_smem",   "%aggr_smem",
         "%tid",     "%current_graph", "%globaltimer_", "%ctaid"};
+    if (ptx_is(name, "%reserved_smem_offset_1")) {
+        *operand = reserved_shared(decoder->parser, size);
+        return true;
+    }
     int slot = ptx_among(name, by_slot);
     bool wide = ptx_among(name, "%clock64 %globaltimer") >= 0;
     if (wide) slot = SPECIAL_CLOCK;

@@ -52,6 +52,7 @@ typedef struct {
     Scope *scope;
     Table constants;
     uint32_t ranks;
+    SharedVariable *reserved; // NULL until it is named
     // The function in hand. Until its end, an operand in BANK_FRAME holds a register's number.
     Function *function;
     uint32_t registers, carry;

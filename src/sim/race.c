@@ -152,7 +152,8 @@ INLINE void visit(const Visitor *v, Page *page, size_t cell, Stamp now, uint64_t
     }
     count = keep(v, kept, count, now);
     if (!page->planes[count - 1]) sim_add_plane(v->buffer, page, count - 1);
-    for (int i = 0; i < MAX(count, planes); i++) page->planes[i][cell] = i < count ? kept[i] : 0;
+    for (int i = 0; i < MAX(count, planes) && page->planes[i]; i++)
+        page->planes[i][cell] = i < count ? kept[i] : 0;
 }
 
 // ---- A span ----
@@ -233,7 +234,8 @@ VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, 
     Stamp first = MIN(block->clock, last_time) << launch->time_shift |
                   (Stamp)request->inst->site << launch->site_shift | block->ordinal << BLOCK_SHIFT |
                   (Stamp)warp->index << WARP_SHIFT | (Stamp)kind;
-    Page *pages = sim_pages(buffer), *open = NULL;
+    Page *pages = sim_pages(buffer);
+    uint64_t open = UINT64_MAX;
     uint32_t size = request->size;
     uint64_t previous = UINT64_MAX;
     int repeats = 0;
@@ -243,8 +245,9 @@ VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, 
         previous = offset;
         if (repeats > 1 && !(kind & STAMP_WRITE) && !warp->synced.has_pairs) continue;
         Page *page = &pages[position / PAGE_BYTES];
-        if (page != open)
-            open_page(block, buffer, open = page, __builtin_ctz(size), kind & STAMP_WRITE);
+        if (position / PAGE_BYTES != open)
+            open_page(block, buffer, page, __builtin_ctz(size), kind & STAMP_WRITE);
+        open = position / PAGE_BYTES;
         uint8_t bytes[MAX_ACCESS];
         if (words) put_bytes(bytes, words, l, size);
         size_t cell = position % PAGE_BYTES >> page->cell_bits;

@@ -151,7 +151,7 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
             path->pc++;
         } else if (inst->step == STEP_BRANCH && warp->mask == lanes && !inst->src_count) {
             path->pc = inst->targets[0];
-            if (block->steps >= slice->end || warp->polled) return GO_ON;
+            if (block->steps + block->toil >= slice->end || warp->polled) return GO_ON;
         } else {
             steer(warp, path, inst);
             return GO_ON;
@@ -162,7 +162,7 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
 
 bool sim_warp_run(Warp *warp) {
     Block *block = warp->block;
-    Slice slice = {block->steps + MIN(SLICE, block->launch->budget)};
+    Slice slice = {block->steps + block->toil + MIN(SLICE, block->launch->budget)};
     for (;;) {
         uint32_t limit;
         Path *path = choose_path(warp, &limit);
@@ -173,7 +173,7 @@ bool sim_warp_run(Warp *warp) {
         if (run_path(warp, path, limit, &slice) == NEED_TURN) return false;
         slice.spins += warp->polled;
         warp->polled = false;
-        if (slice.spins < SPINS && block->steps < slice.end) continue;
+        if (slice.spins < SPINS && block->steps + block->toil < slice.end) continue;
         // Lanes in a long loop hold the others back, to meet them again, unless they may be
         // waiting for them.
         for (int i = 0; i < warp->path_count; i++)

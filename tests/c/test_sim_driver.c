@@ -69,10 +69,10 @@ TEST(the_table_behaves_as_the_driver_does) {
     CuFunction k = load_kernel(
         PTX_HEADING ".extern .shared .b8 s[]; .entry k(.param .u64 p) { .reg .b64 a;"
                     "st.shared.u8 [s+59999], 0; ld.param.u64 a, [p]; red.add.u32 [a], 1; }");
-    CuPointer a, b;
-    CuStream stream;
-    uint32_t word;
-    const char *name;
+    CuPointer a = 0, b = 0;
+    CuStream stream = NULL;
+    uint32_t word = 0;
+    const char *name = NULL;
     assert_false(d->stream_create(&stream, 0) || d->mem_alloc(&a, 4) || d->mem_alloc(&b, 4) ||
                  d->mem_set(a, 1, 4, stream));
     assert_int_equal(d->launch(k, 1, 1, 1, 1, 1, 1, 60000, stream, (void *[]){&a}, NULL),

@@ -95,6 +95,9 @@ static const struct {
     {3, 40, 120,
      "L: atom.cas.b32 %r0, [%z], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra L; ld.u32 %r1, [%z+4];"
      "add.u32 %r1, %r1, 1; st.u32 [%z+4], %r1; membar.gl; atom.exch.b32 %r2, [%z], 0;"},
+    // The system's shared memory, which cooperative groups update without clearing.
+    {1, 64, 0,
+     "mov.u32 %r0, %reserved_smem_offset_1; atom.shared.and.b32 %r1, [%r0], 1; st.u32 [%yi], %r1;"},
     // A barrier over the grid.
     {9, 1, 9,
      "red.add.u32 [%z+4], 1; L: ld.volatile.u32 %r0, [%z+4]; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;"},
