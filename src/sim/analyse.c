@@ -113,10 +113,42 @@ static void mark_all(bool *marked, const Operand *operands, int count) {
         if (operands[i].bank == BANK_FRAME) marked[operands[i].slot] = true;
 }
 
+// Whether threads might signal through shared memory: by an atomic, in a call, or by a strong
+// read that may decide a guard.
+static bool may_signal(Parser *parser) {
+    const Function *function = parser->function;
+    bool *decides = NEW_ARRAY(&parser->scratch, bool, parser->registers);
+    for (int pass = 0; pass < SLICE_PASSES; pass++) {
+        for (int i = function->insts.count; i-- > 0;) {
+            const Inst *inst = &function->insts.items[i];
+            bool strong = inst->form.flags & STRONG && inst->space != SPACE_GLOBAL;
+            if (strong && (inst->space != SPACE_SHARED || inst->tally != SIM_CLASS_MEMORY))
+                return true;
+            if (inst->call && !(inst->call->callee && inst->call->callee->builtin)) return true;
+            mark_all(decides, &inst->guard, 1);
+            if (!any_marked(decides, inst->dst, inst->dst_count)) continue;
+            if (strong) return true;
+            mark_all(decides, inst->src, inst->src_count);
+        }
+    }
+    return false;
+}
+
+// Where they do not, volatile shared memory is the old way of sharing within a warp. Between
+// warps it needs barriers like any other.
+static void find_lockstep(Parser *parser) {
+    if (!parser->function->is_kernel || may_signal(parser)) return;
+    EACH (inst, parser->function->insts) {
+        inst->in_lockstep = inst->space == SPACE_SHARED && inst->form.flags & STRONG;
+        if (inst->in_lockstep) inst->form.flags &= ~STRONG;
+    }
+}
+
 // An atomic whose result nobody reads orders nothing. And a plain load that only makes the first
 // guess of a compare-and-swap loop may race harmlessly, so it counts as strong.
 void ptx_classify_reads(Parser *parser) {
     Function *function = parser->function;
+    find_lockstep(parser);
     bool *read = NEW_ARRAY(&parser->scratch, bool, parser->registers);
     bool *guess = NEW_ARRAY(&parser->scratch, bool, parser->registers);
     EACH (inst, function->insts) {

@@ -189,7 +189,8 @@ struct Inst {
     uint8_t dst_count, src_count;
     uint8_t space;
     bool guarded, is_constant;
-    bool takes_turn; // other blocks can see it, so it waits for all earlier ones
+    bool takes_turn;  // other blocks can see it, so it waits for all earlier ones
+    bool in_lockstep; // volatile only for the sake of its own warp
     Operand guard;
     uint32_t rank; // of diverged lanes, those at the lowest rank run first
     uint32_t site; // nonzero for those that a report may look back to

@@ -27,9 +27,13 @@ INLINE uint64_t stamp_block(const Launch *launch, Stamp stamp) {
     return (stamp & low_bits(launch->site_shift)) >> BLOCK_SHIFT;
 }
 
-static SimPlace place_of(const Launch *launch, Stamp stamp) {
+static const Inst *stamp_inst(const Launch *launch, Stamp stamp) {
     uint64_t site = (stamp & low_bits(launch->time_shift)) >> launch->site_shift;
-    return sim_place(launch, launch->kernel->module->sites.items[site], stamp_block(launch, stamp),
+    return launch->kernel->module->sites.items[site];
+}
+
+static SimPlace place_of(const Launch *launch, Stamp stamp) {
+    return sim_place(launch, stamp_inst(launch, stamp), stamp_block(launch, stamp),
                      stamp_thread(stamp));
 }
 
@@ -88,6 +92,9 @@ INLINE bool follows(const Visitor *v, Stamp old, Stamp now) {
     if (time < warp->block->barrier_time || time < warp->knows.warps[other / LANES]) return true;
     if (time < warp->knows.acquired && time < warp->block->published[other / LANES]) return true;
     if (time <= warp->knows.acquired && resets_flag(old, now)) return true;
+    if (apart == 1 && v->request->inst->in_lockstep &&
+        stamp_inst(warp->block->launch, old)->in_lockstep)
+        return true;
     return apart == 1 &&
            (lanes_follow(&warp->synced, lane, other % LANES, time) ||
             (!(old & STAMP_WRITE) && lanes_follow(&warp->met, lane, other % LANES, time)));

@@ -10,6 +10,9 @@
 #define READ_NEXT "xor.b32 %r1, %si, 4; ld.shared.u32 %r0, [%r1];"
 #define READ_FAR "xor.b32 %r1, %si, 128; ld.shared.u32 %r0, [%r1];"
 #define COPY "cp.async.ca.shared.global [%si], [%xi], 4; cp.async.commit_group;"
+#define VOLATILE_SWAP(apart)                                                                       \
+    "st.volatile.shared.u32 [%si], %t; xor.b32 %r1, %si, " #apart                                  \
+    ";\nld.volatile.shared.u32 %r0, [%r1];"
 #define FIRST "setp.eq.u32 %p0, %t, 0;"
 // The last of four blocks to take a ticket reads what the first wrote.
 #define LAST_BLOCK(fence)                                                                          \
@@ -38,6 +41,7 @@ static const struct {
     {SIM_FAULT_SHARED_RACE, 1, 32, 2, 1, "s", WRITE_OWN "\n" READ_NEXT},
     {SIM_FAULT_SHARED_RACE, 1, 64, 1, 2, "s", WRITE_OWN "bar.warp.sync -1;\n" READ_FAR},
     {SIM_FAULT_SHARED_RACE, 1, 64, 1, 2, "s", WRITE_OWN "bar.sync 0;" READ_FAR "\n" WRITE_OWN},
+    {SIM_FAULT_SHARED_RACE, 1, 64, 1, 2, "s", VOLATILE_SWAP(128)},
     {SIM_FAULT_GLOBAL_RACE, 64, 1, 1, 1, "y", "st.global.u32 [%y], %b;"},
     {SIM_FAULT_GLOBAL_RACE, 2, 1, 2, 1, "z", "ld.u32 %r0, [%zi+4];\nst.u32 [%zi], 1;"},
     {SIM_FAULT_GLOBAL_RACE, 4, 1, 2, 1, "z", LAST_BLOCK("")},
@@ -98,6 +102,11 @@ static const struct {
     // The system's shared memory, which cooperative groups update without clearing.
     {1, 64, 0,
      "mov.u32 %r0, %reserved_smem_offset_1; atom.shared.and.b32 %r1, [%r0], 1; st.u32 [%yi], %r1;"},
+    {1, 64, 0, VOLATILE_SWAP(4)},
+    // The first warp spins on a flag that the second sets.
+    {1, 64, 0,
+     WRITE_OWN "bar.sync 0; setp.ge.u32 %p0, %t, 32; @%p0 st.volatile.shared.u32 [s], 1;"
+               "L: ld.volatile.shared.u32 %r0, [s]; setp.eq.u32 %p1, %r0, 0; @%p1 bra L;"},
     // A barrier over the grid.
     {9, 1, 9,
      "red.add.u32 [%z+4], 1; L: ld.volatile.u32 %r0, [%z+4]; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;"},
