@@ -80,6 +80,8 @@ static void decode_dot(Decoder *decoder) {
 typedef enum { CARRY_ADD, CARRY_SUB, CARRY_MAD_LO, CARRY_MAD_HI } CarryOp;
 
 // The flag is a hidden register: the last source, and with .cc the second destination.
+// Subtraction adds the complement, so it sets the flag when it does not borrow. PTX does not say
+// so, but nvcc's 128-bit division reads the flag of a subc with addc.
 static void run_with_carry(Warp *warp, const Inst *inst) {
     Form f = inst->form;
     uint64_t mask = low_bits(type_bits(f.type));
@@ -89,10 +91,10 @@ static void run_with_carry(Warp *warp, const Inst *inst) {
             a = f.op == CARRY_MAD_LO ? a * b : mad_hi(f, a, b, 0, 0);
             b = lane_value(warp, inst->src[2], l);
         }
-        Huge more = (Huge)(b & mask) + (lane_value(warp, inst->src[inst->src_count - 1], l) & 1);
-        Huge total = (Huge)(a & mask) + (f.op == CARRY_SUB ? -more : more);
+        uint64_t carry = lane_value(warp, inst->src[inst->src_count - 1], l) & 1;
+        Huge total = (Huge)(a & mask) + ((f.op == CARRY_SUB ? ~b : b) & mask) + carry;
         set_lane(warp, inst->dst[0], l, (uint64_t)total);
-        if (inst->dst_count > 1) set_lane(warp, inst->dst[1], l, total < 0 || total > mask);
+        if (inst->dst_count > 1) set_lane(warp, inst->dst[1], l, total > mask);
     }
 }
 
@@ -105,7 +107,7 @@ static void decode_carry(Decoder *decoder) {
                                    : CARRY_MAD_LO + ptx_require(decoder, "lo hi");
     ptx_lanewise(decoder);
     Operand carry = {decoder->parser->carry, BANK_FRAME, 4};
-    ptx_add_src(decoder, carries_in ? carry : (Operand){0});
+    ptx_add_src(decoder, carries_in ? carry : ptx_constant(decoder->parser, *name == 's', 4));
     if (carries_out) ptx_add_dst(decoder, carry);
     inst->run = run_with_carry;
 }
