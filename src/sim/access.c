@@ -298,6 +298,24 @@ void sim_load(Warp *warp, const Request *request, Slot *words) {
     if (warp->block->launch->counting) sim_count_request(warp, request, false);
 }
 
+VECTORISED bool sim_load_regular(Warp *warp, const Inst *inst) {
+    if (warp->checked || warp->block->launch->counting || warp->mask != ALL_LANES) return false;
+    const uint32_t *lanes = slot_of(warp, inst->src[0])->lane;
+    uint32_t lead = lanes[0], stride = lanes[1] - lead, irregular = stride & ~4U;
+    EVERY_LANE (l) irregular |= (lanes[l] - (4 * (uint32_t)l & all_if(stride))) ^ lead;
+    uint64_t address = WINDOW(WINDOW_SHARED) + (uint32_t)(lead + (uint32_t)inst->offset);
+    const Buffer *buffer = shared_near(warp->block, address);
+    if (irregular || address % 4 || !buffer || address < buffer->base ||
+        address - buffer->base + (uint64_t)stride * (LANES - 1) + 4 > buffer->size)
+        return false;
+    Span span;
+    span.mask = ALL_LANES;
+    span.stride = stride ? 4 : 0;
+    span.offset[0] = 0;
+    gather_as(buffer->data + (address - buffer->base), &span, 4, slot_of(warp, inst->dst[0]));
+    return true;
+}
+
 void sim_store(Warp *warp, const Request *request, const Slot *words, uint8_t extra_state) {
     for (Mask left = request->mask; left;) {
         Span span;

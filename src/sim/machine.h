@@ -426,7 +426,10 @@ void sim_next_span(Warp *warp, const Request *request, Mask *left, bool writes, 
 // Each lane's bytes travel in consecutive slots, four to a slot.
 void sim_load(Warp *warp, const Request *request, Slot *words);
 void sim_store(Warp *warp, const Request *request, const Slot *words, uint8_t extra_state);
-// The same for one span, without counting.
+// Runs a one-word load from shared memory if all lanes read the same word or consecutive ones, in
+// bounds, and nothing need be checked or counted. Returns whether it did.
+bool sim_load_regular(Warp *warp, const Inst *inst);
+// sim_load and sim_store for one span, without counting.
 void sim_load_span(Warp *warp, const Request *request, const Span *span, Slot *words, bool stamps);
 void sim_store_span(Warp *warp, const Request *request, const Span *span, const Slot *words,
                     uint8_t extra_state);

@@ -58,6 +58,10 @@ static void run_ld_word(Warp *warp, const Inst *inst) {
     sim_load(warp, &request, slot_of(warp, inst->dst[0]));
 }
 
+static void run_ld_shared(Warp *warp, const Inst *inst) {
+    if (inst->form.flags || !sim_load_regular(warp, inst)) run_ld_word(warp, inst);
+}
+
 // A kernel's parameter, at an offset that was checked when it was decoded.
 VECTORISED static void run_ld_parameter(Warp *warp, const Inst *inst) {
     const Buffer *params = &warp->block->launch->params;
@@ -108,6 +112,8 @@ static void decode_ld(Decoder *decoder) {
     ptx_vector(decoder, count, inst->form.type, true, true);
     inst->offset = ptx_address(decoder);
     inst->run = count == 1 && size == (decoder->dst[0].wide ? 8 : 4) ? run_ld_word : run_ld;
+    if (inst->run == run_ld_word && size == 4 && inst->space == SPACE_SHARED)
+        inst->run = run_ld_shared;
     uint64_t at = (uint64_t)inst->offset - WINDOW_MIDDLE(WINDOW_PARAMS);
     uint32_t bytes = decoder->parser->function->param_bytes;
     bool is_fixed = decoder->src[0].bank == BANK_CONSTANT && !decoder->src[0].slot;

@@ -51,6 +51,17 @@ TEST(counters_show_sectors_and_conflicts) {
     assert_int_equal(counters->thread_instructions, 32 * counters->warp_instructions);
 }
 
+TEST(without_checks_results_and_bounds_stay) {
+    SimOptions unchecked = {.unchecked = true};
+    assert_false(run_body_with(
+        unchecked, "", 1, 64,
+        "st.shared.u32 [%si], %t; bar.sync 0; xor.b32 %r1, %si, 128; ld.shared.u32 %r0, [%r1];"
+        "ld.shared.u32 %r1, [s+20]; add.u32 %r0, %r0, %r1; st.u32 [%yi], %r0;"));
+    for (uint32_t t = 0; t < 64; t++) assert_int_equal(bench.y[t], (t ^ 32) + 5);
+    assert_int_equal(run_body_with(unchecked, "", 1, 32, "ld.shared.u32 %r0, [%si+900];"),
+                     CU_ERROR_ILLEGAL_ADDRESS);
+}
+
 TEST(a_sample_writes_only_its_own_outputs) {
     uint64_t blocks[] = {5, 1ULL << 40, 2, 5};
     assert_int_equal(run_body_with((SimOptions){.blocks = blocks, .block_count = 4}, "", INT32_MAX,
@@ -95,6 +106,7 @@ int main(void) {
         cmocka_unit_test(malformed_text_is_refused_with_its_line),
         cmocka_unit_test(what_is_lacking_is_refused_only_where_it_is_reached),
         cmocka_unit_test(counters_show_sectors_and_conflicts),
+        cmocka_unit_test(without_checks_results_and_bounds_stay),
         cmocka_unit_test(a_sample_writes_only_its_own_outputs),
         cmocka_unit_test(the_table_behaves_as_the_driver_does),
     };
