@@ -50,14 +50,22 @@ static const char *other_party(SimFaultKind kind) {
     }
 }
 
+// Spells each mangled variable in a message as the source does.
+static const char *with_plain_names(const Job *job, const char *message) {
+    Text text = {job->arena};
+    while (*message) {
+        int length = (int)strcspn(message, " ,;'"), gap = (int)strspn(message + length, " ,;'");
+        const char *word = formatted(job->arena, "%.*s", length, message);
+        text_printf(&text, "%s%.*s", variable_name(job->arena, word), gap, message + length);
+        message += length + gap;
+    }
+    return text_string(&text);
+}
+
 void fail_with_fault(Job *job, const KernelCall *call, const SimFault *fault) {
     const SimPlace *place = &fault->place, *other = &fault->other;
-    const char *kind = sim_fault_name(fault->kind), *what = fault->what;
+    const char *kind = sim_fault_name(fault->kind), *what = with_plain_names(job, fault->what);
     const char *buffer = fault->buffer ? variable_name(job->arena, fault->buffer) : NULL;
-    const char *mention = buffer ? strstr(what, fault->buffer) : NULL;
-    if (mention)
-        what = formatted(job->arena, "%.*s%s%s", (int)(mention - what), what, buffer,
-                         mention + strlen(fault->buffer));
     REPORT(job, "{s:{s:s, s:o?, s:o?, s:o?, s:o?, s:o?, s:o?}}", "fault", "kind", kind, "kernel",
            json_string(call->name), "what", json_string(what), "buffer", json_string(buffer),
            "offset", fault->buffer ? json_integer(fault->offset) : NULL, "place",

@@ -49,6 +49,7 @@ def test_planted_fault(kf, flags, planted):
     assert (fault["kind"], fault["kernel"]) == (kind, flags[-1].split("<")[0])
     assert report["error"].startswith(f"{CUDA / 'faults.cu'}:{line}: {kind} in {fault['kernel']}")
     assert fault["place"]["line"] == line
+    assert "_Z" not in fault["what"]
     if buffer:
         assert [fault["buffer"]] == buffer
 
