@@ -65,7 +65,7 @@ INLINE int distance(const Visitor *v, Stamp a, Stamp b) {
     return (apart != 0) + (apart >> WARP_SHIFT != 0) + (apart >> BLOCK_SHIFT != 0);
 }
 
-// A thread that has acquired may reset a flag or a counter with a plain write.
+// A thread that has acquired may reset a flag or a counter in global memory with a plain write.
 INLINE bool resets_flag(Stamp old, Stamp now) {
     return old & STAMP_STRONG && (now & KIND_MASK) == STAMP_WRITE;
 }
@@ -91,7 +91,8 @@ INLINE bool follows(const Visitor *v, Stamp old, Stamp now) {
     unsigned other = stamp_thread(old), lane = stamp_thread(now) % LANES;
     if (time < warp->block->barrier_time || time < warp->knows.warps[other / LANES]) return true;
     if (time < warp->knows.acquired && time < warp->block->published[other / LANES]) return true;
-    if (time <= warp->knows.acquired && resets_flag(old, now)) return true;
+    if (v->buffer->space != SPACE_SHARED && time <= warp->knows.acquired && resets_flag(old, now))
+        return true;
     if (apart == 1 && v->request->inst->in_lockstep &&
         stamp_inst(warp->block->launch, old)->in_lockstep)
         return true;

@@ -120,3 +120,13 @@ __global__ void never_ends(const float *x, float *y) {
     while (v < 100) v = v / 2 + 1; // fault: endless
     y[threadIdx.x] = v;
 }
+
+// test copy n=128: last_thread_resets_counter<<<1, 128>>>(x, y)
+__global__ void last_thread_resets_counter(const float *x, float *y) {
+    __shared__ int counter;
+    if (threadIdx.x == 0) counter = 0;
+    __syncthreads();
+    int slot = atomicAdd(&counter, 1);
+    y[slot] = x[slot];
+    if (threadIdx.x == 127) counter = 0; // fault: shared-race counter
+}
