@@ -201,7 +201,7 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
     memcpy(walk.slots, evaluation->sizes, (size_t)node->graph->symbols.count * sizeof(int64_t));
     for (int i = 0; i < 3; i++)
         if (node->args[i]) walk.args[i] = &evaluation->arrays[node->args[i]->id];
-    int64_t work = walk.args[0] ? MAX(walk.args[0]->count, result->count) : result->count;
+    int64_t work = node->args[0] ? MAX(walk.args[0]->count, result->count) : result->count;
     int64_t step = node->reduced ? MAX(result->count / 64, 1) : STEP;
     atomic_int failed = KF_OK;
 #pragma omp parallel for firstprivate(walk) if (work >= PARALLEL_FROM)
