@@ -307,8 +307,11 @@ static void choose_columns(Chooser *c) {
         bool too_few = !splits && outer * ceil((double)width / (double)s->tile) < enough / 2.0;
         if (!too_few && !(revisits && tall * (double)MIN(s->tile, width) > room)) break;
     }
+    // Tiles of equal width, so that threads get equal shares.
+    int64_t steps = (width + MAX_LANES - 1) / MAX_LANES, count = (width + s->tile - 1) / s->tile;
+    if (count > 1) s->tile = (steps + count - 1) / count * MAX_LANES;
     // The two ends of a narrow tile's rows would cost more than streaming saves.
-    if (s->tile < 4L * narrowest &&
+    if (s->tile <= 2L * narrowest &&
         !expr_quotient(pool, extent(c, s->lane_axis), expr_const(pool, MAX_LANES)))
         s->streams = s->aligns = false;
     // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
