@@ -1,7 +1,7 @@
 // Printers: kernel IR to source text. They decide nothing.
 //
 // A CPU kernel becomes `void name(const uint64_t *slots)`, with one slot for each parameter: a
-// binding's address, or a scalar's bits.
+// binding's address, or a scalar's bits. A GPU kernel takes its parameters one by one, in order.
 #pragma once
 
 #include "kernel/kernel.h"
@@ -9,6 +9,7 @@
 typedef struct {
     const char *name;
     const Kernel *kernel;
+    const char *comment; // lines for readers, or NULL; it may hold any bytes
 } NamedKernel;
 
 typedef struct {

@@ -7,6 +7,8 @@
 typedef struct {
     kf_dtype dtype;
     const Expr *count;
+    const char *name; // NULL between regions
+    bool misaligned;  // on a GPU: its address may be no multiple of Target.vector_bytes
 } Buffer;
 
 typedef struct {

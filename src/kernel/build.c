@@ -100,6 +100,16 @@ const Array *k_array(Kernel *kernel, Space space, kf_dtype dtype, int64_t length
                              .values = values ? arena_copy(kernel->arena, values, size) : NULL});
 }
 
+const Array *k_named_array(const Array *array, const char *name) {
+    if (!array->name) ((Array *)array)->name = name;
+    return array;
+}
+
+Val k_named(Val value, const char *name) {
+    if (!value->name && value->kind != I_CONST) value->name = name;
+    return value;
+}
+
 // ---- Constants and vectors ----
 
 Val k_const(Kernel *kernel, kf_dtype dtype, Bits bits) {
@@ -185,11 +195,19 @@ Val k_any(Val mask) {
 
 // ---- Control ----
 
-Val k_loop(Val begin, Val end, int64_t step) {
+Val k_loop_by(Val begin, Val end, Val step) {
     Kernel *kernel = begin->kernel;
-    Inst fields = {I_LOOP, .type = {KF_I64, 1}, .args = {begin, end, k_int(kernel, step)}};
+    Inst fields = {I_LOOP, .type = begin->type, .args = {begin, end, step}};
     fields.body = open_block(kernel, true);
     return allocate(kernel, fields, fields.body);
+}
+
+Val k_loop(Val begin, Val end, int64_t step) { return k_loop_by(begin, end, k_whole(begin, step)); }
+
+Val k_unrolled(Kernel *kernel, int count) {
+    Val zero = k_const(kernel, KF_I32, 0), loop = k_loop(zero, k_whole(zero, count), 1);
+    loop->imm = true;
+    return loop;
 }
 
 static Val add_join(Val control, InstKind kind, Val a, Val b) {

@@ -12,6 +12,9 @@ Val k_param(Kernel *kernel, kf_dtype dtype);
 // A shared, local or constant array. Equal constant arrays are made once.
 const Array *k_array(Kernel *kernel, Space space, kf_dtype dtype, int64_t length,
                      const Bits *values);
+// Both give a name for readers to what has none yet, and return their argument.
+Val k_named(Val value, const char *name);
+const Array *k_named_array(const Array *array, const char *name);
 // Adds an instruction as it is. The calls below cover the usual ones.
 Val k_inst(Kernel *kernel, Inst fields);
 
@@ -93,6 +96,10 @@ Val k_address(const Array *array, Val offset);
 
 // Opens a loop over begin <= index < end, and returns the index.
 Val k_loop(Val begin, Val end, int64_t step);
+Val k_loop_by(Val begin, Val end, Val step);
+// A loop over an i32 from 0, to be unrolled. A local array whose offsets are all constant by then
+// lies in registers.
+Val k_unrolled(Kernel *kernel, int count);
 // A value that starts as `first`, made outside the loop, and then is what k_yield last gave.
 Val k_carry(Val loop, Val first);
 void k_yield(Val carry, Val next);
@@ -103,3 +110,15 @@ void k_else(Val branch);
 void k_end(Val control);
 // After k_end: the value from whichever side ran.
 Val k_merge(Val branch, Val if_true, Val if_false);
+
+// ---- GPUs ----
+
+// As an i32.
+Val k_position(Kernel *kernel, Position which);
+void k_barrier(Kernel *kernel, Barrier which);
+Val k_exchange(Exchange how, Val value, Val lane);
+// Stores a scalar to a shared array of block number `rank` in the cluster.
+void k_send(const Array *array, Val offset, Val value, Val mask, Val rank);
+// Joins a scalar to an element by OP_ADD, OP_MIN, OP_MAX, OP_AND, OP_OR or OP_XOR, and returns what
+// was there. It orders no other access.
+Val k_atomic(Op op, const Array *array, Val offset, Val value);

@@ -27,6 +27,7 @@ static Val subnormal_anchor(Val like, Format format) {
 }
 
 static Val to_bf16(Val value, bool tame) {
+    if (value->kernel->target->has_bf16) return k_convert(value, KF_BF16);
     Val word = k_bitcast(value, KF_U32);
     Val rounded = k_add(k_offset(word, 0x7fff), k_and(k_shr(word, 16), k_whole(word, 1)));
     if (!tame) rounded = k_select(k_ne(value, value), k_whole(word, 0x7fc00000), rounded);
@@ -40,7 +41,8 @@ static Val widen(Val value) {
 
     const Target *target = value->kernel->target;
     bool whole_load = value->kind == I_LOAD && value->type.lanes * 4 >= target->vector_bytes;
-    if (dtype == KF_BF16 ? target->has_bf16_load && whole_load : dtype == KF_F16 && target->has_f16)
+    if (dtype == KF_BF16 ? target->has_bf16 || (target->has_bf16_load && whole_load)
+                         : dtype == KF_F16 && target->has_f16)
         return k_convert(value, KF_F32);
     Format format = format_of(dtype);
     Val word = k_convert(k_bitcast(value, storage_word(dtype)), KF_I32);

@@ -2,6 +2,10 @@
 //
 // A kernel is a tree of blocks. A value may be used later in its own block and in the blocks
 // inside that; it leaves a loop as a carried result and a branch as a merge. build.h makes one.
+//
+// On a GPU a vector belongs to one thread, and has 2, 4, 8 or 16 lanes. The mask of an access is a
+// scalar there, and a vector access to a binding or to shared memory is aligned to its own size,
+// or to Target.vector_bytes if that is less. Offsets and loop indices may be i32 as well as i64.
 #pragma once
 
 #include "base/op.h"
@@ -34,13 +38,14 @@ typedef struct {
     int id;
     int64_t length; // not for bindings
     const Bits *values;
+    const char *name; // a hint for readers, or NULL; it may hold any bytes
 } Array;
 
 enum {
     INST_PURE = 1,   // depends on its operands alone: it may be moved, shared or dropped
     INST_EFFECT = 2, // never dropped
     INST_GPU = 4,    // needs a grid of threads
-    INST_MEMORY = 8, // has an array, and an i64 offset in args[0]
+    INST_MEMORY = 8, // has an array, and an offset in args[0]
 };
 
 #define FOR_EACH_INST(X)                                                                           \
@@ -59,15 +64,16 @@ enum {
     X(STREAM, "stream", INST_EFFECT | INST_MEMORY)     /* an aligned store past the caches */      \
     X(PREFETCH, "prefetch", INST_EFFECT | INST_MEMORY) /* (any offset) into cache level `imm` */   \
     X(FENCE, "fence", INST_EFFECT)                     /* earlier stores become visible */         \
-    X(LOOP, "loop", 0)     /* (begin, end, step), i64; its own value is the index */               \
+    X(LOOP, "loop", 0)     /* (begin, end, step); its own value is the index; `imm`: unroll it */  \
     X(CARRY, "carry", 0)   /* (first, next): of a loop */                                          \
     X(RESULT, "result", 0) /* (carry) once its loop has ended */                                   \
     X(IF, "if", 0)         /* (condition) */                                                       \
     X(MERGE, "merge", 0)   /* (if true, if false): of a branch */                                  \
     X(POSITION, "position", INST_PURE | INST_GPU)   /* the Position in `imm` */                    \
-    X(BARRIER, "barrier", INST_EFFECT | INST_GPU)   /* all threads of the block */                 \
-    X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, lane of the subgroup to read) */    \
-    X(ATOMIC, "atomic", INST_EFFECT | INST_GPU | INST_MEMORY) /* (offset, -, value) by `op` */     \
+    X(BARRIER, "barrier", INST_EFFECT | INST_GPU)   /* the Barrier in `imm` */                     \
+    X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, i32 lane): the Exchange in `imm` */ \
+    X(SEND, "send", INST_EFFECT | INST_GPU | INST_MEMORY) /* a STORE to the cluster's block [3] */ \
+    X(ATOMIC, "atomic", INST_EFFECT | INST_GPU | INST_MEMORY) /* see k_atomic */                   \
     X(COPY, "copy", INST_EFFECT | INST_GPU | INST_MEMORY)     /* (offset, mask?, source offset) */ \
     X(COMMIT, "commit", INST_EFFECT | INST_GPU)       /* the copies begun so far become a group */ \
     X(WAIT, "wait", INST_EFFECT | INST_GPU)           /* until at most `imm` groups are pending */ \
@@ -95,6 +101,20 @@ typedef enum {
     POSITION_LANE = 12, // within the subgroup
     POSITION_COUNT,
 } Position;
+
+// All threads of the block, or of the cluster, take part.
+typedef enum {
+    BARRIER_BLOCK,   // orders the block's accesses to shared memory and to bindings
+    BARRIER_CLUSTER, // the same for a cluster
+    BARRIER_ARRIVE,  // this block of the cluster has started; orders nothing
+    BARRIER_ARRIVED, // waits until all have said so, which must precede a SEND
+} Barrier;
+
+// All threads of the subgroup take part.
+typedef enum {
+    EXCHANGE_FROM, // reads that lane of the subgroup
+    EXCHANGE_XOR,  // reads the lane whose number is its own xor that
+} Exchange;
 
 // One operand of an m x n x k matrix product. The threads of a subgroup each hold a fragment of
 // it, as a vector whose layout is the target's own.
@@ -125,6 +145,7 @@ typedef struct Inst {
     VEC(Val) joins; // a loop's carries, or a branch's merges
     Block *home;    // where its value can be used
     Kernel *kernel;
+    const char *name; // as Array.name
     int id;
     bool whole; // kernel_split_vectors leaves it as it is
     bool live;
@@ -142,6 +163,7 @@ struct Kernel {
     VEC(Param) params;
     VEC(const Array *) arrays; // by id
     int block_size[3];         // GPU threads; zeros for a CPU kernel
+    int cluster_size;          // consecutive blocks along x that run together; 0 for no cluster
     Block *root;
     int value_count;
     // While it is being built:
@@ -155,6 +177,14 @@ void kernel_drop_dead(Kernel *kernel);
 // A copy with no vector wider than `lanes`. The parts of a wider one stay side by side, which
 // keeps several independent chains of arithmetic in flight.
 Kernel *kernel_split_vectors(const Kernel *kernel, int lanes);
+// A copy in which each loop marked for it is unrolled, and constants are folded again.
+Kernel *kernel_unroll(const Kernel *kernel);
+// Where a shared array begins when all lie one after another, each aligned to 16 bytes. For NULL,
+// their total.
+int64_t kernel_shared_offset(const Kernel *kernel, const Array *array);
+// CUDA allows 48 KiB of static arrays. Past that, all of them lie in memory that the launch asks
+// for, and this is its size; else it is 0.
+int64_t kernel_dynamic_shared(const Kernel *kernel);
 // Fails with KF_INTERNAL if a type, a scope or a use of memory is wrong.
 void kernel_verify(const Kernel *kernel);
 void kernel_print(Text *text, const Kernel *kernel);

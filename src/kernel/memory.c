@@ -23,13 +23,16 @@ static Val lane_offset(Val offsets, Val lane) {
         bool simple = a->kind == I_SPLAT || b->kind == I_SPLAT || b->kind == I_CONST;
         if (simple) return k_op2(offsets->op, lane_offset(a, lane), lane_offset(b, lane));
     }
-    return offsets->kind == I_LANES ? lane : k_extract(offsets, lane);
+    return offsets->kind == I_LANES ? k_convert(lane, offsets->type.dtype)
+                                    : k_extract(offsets, lane);
 }
 
 static Val all_lanes(Val mask) { return k_not(k_any(k_not(mask))); }
 
 static Val consecutive(Val offset, int lanes) {
-    return offset->type.lanes > 1 ? offset : k_add(offset, k_lanes(offset->kernel, KF_I64, lanes));
+    return offset->type.lanes > 1
+               ? offset
+               : k_add(offset, k_lanes(offset->kernel, offset->type.dtype, lanes));
 }
 
 // Under a mask, through a small array: a loop is far less code than a test for each lane.
@@ -61,7 +64,55 @@ static Val load_all(const Array *array, Val offset, int lanes, bool pinned) {
                                   : plain_load(array, offset, lanes, NULL, pinned);
 }
 
+// ---- On a GPU each access has one predicate, and no load leaves the branch that it is in ----
+
+static Val lane_mask(Val mask, Val lane) {
+    mask = mask ? k_extract(mask, lane) : NULL;
+    return mask && k_is(mask, 1) ? NULL : mask;
+}
+
+static bool is_one_access(Val offset, Val mask) {
+    return offset->type.lanes == 1 &&
+           (!mask || mask->type.lanes == 1 || mask->kind == I_SPLAT || mask->kind == I_CONST);
+}
+
+static Val gpu_load(const Array *array, Val offset, int lanes, Val mask) {
+    Kernel *kernel = offset->kernel;
+    if (is_one_access(offset, mask))
+        return plain_load(array, offset, lanes, lane_mask(mask, k_int(kernel, 0)), true);
+    Val branch = offset->type.lanes == 1 ? k_if(all_lanes(mask)) : NULL;
+    Val whole = branch ? plain_load(array, offset, lanes, NULL, true) : NULL;
+    if (branch) k_else(branch);
+    Val each = k_splat(k_const(kernel, array->dtype, 0), lanes);
+    for (int i = 0; i < lanes; i++) {
+        Val lane = k_int(kernel, i), at = lane_offset(consecutive(offset, lanes), lane);
+        each = k_insert(each, lane, plain_load(array, at, 1, lane_mask(mask, lane), true));
+    }
+    if (branch) k_end(branch);
+    return branch ? k_merge(branch, whole, each) : each;
+}
+
+static void gpu_store(const Array *array, Val offset, Val value, Val mask) {
+    Kernel *kernel = offset->kernel;
+    int lanes = value->type.lanes;
+    if (is_one_access(offset, mask)) {
+        plain_store(I_STORE, array, offset, value, lane_mask(mask, k_int(kernel, 0)));
+        return;
+    }
+    Val branch = offset->type.lanes == 1 ? k_if(all_lanes(mask)) : NULL;
+    if (branch) plain_store(I_STORE, array, offset, value, NULL);
+    if (branch) k_else(branch);
+    for (int i = 0; i < lanes; i++) {
+        Val lane = k_int(kernel, i), at = lane_offset(consecutive(offset, lanes), lane);
+        plain_store(I_STORE, array, at, k_extract(value, lane), lane_mask(mask, lane));
+    }
+    if (branch) k_end(branch);
+}
+
+// ---- Any target ----
+
 Val k_load(const Array *array, Val offset, int lanes, Val mask) {
+    if (offset->kernel->target->subgroup) return gpu_load(array, offset, lanes, mask);
     if (!mask || k_is(mask, 1)) return load_all(array, offset, lanes, false);
     if (lanes == 1)
         return load_all(array, k_select(k_any(mask), offset, k_whole(offset, 0)), 1, false);
@@ -87,7 +138,9 @@ static void store_each(const Array *array, Val offsets, Val value, Val mask) {
 void k_store(const Array *array, Val offset, Val value, Val mask) {
     value = k_splat(value, MAX(value->type.lanes, offset->type.lanes));
     if (mask && k_is(mask, 1)) mask = NULL;
-    if (offset->type.lanes > 1) {
+    if (offset->kernel->target->subgroup) {
+        gpu_store(array, offset, value, mask);
+    } else if (offset->type.lanes > 1) {
         store_each(array, offset, value, mask);
     } else if (!mask || (mask->type.lanes > 1 && has_masks(array, offset->kernel))) {
         plain_store(I_STORE, array, offset, value, mask);

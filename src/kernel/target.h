@@ -5,13 +5,29 @@
 #include <stdint.h>
 
 typedef struct {
-    const char *isa;       // "avx512", "avx2", "sse2", "neon"...
-    int vector_bytes;      // of one register
-    int registers;         // vector registers
+    const char *isa;       // "avx512", "avx2", "sse2", "neon", "sm_90"...
+    int vector_bytes;      // of one register; on a GPU, of one thread's widest access
+    int registers;         // vector registers; on a GPU, the 32-bit ones that a thread may have
     int least_masked_size; // the smallest element that masked loads and stores exist for; 0: none
     bool has_fma;          // OP_FMA is always exact; without this it is also slow
     bool has_f16;          // converts between f16 and f32
+    bool has_bf16;         // converts between bf16 and f32
     bool has_bf16_load;    // loads bf16 as f32 in one byte shuffle
+    bool has_extremes;     // OP_MIN and OP_MAX of f32 are instructions; they put -0 below +0
+    bool has_exp2;         // OP_EXP2 of f32 is an instruction, within 2 ULP
     bool has_streaming;    // stores that pass the caches by
     int64_t shared_cache;  // bytes of the last level
+    // GPUs only:
+    int subgroup;        // threads that exchange values; 0 on a CPU
+    int generation;      // NVIDIA's compute capability times ten, or 0
+    int multiprocessors; // each runs several blocks at once
+    int max_threads;     // of a block
+    int max_cluster;    // blocks that reach each other's shared memory; 1 if there is no such thing
+    int64_t max_blocks; // along the grid's first dimension
+    int64_t shared_bytes; // the most that one block may have
 } Target;
+
+// The table of GPUs, which ends with a NULL `isa`.
+extern const Target gpu_chips[];
+// NULL if the table has no chip of that name.
+const Target *chip_named(const char *isa);

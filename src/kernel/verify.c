@@ -12,6 +12,15 @@ static bool has_type(Val value, kf_dtype dtype, int lanes) {
     return value && same_type(value->type, (Type){dtype, lanes});
 }
 
+static bool is_index(Val value) {
+    return has_type(value, KF_I64, 1) ||
+           (has_type(value, KF_I32, 1) && value->kernel->block_size[0]);
+}
+
+static bool is_mask(Val mask, int lanes) {
+    return !mask || has_type(mask, KF_BOOL, mask->kernel->target->subgroup ? 1 : lanes);
+}
+
 static bool op_is_typed(Val inst) {
     kf_dtype dtypes[3] = {0};
     for (int i = 0; i < op_info[inst->op].arity; i++) {
@@ -31,16 +40,15 @@ static bool shuffle_is_typed(Val inst) {
 static bool access_is_typed(Val inst) {
     const Array *array = inst->array;
     Val mask = inst->args[1], value = inst->args[2];
-    if (!array || !has_type(inst->args[0], KF_I64, 1)) return false;
+    if (!array || !is_index(inst->args[0])) return false;
     switch (inst->kind) {
-    case I_LOAD:
-        return inst->type.dtype == array->dtype &&
-               (!mask || has_type(mask, KF_BOOL, inst->type.lanes));
+    case I_LOAD: return inst->type.dtype == array->dtype && is_mask(mask, inst->type.lanes);
     case I_ATOMIC:
+    case I_SEND:
     case I_STORE:
     case I_STREAM:
         return array->writable && value && value->type.dtype == array->dtype &&
-               (!mask || has_type(mask, KF_BOOL, value->type.lanes));
+               is_mask(mask, value->type.lanes);
     case I_COPY:
         return array->space == SPACE_SHARED && inst->source &&
                inst->source->space == SPACE_GLOBAL && inst->source->dtype == array->dtype &&
@@ -59,13 +67,12 @@ static bool is_typed(Val inst) {
     switch (inst->kind) {
     case I_OP: return op_is_typed(inst);
     case I_SPLAT: return has_type(a, dtype, 1);
-    case I_EXTRACT: return a && a->type.dtype == dtype && has_type(b, KF_I64, 1);
+    case I_EXTRACT: return a && a->type.dtype == dtype && is_index(b);
     case I_INSERT:
-        return has_type(a, dtype, inst->type.lanes) && has_type(b, KF_I64, 1) &&
-               has_type(c, dtype, 1);
+        return has_type(a, dtype, inst->type.lanes) && is_index(b) && has_type(c, dtype, 1);
     case I_SHUFFLE: return a && b && shuffle_is_typed(inst);
     case I_ANY: return a && a->type.dtype == KF_BOOL;
-    case I_LOOP: return has_type(a, KF_I64, 1) && has_type(b, KF_I64, 1) && has_type(c, KF_I64, 1);
+    case I_LOOP: return is_index(a) && has_type(b, dtype, 1) && has_type(c, dtype, 1);
     case I_IF: return has_type(a, KF_BOOL, 1);
     case I_CARRY:
     case I_MERGE: return a && b && same_type(a->type, b->type);

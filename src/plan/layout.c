@@ -74,6 +74,11 @@ static bool has_layout(const kf_tensor *tensor, const Dims *strides, const int64
     return same;
 }
 
+bool is_misaligned(const Plan *plan, int arg, const kf_tensor *tensor) {
+    return plan->target.subgroup && plan->graph->args.items[arg].role != KF_SCALAR &&
+           (uintptr_t)tensor->data & (uintptr_t)(plan->target.vector_bytes - 1);
+}
+
 bool plan_accepts(const Plan *plan, const kf_tensor *args, int64_t *sizes) {
     int slot = plan->graph->symbols.count;
     EACH (free, plan->layouts.free) {
@@ -86,7 +91,9 @@ bool plan_accepts(const Plan *plan, const kf_tensor *args, int64_t *sizes) {
         sizes[slot++] = strides[free->dim];
     }
     for (int a = 0; a < plan->graph->args.count; a++)
-        if (!has_layout(&args[a], &plan->layouts.strides[a], sizes)) return false;
+        if (!has_layout(&args[a], &plan->layouts.strides[a], sizes) ||
+            is_misaligned(plan, a, &args[a]) != plan->fusion.buffers.items[a].misaligned)
+            return false;
     EACH (guard, plan->assumptions.guards)
         if (expr_evaluate(*guard, sizes) < 0) return false;
     return true;

@@ -7,6 +7,10 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
     plan->assumptions = (Assumptions){&plan->pool, sizes};
     plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions);
+    for (int a = 0; a < graph->args.count; a++) {
+        plan->fusion.buffers.items[a].name = graph->args.items[a].name;
+        plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);
+    }
     ScheduleContext context = {&plan->target, threads, plan->fusion.buffers.items,
                                &plan->assumptions};
     EACH (region, plan->fusion.regions)
@@ -17,11 +21,13 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
 
 static void print_launch(Text *text, const Launch *launch) {
     static const char *const kinds[] = {
-        "b", "symbol ", "b", "scratch in lot ", "shared in lot ", "begin", "end", "phase", "fault"};
+        "b",     "symbol ", "b", "scratch in lot ", "shared in lot ", "begin", "end",
+        "phase", "fault",   "",  "multiplier for ", "shift for "};
     text_printf(text, "launch %s (%s): %s tasks, %d phases\n  slots:", launch->pattern,
                 launch->description, expr_string(text->arena, launch->tasks), launch->phases);
     EACH (slot, launch->slots) {
         text_printf(text, "%s%s", slot == launch->slots.items ? " " : ", ", kinds[slot->kind]);
+        if (slot->size) text_printf(text, "%s", expr_string(text->arena, slot->size));
         if (slot->kind < SLOT_BEGIN) text_printf(text, "%d", slot->source);
     }
     text_printf(text, "\n");

@@ -43,7 +43,10 @@ typedef struct {
     VEC(Lot) lots;
 } Plan;
 
-// A plan that is right for `args`, which have been through graph_bind.
+// Whether a GPU cannot reach an argument by vectors. A plan is only for calls that agree on this.
+bool is_misaligned(const Plan *plan, int arg, const kf_tensor *tensor);
+// A plan that is right for `args`, which have been through graph_bind. Of their data only the
+// addresses count.
 Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const int64_t *sizes,
                  Target target, int threads);
 // Gives each intermediate a lot.

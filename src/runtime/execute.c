@@ -63,6 +63,7 @@ static Fault run_share(const Run *run, const Launch *launch, Entry entry, int64_
         case SLOT_END: slots[i] = (uint64_t)(begin + each + (thread < extra)); break;
         case SLOT_PHASE: slots[i] = (uint64_t)phase; break;
         case SLOT_FAULT: slots[i] = (uintptr_t)&fault; break;
+        default: slots[i] = slot_size_bits(&launch->slots.items[i], run->sizes);
         }
     }
     entry(slots);

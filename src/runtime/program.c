@@ -26,9 +26,11 @@ static const kf_tensor *copy_example(Arena *arena, const Graph *graph, const kf_
     for (int a = 0; a < graph->args.count; a++) {
         int rank = graph->args.items[a].shape.rank;
         size_t bytes = (size_t)rank * sizeof(int64_t);
+        copies[a].data = args[a].data;
         if (!rank) continue;
-        copies[a] = (kf_tensor){NULL, args[a].dtype, rank, arena_copy(arena, args[a].shape, bytes),
-                                args[a].strides ? arena_copy(arena, args[a].strides, bytes) : NULL};
+        copies[a] =
+            (kf_tensor){args[a].data, args[a].dtype, rank, arena_copy(arena, args[a].shape, bytes),
+                        args[a].strides ? arena_copy(arena, args[a].strides, bytes) : NULL};
     }
     return copies;
 }

@@ -17,7 +17,7 @@ typedef struct Variant {
     Arena arena;
     const Plan *plan;
     Loaded *kernels;          // by stage
-    const kf_tensor *example; // the call that it was made for, with no data
+    const kf_tensor *example; // the call that it was made for; its data may be gone
     int threads;
     double compile_ms;
     struct Variant *older;

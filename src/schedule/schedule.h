@@ -15,15 +15,26 @@ typedef enum {
     SLOT_END,
     SLOT_PHASE,
     SLOT_FAULT, // an i32 that a Fault is stored to
+    SLOT_SIZE,  // the value of `size`
+    // For 0 <= n < 2^31, n / size is n * multiplier >> shift, in 64 bits. Both are u32.
+    SLOT_MULTIPLIER,
+    SLOT_SHIFT,
 } SlotKind;
 
 typedef struct {
     SlotKind kind;
     int source;
-    const Expr *bytes;
+    const Expr *bytes, *size;
 } Slot;
 
+// The bits of a slot that has a `size`.
+Bits slot_size_bits(const Slot *slot, const int64_t *sizes);
+
 // Tasks are independent, and all of one phase end before the next begins.
+//
+// On a GPU a task is a block, and each phase is a launch of the same kernel over launch_blocks()
+// blocks along x. There are no slots of scratch, begin or end, and lots are aligned for vectors.
+// A slot has the type of its parameter, so a symbol or a size may be i32.
 typedef struct {
     const Kernel *kernel;
     VEC(Slot) slots;
@@ -40,5 +51,9 @@ typedef struct {
     Assumptions *assumptions;
 } ScheduleContext;
 
-// Reorders and merges the region's axes.
+// The kernel loops over its tasks if they are more than a grid may have.
+int64_t launch_blocks(const Launch *launch, const int64_t *sizes);
+
+// These reorder and merge the region's axes.
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context);
+Launch schedule_for_gpu(Region *region, const ScheduleContext *context);
