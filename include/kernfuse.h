@@ -135,11 +135,14 @@ KF_API kf_status kf_compile(kf_graph *graph, const char *device, const kf_tensor
                             size_t count, kf_program **program);
 // A scalar whose data is NULL takes its default. `stream` is NULL on a CPU.
 KF_API kf_status kf_run(kf_program *program, const kf_tensor *args, size_t count, void *stream);
+// Waits for the work on `stream`, and reports a fault that the program's kernels have met.
+KF_API kf_status kf_synchronize(kf_program *program, void *stream);
 KF_API void kf_program_free(kf_program *program);
 
 // The newest variant as JSON: its kernels, why there are several, and the bytes they move.
 KF_API kf_status kf_explain(kf_program *program, char **json);
-// The newest variant's kernels as source. `target` is "c" or "llvm".
+// The newest variant's kernels as source. `target` is a language, such as "c" or "ptx", and may
+// name a chip: "ptx:sm_90".
 KF_API kf_status kf_emit(kf_program *program, const char *target, char **text);
 // Frees the text that kf_explain or kf_emit returned.
 KF_API void kf_free(char *text);

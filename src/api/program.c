@@ -10,6 +10,7 @@ typedef struct {
     const kf_tensor *args;
     size_t count;
     char **text;
+    void *stream;
 } Request;
 
 static void check_count(const Graph *graph, const Request *r) {
@@ -21,13 +22,19 @@ static void check_count(const Graph *graph, const Request *r) {
 static void compile(void *context) {
     const Request *r = context;
     if (r->args) check_count(r->graph, r);
-    program_create(r->graph, r->name, r->args, r->created);
+    Device device = device_open(r->name, NULL);
+    program_create(r->graph, &device, r->args, r->created);
 }
 
 static void run(void *context) {
     const Request *r = context;
     check_count(r->program->graph, r);
-    program_run(r->program, r->args);
+    program_run(r->program, r->args, r->stream);
+}
+
+static void synchronize(void *context) {
+    const Request *r = context;
+    program_synchronize(r->program, r->stream);
 }
 
 static void describe(void *context) {
@@ -49,8 +56,13 @@ kf_status kf_compile(kf_graph *graph, const char *device, const kf_tensor *like,
 
 kf_status kf_run(kf_program *program, const kf_tensor *args, size_t count, void *stream) {
     if (!program) return null_argument(__func__);
-    if (stream) return refuse(KF_BAD_INPUT, "a program on the CPU takes no stream");
-    return attempt(run, &(Request){.program = program, .args = args, .count = count});
+    return attempt(run,
+                   &(Request){.program = program, .args = args, .count = count, .stream = stream});
+}
+
+kf_status kf_synchronize(kf_program *program, void *stream) {
+    if (!program) return null_argument(__func__);
+    return attempt(synchronize, &(Request){.program = program, .stream = stream});
 }
 
 void kf_program_free(kf_program *program) { program_free(program); }

@@ -61,7 +61,7 @@ static Copy new_copy(Arena *arena, int64_t bytes) {
 
 static double time_calls(const Job *job, int calls) {
     double start = omp_get_wtime();
-    for (int i = 0; i < calls; i++) job_run(job);
+    for (int i = 0; i < calls; i++) program_run(job->program, job->args, NULL);
     return (omp_get_wtime() - start) / calls;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/inputs.h"
+#include "runtime/program.h"
 #include "user/session.h"
 
 #include <jansson.h>
@@ -10,7 +11,7 @@ typedef VEC(const char *) Words;
 
 typedef struct {
     const char *operand; // the `.kf` file, or what `cache` is to do
-    const char *entry, *device, *target;
+    const char *entry, *device, *target, *arch;
     Words inputs, outputs, dims;
     const char *kernel;
     Words launches, zeroed, scratch;

@@ -1,6 +1,8 @@
 // kernfuse explain, and kernfuse emit. Neither allocates a tensor.
 #include "cli/command.h"
 
+#include "runtime/source.h"
+
 #include <math.h>
 
 static const char *text_in(const json_t *object, const char *key) {
@@ -49,10 +51,10 @@ void command_explain(Job *job) {
 
 void command_emit(Job *job) {
     job_prepare(job, ELEMENTS_TO_TIME);
-    job_compile(job);
-    char *source;
-    propagate(kf_emit(job->program, job->options.target, &source));
+    graph_check_sizes_known(job->graph);
+    SourceOrder order = {job->graph, job->args, job->sizes.values, job->options.target,
+                         job->options.arch};
+    const char *source = source_text(job->arena, &order, job->report);
     say(job, "%s", source);
-    REPORT(job, "{s:s, s:s}", "target", job->options.target, "source", source);
-    kf_free(source);
+    REPORT(job, "{s:s, s:o}", "target", job->options.target, "source", text_json(source));
 }

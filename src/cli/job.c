@@ -121,9 +121,7 @@ void job_compile(Job *job) {
                              &job->program));
 }
 
-void job_run(const Job *job) {
-    propagate(kf_run(job->program, job->args, (size_t)job->graph->args.count, NULL));
-}
+void job_run(const Job *job) { program_run_from_host(job->program, job->args); }
 
 void job_explain(Job *job) {
     char *text;

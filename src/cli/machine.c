@@ -2,20 +2,18 @@
 #include "cli/command.h"
 
 #include "runtime/cache_upkeep.h"
-#include "runtime/host.h"
 
 #include <inttypes.h>
 
 void command_devices(Job *job) {
     if (job->options.operand) fail(KF_BAD_INPUT, "unexpected '%s'", job->options.operand);
-    Target target = host_target();
-    say(job, "cpu        %s, %d thread%s, %s of last-level cache\n", target.isa, host_threads(),
-        host_threads() == 1 ? "" : "s", with_prefix(job, (double)target.shared_cache, "B"));
-    say(job, "reference  the plain evaluator, which --verify compares with\n");
-    say(job, "sim        the PTX simulator, which runs your own CUDA kernels (--kernel)\n");
-    REPORT(job, "{s:[{s:s, s:s, s:i, s:I}, {s:s}, {s:s}]}", "devices", "name", "cpu", "isa",
-           target.isa, "threads", host_threads(), "cache_bytes", (json_int_t)target.shared_cache,
-           "name", "reference", "name", "sim");
+    json_t *devices = device_list(job->arena), *device;
+    REPORT(job, "{s:o}", "devices", devices);
+    size_t i;
+    json_array_foreach(devices, i, device) {
+        say(job, "%-10s %s\n", json_string_value(json_object_get(device, "name")),
+            json_string_value(json_object_get(device, "summary")));
+    }
 }
 
 void command_cache(Job *job) {

@@ -17,7 +17,7 @@ static const Command commands[] = {
     {"bench", command_bench, true, RUNNING_FLAGS, "F.kf [flags]",
      "Time a function against this machine's memory bandwidth, or count a simulated kernel's work",
      "add_rms_norm.kf --dim rows=8192"},
-    {"emit", command_emit, true, "--fn --in --dim --json --target", "F.kf [flags]",
+    {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
     {"devices", command_devices, false, "--json", "[flags]", "List the devices that can run code",
      "--json"},

@@ -15,6 +15,7 @@ typedef enum {
     FN,
     DEVICE,
     TARGET,
+    ARCH,
     SEED,
     KERNEL,
     LAUNCH,
@@ -35,8 +36,9 @@ static const struct {
     [VERIFY] = {"--verify", NULL, "compare the results with the reference evaluator's"},
     [DIM] = {"--dim", "NAME=SIZE", "a size that no input gives; may be repeated"},
     [FN] = {"--fn", "NAME", "the function to use (default: the file's last)"},
-    [DEVICE] = {"--device", "NAME", "cpu (default), reference, or sim (default with --kernel)"},
-    [TARGET] = {"--target", "NAME", "c (default), llvm, or ir for every stage of the compiler"},
+    [DEVICE] = {"--device", "NAME", "cpu (default), or another that `kernfuse devices` lists"},
+    [TARGET] = {"--target", "NAME", "c (default), llvm, cuda, ptx, hip, metal, opencl or ir"},
+    [ARCH] = {"--arch", "CHIP", "the GPU to make code for, such as sm_90 (default: the oldest)"},
     [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
     [KERNEL] = {"--kernel", "FILE", "your own kernels, as .cu or .ptx, in place of generated ones"},
     [LAUNCH] = {"--launch", "LAUNCH", "'name<<<(n + 255) / 256, 256>>>(x, y, n)'; may be repeated"},
@@ -62,12 +64,7 @@ void check_choice(Arena *arena, const char *what, const char *name, const char *
     if (word_among(name, built)) return;
     if (word_among(name, planned))
         fail(KF_UNSUPPORTED, "this version does not have the %s '%s'", what, name);
-    Spelling spelling = {arena, name};
-    spelling_consider(&spelling, built);
-    const char *hint = spelling.best ? spelling_hint(&spelling)
-                       : *built      ? formatted(arena, "; choose from: %s", built)
-                                     : "";
-    fail(KF_BAD_INPUT, "unknown %s '%s'%s", what, name, hint);
+    refuse_choice(arena, what, name, built);
 }
 
 Setting read_setting(Arena *arena, const char *word) {
@@ -98,6 +95,7 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case FN: options->entry = value; break;
     case DEVICE: options->device = value; break;
     case TARGET: options->target = value; break;
+    case ARCH: options->arch = value; break;
     case SEED: options->seed = (uint64_t)read_integer(value, "--seed"); break;
     case KERNEL:
         if (options->kernel)
@@ -122,7 +120,7 @@ static int read_flag(Arena *arena, const Command *command, Options *options, int
     size_t length = strcspn(words[0], "=");
     const char *name = arena_string(arena, words[0], length);
     const char *value = words[0][length] ? words[0] + length + 1 : NULL;
-    check_choice(arena, "flag", name, command->flags, "--arch");
+    check_choice(arena, "flag", name, command->flags, "");
     Flag flag = 0;
     while (flag < FLAG_COUNT - 1 && strcmp(name, flags[flag].name) != 0) flag++;
     bool follows = flags[flag].value && !value;
@@ -168,8 +166,6 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
     if (!options.device) options.device = options.kernel ? "sim" : "cpu";
-    check_choice(arena, "device", options.device, "cpu reference sim", "cuda opencl");
     check_own_kernel(&options);
-    check_choice(arena, "target", options.target, "c llvm ir", "cuda ptx hip metal opencl");
     return options;
 }

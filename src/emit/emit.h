@@ -21,3 +21,12 @@ typedef struct {
 } Printer;
 
 extern const Printer llvm_printer, c_printer;
+
+// What `--target` names.
+typedef struct {
+    const Printer *printer;
+    const char *chips; // how the names of its rows in gpu_chips begin; NULL for a CPU's language
+} Language;
+
+// It ends with a NULL printer.
+extern const Language languages[];

@@ -48,3 +48,12 @@ bool word_among(const char *word, const char *words) {
     }
     return false;
 }
+
+void refuse_choice(Arena *arena, const char *what, const char *name, const char *choices) {
+    Spelling spelling = {arena, name};
+    spelling_consider(&spelling, choices);
+    const char *hint = spelling.best ? spelling_hint(&spelling)
+                       : *choices    ? formatted(arena, "; choose from: %s", choices)
+                                     : "";
+    fail(KF_BAD_INPUT, "unknown %s '%s'%s", what, name, hint);
+}

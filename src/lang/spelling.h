@@ -16,3 +16,5 @@ void spelling_consider(Spelling *spelling, const char *words);
 const char *spelling_hint(const Spelling *spelling);
 // Whether `word` is one of `words`.
 bool word_among(const char *word, const char *words);
+// Fails: "unknown `what` 'name'", with the nearest of `choices`, or else all of them.
+_Noreturn void refuse_choice(Arena *arena, const char *what, const char *name, const char *choices);

@@ -31,7 +31,7 @@ typedef struct {
     bool per_thread;
 } Lot;
 
-typedef struct {
+typedef struct Plan {
     const Graph *graph;
     ExprPool pool;
     Target target;

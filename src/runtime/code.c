@@ -11,17 +11,19 @@ enum { BUCKETS = 1024 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Code *loaded[BUCKETS];
 
-const Codegen *host_codegen(void) {
-    static const Codegen *const codegens[] = {
+const Codegen *codegen_named(const char *wanted) {
 #if KF_HAVE_LLVM
-        &llvm_codegen,
+    if (strcmp(wanted, "cc") != 0) return &llvm_codegen;
+#else
+    if (!strcmp(wanted, "llvm"))
+        fail(KF_BAD_INPUT, "KERNFUSE_CODEGEN is 'llvm', but this build has no LLVM");
 #endif
-        &cc_codegen};
+    return &cc_codegen;
+}
+
+const Codegen *host_codegen(void) {
     const char *wanted = getenv("KERNFUSE_CODEGEN");
-    for (int i = 0; i < COUNT_OF(codegens); i++)
-        if (!wanted || !*wanted || !strcmp(wanted, codegens[i]->name)) return codegens[i];
-    fail(KF_BAD_INPUT, "KERNFUSE_CODEGEN is '%s', but this build has %s", wanted,
-         KF_HAVE_LLVM ? "'llvm' and 'cc'" : "only 'cc'");
+    return codegen_named(wanted ? wanted : "");
 }
 
 static Code **link_to(CacheKey key) {

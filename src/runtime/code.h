@@ -20,7 +20,9 @@ typedef struct {
 
 extern const Codegen llvm_codegen, cc_codegen;
 
-// LLVM where it is built in, unless KERNFUSE_CODEGEN says "cc".
+// LLVM where it is built in, unless `wanted` is "cc".
+const Codegen *codegen_named(const char *wanted);
+// The one that KERNFUSE_CODEGEN asks for.
 const Codegen *host_codegen(void);
 
 typedef struct Code {

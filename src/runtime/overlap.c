@@ -32,6 +32,12 @@ static Span span_of(const Arg *arg, const kf_tensor *tensor) {
     return span;
 }
 
+Extent extent_of(const Arg *arg, const kf_tensor *tensor) {
+    Span span = arg->role == KF_SCALAR ? (Span){0} : span_of(arg, tensor);
+    if (!span.length) return (Extent){0};
+    return (Extent){(char *)tensor->data - ((uintptr_t)tensor->data - span.first), span.length};
+}
+
 // Column blocks of one matrix are told apart; other interleavings count as overlapping.
 static bool may_overlap(Span a, Span b) {
     if (a.first > b.first) return may_overlap(b, a);

@@ -1,14 +1,20 @@
 #include "runtime/program.h"
 
 #include "runtime/host.h"
+#include "runtime/variant.h"
 
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void variant_free(Variant *variant) {
+// A GPU's kernels are the same whatever threads the host has.
+static int threads_for(const Device *device) {
+    return device->target.subgroup ? 1 : host_threads();
+}
+
+static void variant_free(const Device *device, Variant *variant) {
     for (int i = 0; variant->kernels && i < variant->plan->stages.count; i++)
-        code_release(variant->kernels[i].code);
+        if (variant->kernels[i].code) device->kind->unload(device, variant->kernels[i].code);
     arena_free(&variant->arena);
     free(variant);
 }
@@ -38,20 +44,21 @@ static const kf_tensor *copy_example(Arena *arena, const Graph *graph, const kf_
 static void compile_variant(void *context) {
     Build *build = context;
     const Program *program = build->program;
+    const Device *device = &program->device;
     Variant *variant = build->variant;
     double start = omp_get_wtime();
-    variant->threads = host_threads();
+    variant->threads = threads_for(device);
     variant->example = copy_example(&variant->arena, program->graph, build->args);
     variant->plan = plan_build(&variant->arena, program->graph, variant->example, build->sizes,
-                               program->target, variant->threads);
+                               device->target, variant->threads);
     int count = variant->plan->stages.count;
     variant->kernels = NEW_ARRAY(&variant->arena, Loaded, count);
     double planning = omp_get_wtime() - start;
     for (int i = 0; i < count; i++) {
         Loaded *loaded = &variant->kernels[i];
         double began = omp_get_wtime();
-        loaded->code = code_acquire(&build->scratch, program->codegen,
-                                    variant->plan->stages.items[i].launch.kernel, &loaded->cached);
+        loaded->code = device->kind->load(
+            device, &build->scratch, variant->plan->stages.items[i].launch.kernel, &loaded->cached);
         arena_free(&build->scratch);
         loaded->compile_ms = 1e3 * (omp_get_wtime() - began + planning / count);
     }
@@ -63,7 +70,7 @@ static void add_variant(Program *program, const kf_tensor *args, const int64_t *
     if (!build.variant) fail(KF_NO_RESOURCES, "out of memory");
     kf_status status = attempt(compile_variant, &build);
     arena_free(&build.scratch);
-    if (status != KF_OK) variant_free(build.variant);
+    if (status != KF_OK) variant_free(&program->device, build.variant);
     propagate(status);
     build.variant->older = program->newest;
     program->newest = build.variant;
@@ -71,14 +78,14 @@ static void add_variant(Program *program, const kf_tensor *args, const int64_t *
 
 // ---- Running ----
 
-static bool run_if_fit(const Variant *variant, const kf_tensor *args, const int64_t *graph_sizes,
-                       int threads) {
+static bool run_if_fit(const Device *device, const Variant *variant, const kf_tensor *args,
+                       const int64_t *graph_sizes, int threads, void *stream) {
     const Plan *plan = variant->plan;
     if (variant->threads != threads) return false;
     int64_t sizes[plan->pool.symbol_count + 1];
     memcpy(sizes, graph_sizes, (size_t)plan->graph->symbols.count * sizeof sizes[0]);
     if (!plan_accepts(plan, args, sizes)) return false;
-    variant_run(variant, args, sizes);
+    device->kind->run(device, variant, args, sizes, stream);
     return true;
 }
 
@@ -97,20 +104,33 @@ static void grow(void *context) {
     if (growth->added) add_variant(growth->program, growth->args, growth->sizes);
 }
 
-void program_run(Program *program, const kf_tensor *args) {
+static void check_stream(const Device *device, const void *stream) {
+    if (stream && !device->kind->synchronize)
+        fail(KF_BAD_INPUT, "a program on '%s' takes no stream", device->name);
+}
+
+void program_synchronize(const Program *program, void *stream) {
+    const Device *device = &program->device;
+    check_stream(device, stream);
+    if (device->kind->synchronize) device->kind->synchronize(device, stream);
+}
+
+void program_run(Program *program, const kf_tensor *args, void *stream) {
+    const Device *device = &program->device;
+    check_stream(device, stream);
     const Graph *graph = program->graph;
     int64_t sizes[graph->symbols.count + 1];
     graph_bind(graph, args, (size_t)graph->args.count, sizes);
     check_memory(graph, args);
-    if (!program->codegen) {
+    if (!device->printer) {
         reference_run(graph, args, sizes);
         return;
     }
-    int threads = host_threads();
+    int threads = threads_for(device);
     for (Growth growth = {program, args, sizes};;) {
         growth.seen = program->newest;
         for (const Variant *variant = growth.seen; variant; variant = variant->older)
-            if (run_if_fit(variant, args, sizes, threads)) return;
+            if (run_if_fit(device, variant, args, sizes, threads, stream)) return;
         ENSURE(!growth.added);
         pthread_mutex_lock(&program->compiling);
         kf_status status = attempt(grow, &growth);
@@ -165,25 +185,15 @@ static void add_first_variant(void *context) {
     add_variant(start->program, start->like, sizes);
 }
 
-static const Codegen *codegen_for(const char *device) {
-    if (!strcmp(device, "cpu")) return host_codegen();
-    if (!strcmp(device, "reference")) return NULL;
-    bool planned = !strcmp(device, "cuda") || !strcmp(device, "sim") || !strcmp(device, "opencl");
-    fail(planned ? KF_UNSUPPORTED : KF_BAD_INPUT,
-         "there is no device '%s' in this build: it has 'cpu' and 'reference'", device);
-}
-
-void program_create(Graph *graph, const char *device, const kf_tensor *like, Program **created) {
-    Program fields = {graph, codegen_for(device), host_target(),
-                      .compiling = PTHREAD_MUTEX_INITIALIZER};
-    if (fields.codegen) fields.codegen->printer->restrict_target(&fields.target);
+void program_create(Graph *graph, const Device *device, const kf_tensor *like, Program **created) {
+    Program fields = {graph, *device, .compiling = PTHREAD_MUTEX_INITIALIZER};
     graph_check_sizes_known(graph);
     Start start = {malloc(sizeof fields), like};
     if (!start.program) fail(KF_NO_RESOURCES, "out of memory");
     *start.program = fields;
     graph->frozen = true;
     graph->references++;
-    kf_status status = fields.codegen ? attempt(add_first_variant, &start) : KF_OK;
+    kf_status status = device->printer ? attempt(add_first_variant, &start) : KF_OK;
     arena_free(&start.scratch);
     if (status != KF_OK) program_free(start.program);
     propagate(status);
@@ -194,7 +204,7 @@ void program_free(Program *program) {
     if (!program) return;
     for (Variant *variant = program->newest, *older; variant; variant = older) {
         older = variant->older;
-        variant_free(variant);
+        variant_free(&program->device, variant);
     }
     graph_release(program->graph);
     free(program);

@@ -1,53 +1,58 @@
 // A graph and the variants compiled for it so far.
 #pragma once
 
-#include "plan/plan.h"
-#include "runtime/code.h"
+#include "graph/graph.h"
+#include "runtime/device.h"
 
 #include <pthread.h>
 
-typedef struct {
-    Code *code;
-    bool cached;
-    double compile_ms;
-} Loaded;
-
-// It never changes once it is listed, so it is read without a lock.
-typedef struct Variant {
-    Arena arena;
-    const Plan *plan;
-    Loaded *kernels;          // by stage
-    const kf_tensor *example; // the call that it was made for; its data may be gone
-    int threads;
-    double compile_ms;
-    struct Variant *older;
-} Variant;
-
 typedef struct kf_program {
     Graph *graph;
-    const Codegen *codegen; // NULL on the reference device
-    Target target;
+    Device device;
     _Atomic(Variant *) newest;
     pthread_mutex_t compiling;
 } Program;
 
 // These fail by unwinding. `like` may be NULL.
-void program_create(Graph *graph, const char *device, const kf_tensor *like, Program **created);
-void program_run(Program *program, const kf_tensor *args);
+void program_create(Graph *graph, const Device *device, const kf_tensor *like, Program **created);
+// `args` are in the device's memory, and the work may still be under way afterwards.
+void program_run(Program *program, const kf_tensor *args, void *stream);
+void program_synchronize(const Program *program, void *stream);
 void program_free(Program *program);
 
-// ---- execute.c ----
+// ---- staging.c ----
 
-// `args` and `sizes` fit the variant's plan.
-void variant_run(const Variant *variant, const kf_tensor *args, const int64_t *sizes);
+// On any device: `args` are in host memory, and so are the results when it returns.
+void program_run_from_host(Program *program, const kf_tensor *args);
+
+// The same in steps, for those who run many times. Copies keep their layout and alignment.
+typedef struct {
+    const Program *program;
+    const kf_tensor *host;
+    kf_tensor *args; // for program_run
+    char **blocks;   // by argument; NULL where nothing was copied
+} Staging;
+
+// Call staging_free even if this fails.
+void stage_tensors(Staging *staging, Arena *arena, const Program *program, const kf_tensor *args);
+void fetch_results(const Staging *staging, Arena *arena);
+void staging_free(Staging *staging);
 
 // ---- overlap.c ----
 
 // Fails if a tensor has no data, or one that is written may share memory with another or itself.
 void check_memory(const Graph *graph, const kf_tensor *args);
 
+// The bytes from a tensor's lowest element to the end of its highest. A scalar has none.
+typedef struct {
+    char *first;
+    size_t bytes;
+} Extent;
+
+Extent extent_of(const Arg *arg, const kf_tensor *tensor);
+
 // ---- report.c ----
 
-// Both return text from malloc, about the newest variant.
+// Both return text from malloc, about the newest variant. `target` is as for kf_emit.
 char *program_explain(const Program *program);
 char *program_emit(const Program *program, const char *target);

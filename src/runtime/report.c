@@ -1,8 +1,8 @@
 // What a program became: as JSON, and as source.
-#include "runtime/program.h"
+#include "runtime/variant.h"
 
-#include <ctype.h>
-#include <jansson.h>
+#include "runtime/source.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,12 +49,6 @@ static double count_flops(const Plan *plan, const Region *region) {
     return flops;
 }
 
-// Names are the user's bytes, which need not be UTF-8.
-static json_t *text_json(const char *text) {
-    json_t *json = text ? json_string(text) : json_null();
-    return json ? json : json_string("(not UTF-8)");
-}
-
 static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *total) {
     const Plan *plan = report->variant->plan;
     const Stage *stage = &plan->stages.items[index];
@@ -90,10 +84,11 @@ static void explain(void *context) {
     const Plan *plan = report->variant->plan;
     int variants = 0;
     for (const Variant *variant = report->variant; variant; variant = variant->older) variants++;
-    json_t *json = report->json = json_pack(
-        "{so ss ss ss si s[] s[] sf}", "name", text_json(plan->graph->name), "device", "cpu", "isa",
-        plan->target.isa, "codegen", report->program->codegen->name, "variants", variants, "guards",
-        "kernels", "compile_ms", report->variant->compile_ms);
+    json_t *json = report->json =
+        json_pack("{so ss ss ss si s[] s[] sf}", "name", text_json(plan->graph->name), "device",
+                  report->program->device.name, "isa", plan->target.isa, "codegen",
+                  report->program->device.codegen, "variants", variants, "guards", "kernels",
+                  "compile_ms", report->variant->compile_ms);
     EACH (guard, plan->assumptions.guards)
         json_array_append_new(
             json_object_get(json, "guards"),
@@ -116,50 +111,22 @@ static void explain(void *context) {
     report->text = json_dumps(json, JSON_REAL_PRECISION(6));
 }
 
-// A name that is safe in every target, whatever the user called the function.
-static const char *symbol_for(Arena *arena, const char *name, int index) {
-    char *symbol = (char *)formatted(arena, "kf_%.64s_%d", name, index);
-    for (char *at = symbol; *at; at++)
-        if (!isascii(*at) || !isalnum(*at)) *at = '_';
-    return symbol;
-}
-
-static const Printer *printer_for(const char *target) {
-    static const Printer *const printers[] = {&c_printer, &llvm_printer};
-    static const char *const planned[] = {"cuda", "ptx", "hip", "metal", "opencl"};
-    for (int i = 0; i < COUNT_OF(printers); i++)
-        if (!strcmp(printers[i]->name, target)) return printers[i];
-    kf_status status = KF_BAD_INPUT;
-    for (int i = 0; i < COUNT_OF(planned); i++)
-        if (!strcmp(planned[i], target)) status = KF_UNSUPPORTED;
-    fail(status, "there is no target '%s' in this build: it has 'c', 'llvm' and 'ir'", target);
-}
-
-// A printer may lack what the variant's kernels use, so they are planned afresh for it.
 static void emit(void *context) {
     Report *report = context;
     const Plan *plan = report->variant->plan;
-    Text text = {&report->arena};
-    if (!strcmp(report->target, "ir")) {
-        plan_print(&text, plan);
-    } else {
-        const Printer *printer = printer_for(report->target);
-        Target target = plan->target;
-        printer->restrict_target(&target);
-        plan = plan_build(&report->arena, plan->graph, report->variant->example,
-                          plan->assumptions.sizes, target, report->variant->threads);
-        NamedKernel *kernels = NEW_ARRAY(&report->arena, NamedKernel, plan->stages.count);
-        for (int i = 0; i < plan->stages.count; i++)
-            kernels[i] = (NamedKernel){symbol_for(&report->arena, plan->graph->name, i),
-                                       plan->stages.items[i].launch.kernel};
-        printer->print(&text, plan->stages.count, kernels);
-    }
-    report->text = strdup(text_string(&text));
+    const char *target = report->target, *colon = strchrnul(target, ':');
+    SourceOrder order = {plan->graph,
+                         report->variant->example,
+                         plan->assumptions.sizes,
+                         arena_string(&report->arena, target, (size_t)(colon - target)),
+                         *colon ? colon + 1 : NULL,
+                         &plan->target};
+    report->text = strdup(source_text(&report->arena, &order, NULL));
 }
 
 static char *produce(void (*body)(void *), const Program *program, const char *target) {
     Report report = {program, program->newest, target};
-    if (!program->codegen) fail(KF_UNSUPPORTED, "the reference evaluator has no kernels");
+    if (!program->device.printer) fail(KF_UNSUPPORTED, "the reference evaluator has no kernels");
     if (!report.variant)
         fail(KF_BAD_INPUT,
              "nothing has been compiled yet: give example arguments, or run the program");

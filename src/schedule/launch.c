@@ -13,3 +13,9 @@ int64_t launch_blocks(const Launch *launch, const int64_t *sizes) {
     int64_t tasks = expr_evaluate(launch->tasks, sizes), most = launch->kernel->target->max_blocks;
     return tasks <= most ? tasks : most - most % MAX(launch->kernel->cluster_size, 1);
 }
+
+bool launch_grid(const Launch *launch, const int64_t *sizes, int64_t grid[3]) {
+    grid[0] = launch_blocks(launch, sizes);
+    grid[1] = grid[2] = 1;
+    return grid[0] > 0;
+}

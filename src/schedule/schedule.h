@@ -53,6 +53,8 @@ typedef struct {
 
 // The kernel loops over its tasks if they are more than a grid may have.
 int64_t launch_blocks(const Launch *launch, const int64_t *sizes);
+// The blocks along each dimension. Returns whether there are any.
+bool launch_grid(const Launch *launch, const int64_t *sizes, int64_t grid[3]);
 
 // These reorder and merge the region's axes.
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context);

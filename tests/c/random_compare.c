@@ -2,7 +2,7 @@
 #include "random_program.h"
 
 #include "runtime/host.h"
-#include "runtime/program.h"
+#include "runtime/variant.h"
 
 #include <math.h>
 #include <omp.h>
@@ -115,7 +115,7 @@ static void compare_call(Trial *t, const int64_t *sizes) {
     EACH (requirement, graph->requirements)
         if (expr_evaluate(requirement->margin, sizes) < 0) return;
     for (int a = 0; a < graph->args.count; a++) make_argument(t, a, sizes);
-    for (int side = 0; side < 2; side++) program_run(t->programs[side], t->args[side]);
+    for (int side = 0; side < 2; side++) program_run_from_host(t->programs[side], t->args[side]);
     for (int a = 0; a < graph->args.count; a++) compare_argument(t, a);
     t->compared++;
 }
@@ -123,10 +123,11 @@ static void compare_call(Trial *t, const int64_t *sizes) {
 // A small cache and odd numbers of threads bring out the schedules for large tensors.
 static void run_trial(void *context) {
     Trial *t = context;
+    Device reference = device_open("reference", NULL);
     for (int side = 0; side < 2; side++)
-        program_create(t->source.graph, "reference", NULL, &t->programs[side]);
-    Program *compiled = t->programs[1];
-    compiled->codegen = t->through_c ? &cc_codegen : host_codegen();
+        program_create(t->source.graph, &reference, NULL, &t->programs[side]);
+    Device *compiled = &t->programs[1]->device;
+    *compiled = device_open("cpu", t->through_c ? "cc" : NULL);
     // Kernels for 512-bit vectors with masks run anywhere, in narrower parts.
     if (!pick(t, 4)) {
         compiled->target.vector_bytes = 64;
@@ -134,7 +135,7 @@ static void run_trial(void *context) {
         compiled->target.has_bf16_load = false;
         compiled->target.least_masked_size = 1;
     }
-    compiled->codegen->printer->restrict_target(&compiled->target);
+    compiled->printer->restrict_target(&compiled->target);
     if (pick(t, 2)) compiled->target.shared_cache = 4096;
     omp_set_num_threads(pick(t, 8) ? 2 : 1 + 2 * (int)pick(t, 2));
     int64_t sizes[RANDOM_SYMBOLS];

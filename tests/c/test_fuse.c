@@ -1,7 +1,7 @@
 // What fuses into how many kernels, and which schedule each gets.
 #include "testing.h"
 
-#include "runtime/program.h"
+#include "runtime/variant.h"
 
 #include <omp.h>
 #include <string.h>

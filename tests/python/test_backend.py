@@ -289,7 +289,7 @@ def test_integer_division_by_zero_is_an_error(device):
         ({"options": {"strict": True}}, "left to PyTorch: aten.cumsum"),
         ({"options": {"strct": True}}, "no option 'strct'"),
         ({"options": {"strict": "no"}}, "'strict' must be a bool"),
-        ({"options": {"device": "abacus"}}, "no device 'abacus'"),
+        ({"options": {"device": "abacus"}}, "unknown device 'abacus'"),
         ({"options": {"mode": "max-autotune"}}, "no mode 'max-autotune'"),
         ({"mode": "reduce-overhead"}, "no mode 'reduce-overhead'"),
     ],

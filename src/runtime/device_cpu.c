@@ -1,6 +1,8 @@
-// Interprets a plan on the CPU.
+// The device `cpu`.
 
-#include "runtime/program.h"
+#include "runtime/code.h"
+#include "runtime/host.h"
+#include "runtime/variant.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -92,7 +94,9 @@ static void run_stage(const Run *run, const Launch *launch, Entry entry) {
     report_fault(fault & FAULT_INDEX ? FAULT_INDEX : (Fault)fault);
 }
 
-void variant_run(const Variant *variant, const kf_tensor *args, const int64_t *sizes) {
+static void run_variant(const Device *device, const Variant *variant, const kf_tensor *args,
+                        const int64_t *sizes, void *stream) {
+    (void)device, (void)stream;
     const Plan *plan = variant->plan;
     const Graph *graph = plan->graph;
     int64_t offsets[plan->lots.count + 1];
@@ -104,5 +108,38 @@ void variant_run(const Variant *variant, const kf_tensor *args, const int64_t *s
     if (plan->lots.count)
         run.workspace = reserve_workspace(plan_place_lots(plan, sizes, run.threads, offsets));
     for (int i = 0; i < plan->stages.count; i++)
-        run_stage(&run, &plan->stages.items[i].launch, variant->kernels[i].code->entry);
+        run_stage(&run, &plan->stages.items[i].launch,
+                  ((const Code *)variant->kernels[i].code)->entry);
 }
+
+// ---- The device ----
+
+static void list(Arena *arena, json_t *devices) {
+    Target target = host_target();
+    int threads = host_threads();
+    const char *summary =
+        formatted(arena, "%s, %d thread%s, %.3g MB of last-level cache", target.isa, threads,
+                  threads == 1 ? "" : "s", (double)target.shared_cache / 1e6);
+    json_array_append_new(devices, json_pack("{ss ss ss si sI}", "name", "cpu", "summary", summary,
+                                             "isa", target.isa, "threads", threads, "cache_bytes",
+                                             (json_int_t)target.shared_cache));
+}
+
+static void open_cpu(Device *device, const char *which, const char *wanted) {
+    device_refuse_choice(device, which);
+    const Codegen *codegen = device->state = codegen_named(wanted);
+    device->target = host_target();
+    device->printer = codegen->printer;
+    device->codegen = codegen->name;
+}
+
+static void *load(const Device *device, Arena *scratch, const Kernel *kernel, bool *cached) {
+    return code_acquire(scratch, device->state, kernel, cached);
+}
+
+static void unload(const Device *device, void *code) {
+    (void)device;
+    code_release(code);
+}
+
+const DeviceKind cpu_kind = {"cpu", list, open_cpu, load, unload, run_variant};

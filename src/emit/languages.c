@@ -1,0 +1,8 @@
+// The table of the languages that kernels can be printed in.
+#include "emit/emit.h"
+
+const Language languages[] = {
+    {&c_printer},
+    {&llvm_printer},
+    {0},
+};

@@ -1,0 +1,193 @@
+// How to launch a plan's kernels on a GPU: as JSON for a host, and as comments for a reader.
+#include "runtime/source.h"
+
+#include "plan/plan.h"
+
+#include <string.h>
+
+json_t *text_json(const char *text) {
+    json_t *json = text ? json_string(text) : json_null();
+    return json ? json : json_string("(not UTF-8)");
+}
+
+static json_t *expr_json(Arena *arena, const Expr *expr) {
+    return text_json(expr_string(arena, expr));
+}
+
+static json_t *dims_json(Arena *arena, const Dims *dims) {
+    json_t *json = json_array();
+    for (int d = 0; d < dims->rank; d++) json_array_append_new(json, expr_json(arena, dims->at[d]));
+    return json;
+}
+
+static const char *symbol_name(Arena *arena, const Plan *plan, int slot) {
+    const Graph *graph = plan->graph;
+    if (slot < graph->symbols.count) return graph->symbols.items[slot]->name;
+    FreeStride stride = plan->layouts.free.items[slot - graph->symbols.count];
+    return formatted(arena, "%s.stride(%d)", graph->args.items[stride.arg].name, stride.dim);
+}
+
+static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
+                               const Param *param) {
+    static const char *const kinds[] = {
+        [SLOT_BUFFER] = "tensor",    [SLOT_SYMBOL] = "size",           [SLOT_SCALAR] = "scalar",
+        [SLOT_SHARED] = "workspace", [SLOT_PHASE] = "phase",           [SLOT_FAULT] = "fault",
+        [SLOT_SIZE] = "size",        [SLOT_MULTIPLIER] = "multiplier", [SLOT_SHIFT] = "shift"};
+    const char *value = slot->size ? expr_string(arena, slot->size) : kinds[slot->kind];
+    if (slot->kind == SLOT_BUFFER || slot->kind == SLOT_SCALAR)
+        value = plan->graph->args.items[slot->source].name;
+    if (slot->kind == SLOT_SYMBOL) value = symbol_name(arena, plan, slot->source);
+    if (slot->kind == SLOT_SHARED) value = formatted(arena, "workspace%d", slot->source);
+    json_t *json =
+        json_pack("{ss so ss}", "kind", kinds[slot->kind], "value", text_json(value), "dtype",
+                  dtype_name(param->array ? param->array->dtype : param->scalar->type.dtype));
+    if (param->array) json_object_set_new(json, "written", json_boolean(param->array->writable));
+    return json;
+}
+
+// As launch_grid computes it.
+static json_t *grid_facts(Arena *arena, const Launch *launch) {
+    int64_t most = launch->kernel->target->max_blocks;
+    const char *blocks = expr_string(arena, launch->tasks);
+    if (launch->tasks->hi > most)
+        blocks = formatted(arena, "min(%s, %lld)", blocks,
+                           (long long)(most - most % MAX(launch->kernel->cluster_size, 1)));
+    return json_pack("[o s s]", text_json(blocks), "1", "1");
+}
+
+static json_t *kernel_facts(Arena *arena, const Plan *plan, const Launch *launch,
+                            const char *name) {
+    const Kernel *kernel = launch->kernel;
+    const int *block = kernel->block_size;
+    json_t *parameters = json_array();
+    for (int i = 0; i < launch->slots.count; i++)
+        json_array_append_new(parameters, parameter_facts(arena, plan, &launch->slots.items[i],
+                                                          &kernel->params.items[i]));
+    return json_pack("{ss so so s[iii] si sI sI si so}", "name", name, "schedule",
+                     text_json(launch->description), "grid", grid_facts(arena, launch), "block",
+                     block[0], MAX(block[1], 1), MAX(block[2], 1), "cluster",
+                     MAX(kernel->cluster_size, 1), "shared_bytes",
+                     (json_int_t)kernel_shared_offset(kernel, NULL), "dynamic_shared_bytes",
+                     (json_int_t)kernel_dynamic_shared(kernel), "phases", launch->phases,
+                     "parameters", parameters);
+}
+
+static json_t *lot_facts(Arena *arena, const Lot *lot, int index) {
+    const char *bytes = expr_string(arena, lot->bytes);
+    EACH (tenant, lot->tenants)
+        bytes = formatted(arena, "max(%s, %s)", bytes, expr_string(arena, *tenant));
+    return json_pack("{ss so}", "name", formatted(arena, "workspace%d", index), "bytes",
+                     text_json(bytes));
+}
+
+json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names) {
+    json_t *tensors = json_array(), *guards = json_array(), *lots = json_array();
+    json_t *kernels = json_array();
+    bool vector = true;
+    for (int a = 0; a < plan->graph->args.count; a++) {
+        const Arg *arg = &plan->graph->args.items[a];
+        if (arg->role == KF_SCALAR) continue;
+        bool misaligned = plan->fusion.buffers.items[a].misaligned;
+        vector &= !misaligned;
+        json_array_append_new(
+            tensors, json_pack("{so ss so so si}", "name", text_json(arg->name), "dtype",
+                               dtype_name(arg->dtype), "shape", dims_json(arena, &arg->shape),
+                               "strides", dims_json(arena, &plan->layouts.strides[a]), "alignment",
+                               misaligned ? dtype_size(arg->dtype) : plan->target.vector_bytes));
+    }
+    EACH (guard, plan->assumptions.guards)
+        json_array_append_new(guards,
+                              text_json(formatted(arena, "%s >= 0", expr_string(arena, *guard))));
+    for (int i = 0; i < plan->lots.count; i++)
+        json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));
+    for (int i = 0; i < plan->stages.count; i++)
+        json_array_append_new(kernels,
+                              kernel_facts(arena, plan, &plan->stages.items[i].launch, names[i]));
+    return json_pack("{ss so so so so}", "name", vector ? "vector" : "scalar", "tensors", tensors,
+                     "guards", guards, "workspace", lots, "kernels", kernels);
+}
+
+// ---- For people ----
+
+static const char *text_in(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static long long integer_in(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+static const char *joined(Arena *arena, const json_t *items) {
+    Text text = {arena};
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        text_printf(&text, "%s%s", i ? ", " : "",
+                    json_is_string(item) ? json_string_value(item)
+                                         : formatted(arena, "%lld", json_integer_value(item)));
+    }
+    return text_string(&text);
+}
+
+static void describe_entry(Text *text, const json_t *entry) {
+    Arena *arena = text->arena;
+    size_t i;
+    const json_t *item;
+    text_printf(text, "The %s entry. It applies to:\n", text_in(entry, "name"));
+    json_array_foreach(json_object_get(entry, "tensors"), i, item) {
+        text_printf(text, "  %s: %s[%s], strides [%s], aligned to %lld bytes\n",
+                    text_in(item, "name"), text_in(item, "dtype"),
+                    joined(arena, json_object_get(item, "shape")),
+                    joined(arena, json_object_get(item, "strides")), integer_in(item, "alignment"));
+    }
+    json_array_foreach(json_object_get(entry, "guards"), i, item) {
+        text_printf(text, "  %s\n", json_string_value(item));
+    }
+    json_array_foreach(json_object_get(entry, "workspace"), i, item) {
+        text_printf(text, "  %s: %s bytes with any contents, aligned to 16\n",
+                    text_in(item, "name"), text_in(item, "bytes"));
+    }
+    text_printf(text, "Its kernels run in order:");
+    json_array_foreach(json_object_get(entry, "kernels"), i, item) {
+        text_printf(text, "%s %s", i ? "," : "", text_in(item, "name"));
+    }
+    text_printf(text, ".\n\n");
+}
+
+static void describe_parameters(Text *text, const json_t *kernel) {
+    size_t i;
+    const json_t *item;
+    bool divides = false, faults = false;
+    json_array_foreach(json_object_get(kernel, "parameters"), i, item) {
+        const char *kind = text_in(item, "kind"), *value = text_in(item, "value");
+        bool derived = !strcmp(kind, "multiplier") || !strcmp(kind, "shift");
+        text_printf(text, "%s%s", i ? ", " : "  arguments: ",
+                    derived ? formatted(text->arena, "%s(%s)", kind, value) : value);
+        divides |= derived;
+        faults |= !strcmp(kind, "fault");
+    }
+    if (divides)
+        text_printf(text,
+                    "\n  shift(d) = 31 + ceil(log2(d)), multiplier(d) = ceil(2^shift(d) / d)");
+    if (faults)
+        text_printf(text,
+                    "\n  fault points to an i32 that starts as 0. A bad index stores 1 in it, "
+                    "and a division by zero 2.");
+}
+
+const char *entry_comment(Arena *arena, const json_t *entry, size_t stage) {
+    const json_t *kernel = json_array_get(json_object_get(entry, "kernels"), stage);
+    Text text = {arena};
+    describe_entry(&text, entry);
+    text_printf(&text, "%s: %s\n  grid (%s), block (%s)", text_in(kernel, "name"),
+                text_in(kernel, "schedule"), joined(arena, json_object_get(kernel, "grid")),
+                joined(arena, json_object_get(kernel, "block")));
+    if (integer_in(kernel, "dynamic_shared_bytes"))
+        text_printf(&text, ", %lld bytes of dynamic shared memory",
+                    integer_in(kernel, "dynamic_shared_bytes"));
+    if (integer_in(kernel, "phases") > 1)
+        text_printf(&text, ", once for each phase from 0 to %lld",
+                    integer_in(kernel, "phases") - 1);
+    text_printf(&text, "\n");
+    describe_parameters(&text, kernel);
+    return text_string(&text);
+}

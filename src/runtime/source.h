@@ -1,0 +1,31 @@
+// A graph's kernels as source for another program, with what it must know to launch them. No
+// device is needed.
+#pragma once
+
+#include "emit/emit.h"
+#include "graph/graph.h"
+
+#include <jansson.h>
+
+typedef struct {
+    const Graph *graph;
+    const kf_tensor *args; // the call to plan for; of its data, nothing counts
+    const int64_t *sizes;
+    const char *language; // or "ir", for every stage of the compiler
+    const char *chip;     // NULL: `own` if the language is for it, or else the language's first
+    const Target *own;    // may be NULL
+} SourceOrder;
+
+// Unless `facts` is NULL, this adds the chip and, for a GPU, its entries to that object.
+const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts);
+
+// ---- launch_facts.c ----
+
+typedef struct Plan Plan;
+
+// What a host needs to call a plan for a GPU. `names` are its kernels'.
+json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names);
+// The same for people, about the kernel of one stage.
+const char *entry_comment(Arena *arena, const json_t *entry, size_t stage);
+// Names are the user's bytes, which need not be UTF-8.
+json_t *text_json(const char *text);

@@ -1,0 +1,33 @@
+// A plan with its kernels loaded: what a device runs.
+#pragma once
+
+#include "plan/plan.h"
+#include "runtime/program.h"
+
+typedef struct {
+    void *code; // from the device's `load`
+    bool cached;
+    double compile_ms;
+} Loaded;
+
+// It never changes once it is listed, so it is read without a lock.
+struct Variant {
+    Arena arena;
+    const Plan *plan;
+    Loaded *kernels;          // by stage
+    const kf_tensor *example; // the call that it was made for; its data may be gone
+    int threads;
+    double compile_ms;
+    Variant *older;
+};
+
+// The bits of a slot that is no address.
+static inline Bits slot_bits(const Slot *slot, const Graph *graph, const kf_tensor *args,
+                             const int64_t *sizes, int phase) {
+    switch (slot->kind) {
+    case SLOT_SYMBOL: return (Bits)sizes[slot->source];
+    case SLOT_SCALAR: return scalar_bits(&graph->args.items[slot->source], &args[slot->source]);
+    case SLOT_PHASE: return (Bits)phase;
+    default: return slot_size_bits(slot, sizes);
+    }
+}
