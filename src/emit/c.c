@@ -194,6 +194,27 @@ static void print_vector(C *p, Val inst) {
     }
 }
 
+static void print_atomic(C *p, Val inst, const char *place) {
+    const char *operand = name(p, inst->args[2]);
+    int id = inst->id;
+    if (!is_float(inst->type.dtype) && inst->op != OP_MIN && inst->op != OP_MAX) {
+        DEFINE(p, inst, "__atomic_fetch_%s(%s, %s, __ATOMIC_RELAXED)", op_info[inst->op].name,
+               place, operand);
+        return;
+    }
+    const char *next = inst->op == OP_ADD
+                           ? formatted(p->arena, "v%d + %s", id, operand)
+                           : formatted(p->arena, "v%d %c %s ? v%d : %s", id,
+                                       inst->op == OP_MIN ? '<' : '>', operand, id, operand);
+    LINE(p, "%s v%d, n%d;", type_of(p, inst), id, id);
+    LINE(p, "__atomic_load(%s, &v%d, __ATOMIC_RELAXED);", place, id);
+    LINE(p, "do n%d = %s;", id, next);
+    LINE(p,
+         "while (!__atomic_compare_exchange(%s, &v%d, &n%d, 1, __ATOMIC_RELAXED, "
+         "__ATOMIC_RELAXED));",
+         place, id, id);
+}
+
 // Arrays are bytes, since a caller's need not be aligned.
 static void print_access(C *p, Val inst) {
     Val value = inst->args[2];
@@ -206,6 +227,9 @@ static void print_access(C *p, Val inst) {
     } else if (inst->kind == I_PREFETCH) {
         LINE(p, "__builtin_prefetch((const void *)((uintptr_t)a%d + %s), 0, %d);", array, offset,
              4 - (int)inst->imm);
+    } else if (inst->kind == I_ATOMIC) {
+        print_atomic(p, inst,
+                     formatted(p->arena, "(%s *)(a%d + %s)", type_of(p, inst), array, offset));
     } else if (inst->kind == I_LOAD) {
         LINE(p, "%s v%d;", type_of(p, inst), id);
         LINE(p, "__builtin_memcpy(&v%d, a%d + %s, sizeof v%d);", id, array, offset, id);
@@ -236,6 +260,7 @@ static void print_control(C *p, Val inst) {
         LINE(p, "for (int64_t v%d = %s; v%d < %s; v%d += %s) {", id, name(p, inst->args[0]), id,
              name(p, inst->args[1]), id, name(p, inst->args[2]));
         print_nested(p, inst, inst->body, 1);
+        if (inst->args[3]) LINE(p, "    if (!%s) break;", name(p, inst->args[3]));
     } else {
         EACH (merge, inst->joins) LINE(p, "%s v%d;", type_of(p, *merge), (*merge)->id);
         LINE(p, "if (%s) {", name(p, inst->args[0]));

@@ -244,6 +244,13 @@ static void print_access(Llvm *p, Val inst) {
         DEFINE(p, inst, "load %s, ptr %%p%d, align 1", type_name(p, inst->type), id);
     } else if (inst->kind == I_STORE) {
         LINE(p, "store %s, ptr %%p%d, align 1", typed(p, value), id);
+    } else if (inst->kind == I_ATOMIC) {
+        bool orders = inst->op == OP_MIN || inst->op == OP_MAX;
+        DEFINE(p, inst, "atomicrmw %s%s ptr %%p%d, %s monotonic",
+               is_float(array->dtype)               ? "f"
+               : orders && !is_signed(array->dtype) ? "u"
+                                                    : "",
+               op_info[inst->op].name, id, typed(p, value));
     } else if (inst->kind == I_STREAM) {
         int bytes =
             MIN(value->type.lanes * dtype_size(array->dtype), inst->kernel->target->vector_bytes);
@@ -291,7 +298,8 @@ static void print_loop(Llvm *p, Val loop) {
     start(p, "next", id);
     LINE(p, "%%n%d = add nsw i64 %%v%d, %s", id, id, name(p, loop->args[2]));
     LINE(p, "%%t%d = icmp slt i64 %%n%d, %s", id, id, end);
-    LINE(p, "br i1 %%t%d, label %%body%d, label %%done%d", id, id, id);
+    if (loop->args[3]) LINE(p, "%%g%d = and i1 %%t%d, %s", id, id, name(p, loop->args[3]->args[1]));
+    LINE(p, "br i1 %%%c%d, label %%body%d, label %%done%d", loop->args[3] ? 'g' : 't', id, id, id);
     start(p, "done", id);
     EACH (next, loop->joins) {
         Val carry = *next;

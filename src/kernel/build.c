@@ -220,6 +220,11 @@ static Val add_join(Val control, InstKind kind, Val a, Val b) {
 Val k_carry(Val loop, Val first) { return add_join(loop, I_CARRY, first, NULL); }
 void k_yield(Val carry, Val next) { carry->args[1] = k_splat(next, carry->type.lanes); }
 
+void k_proceed(Val loop, Val condition) {
+    loop->args[3] = k_carry(loop, k_const(loop->kernel, KF_BOOL, true));
+    k_yield(loop->args[3], condition);
+}
+
 Val k_result(Val carry) {
     ENSURE(!carry->home->open);
     return allocate(carry->kernel, (Inst){I_RESULT, .type = carry->type, .args = {carry}},

@@ -103,6 +103,8 @@ Val k_unrolled(Kernel *kernel, int count);
 // A value that starts as `first`, made outside the loop, and then is what k_yield last gave.
 Val k_carry(Val loop, Val first);
 void k_yield(Val carry, Val next);
+// Ends the open loop after any round in which `condition`, a value of its body, is false.
+void k_proceed(Val loop, Val condition);
 Val k_result(Val carry);
 Val k_if(Val condition);
 void k_else(Val branch);

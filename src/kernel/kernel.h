@@ -2,6 +2,8 @@
 //
 // A kernel is a tree of blocks. A value may be used later in its own block and in the blocks
 // inside that; it leaves a loop as a carried result and a branch as a merge. build.h makes one.
+// A loop with a fourth operand, which is a bool carry of its own, also ends as soon as that carry
+// has taken the value false.
 //
 // On a GPU a vector belongs to one thread, and has 2, 4, 8 or 16 lanes. The mask of an access is a
 // scalar there, and a vector access to a binding or to shared memory is aligned to its own size,
@@ -49,15 +51,18 @@ enum {
 };
 
 #define FOR_EACH_INST(X)                                                                           \
-    X(CONST, "const", INST_PURE)     /* `imm` in every lane */                                     \
-    X(PARAM, "param", 0)             /* a scalar parameter */                                      \
-    X(OP, "op", INST_PURE)           /* `op`, lane by lane; a float that is cast must fit */       \
-    X(LANES, "lanes", INST_PURE)     /* imm, imm + 1, imm + 2... */                                \
-    X(SPLAT, "splat", INST_PURE)     /* (scalar) */                                                \
-    X(EXTRACT, "extract", INST_PURE) /* (vector, lane) */                                          \
-    X(INSERT, "insert", INST_PURE)   /* (vector, lane, scalar) */                                  \
-    X(SHUFFLE, "shuffle", INST_PURE) /* (a, b): lane i is lane picks[i] of a followed by b */      \
-    X(ANY, "any", INST_PURE)         /* (bool vector) */                                           \
+    X(CONST, "const", INST_PURE)         /* `imm` in every lane */                                 \
+    X(PARAM, "param", 0)                 /* a scalar parameter */                                  \
+    X(OP, "op", INST_PURE)               /* `op`, lane by lane; a float that is cast must fit */   \
+    X(LANES, "lanes", INST_PURE)         /* imm, imm + 1, imm + 2... */                            \
+    X(SPLAT, "splat", INST_PURE)         /* (scalar) */                                            \
+    X(EXTRACT, "extract", INST_PURE)     /* (vector, lane) */                                      \
+    X(INSERT, "insert", INST_PURE)       /* (vector, lane, scalar) */                              \
+    X(SHUFFLE, "shuffle", INST_PURE)     /* (a, b): lane i is lane picks[i] of a followed by b */  \
+    X(ANY, "any", INST_PURE)             /* (bool vector) */                                       \
+    X(DOT, "dot", INST_PURE)             /* (a, b); see Target.has_geometry */                     \
+    X(LENGTH, "length", INST_PURE)       /* (a): the root of dot(a, a) */                          \
+    X(NORMALIZE, "normalize", INST_PURE) /* (a): a / length(a) */                                  \
     X(ADDRESS, "address", INST_PURE | INST_MEMORY)     /* (offset), to test alignment */           \
     X(LOAD, "load", INST_MEMORY)                       /* (offset, mask?); 0 in masked lanes */    \
     X(STORE, "store", INST_EFFECT | INST_MEMORY)       /* (offset, mask?, value) */                \
@@ -73,8 +78,8 @@ enum {
     X(BARRIER, "barrier", INST_EFFECT | INST_GPU)   /* the Barrier in `imm` */                     \
     X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, i32 lane): the Exchange in `imm` */ \
     X(SEND, "send", INST_EFFECT | INST_GPU | INST_MEMORY) /* a STORE to the cluster's block [3] */ \
-    X(ATOMIC, "atomic", INST_EFFECT | INST_GPU | INST_MEMORY) /* see k_atomic */                   \
-    X(COPY, "copy", INST_EFFECT | INST_GPU | INST_MEMORY)     /* (offset, mask?, source offset) */ \
+    X(ATOMIC, "atomic", INST_EFFECT | INST_MEMORY)        /* see k_atomic */                       \
+    X(COPY, "copy", INST_EFFECT | INST_GPU | INST_MEMORY) /* (offset, mask?, source offset) */     \
     X(COMMIT, "commit", INST_EFFECT | INST_GPU)       /* the copies begun so far become a group */ \
     X(WAIT, "wait", INST_EFFECT | INST_GPU)           /* until at most `imm` groups are pending */ \
     X(TILE_LOAD, "tile_load", INST_GPU | INST_MEMORY) /* (offset, row stride) */                   \

@@ -72,7 +72,15 @@ static bool is_typed(Val inst) {
         return has_type(a, dtype, inst->type.lanes) && is_index(b) && has_type(c, dtype, 1);
     case I_SHUFFLE: return a && b && shuffle_is_typed(inst);
     case I_ANY: return a && a->type.dtype == KF_BOOL;
-    case I_LOOP: return is_index(a) && has_type(b, dtype, 1) && has_type(c, dtype, 1);
+    case I_DOT:
+    case I_LENGTH:
+    case I_NORMALIZE:
+        return inst->kernel->target->has_geometry && dtype == KF_F32 &&
+               (has_type(a, KF_F32, 2) || has_type(a, KF_F32, 4));
+    case I_LOOP:
+        return is_index(a) && has_type(b, dtype, 1) && has_type(c, dtype, 1) &&
+               (!inst->args[3] ||
+                (has_type(inst->args[3], KF_BOOL, 1) && inst->args[3]->home == inst->body));
     case I_IF: return has_type(a, KF_BOOL, 1);
     case I_CARRY:
     case I_MERGE: return a && b && same_type(a->type, b->type);
@@ -109,7 +117,8 @@ static void check_block(const Verifier *v, const Block *block, Val owner, int si
         require(is_typed(inst), inst, "has operands of the wrong types");
         require(v->kernel->block_size[0] || !(inst_info[inst->kind].flags & INST_GPU), inst,
                 "needs a GPU");
-        for (int i = 0; i < INST_ARGS; i++) check_use(v, inst, inst->args[i]);
+        for (int i = 0; i < INST_ARGS - (inst->kind == I_LOOP); i++)
+            check_use(v, inst, inst->args[i]);
         EACH (join, inst->joins) require(is_typed(*join), *join, "joins different types");
         if (inst->kind == I_LOOP) {
             EACH (carry, inst->joins) check_use(v, *carry, (*carry)->args[0]);
