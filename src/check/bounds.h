@@ -3,10 +3,6 @@
 
 #include "graph/graph.h"
 
-static inline bool is_result(const Arg *arg) {
-    return arg->role == KF_MUT || arg->role == KF_OUTPUT;
-}
-
 // Adds two outputs for each result, in order: the least and the greatest value that each element
 // may take when sums are reordered, products are fused and maths functions are a few ULP off.
 void graph_add_bounds(Graph *graph);

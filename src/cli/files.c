@@ -1,7 +1,6 @@
 // The files that the command reads and writes.
 #include "cli/command.h"
 
-#include "check/bounds.h"
 #include "data/formats.h"
 #include "lang/lexer.h"
 #include "lang/spelling.h"

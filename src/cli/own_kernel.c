@@ -1,8 +1,6 @@
 // --kernel and --launch: somebody's own kernels in place of the generated ones.
 #include "cli/command.h"
 
-#include "check/bounds.h"
-
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,7 +1,6 @@
 // kernfuse run
 #include "cli/command.h"
 
-#include "check/bounds.h"
 #include "check/compare.h"
 
 #include <inttypes.h>

@@ -56,6 +56,10 @@ typedef struct {
     Bits fallback;
 } Arg;
 
+static inline bool is_result(const Arg *arg) {
+    return arg->role == KF_MUT || arg->role == KF_OUTPUT;
+}
+
 static inline bool arg_is_written(const Arg *arg) {
     return arg->role == KF_OUTPUT || (arg->role == KF_MUT && arg->node->kind == NODE_UPDATE);
 }

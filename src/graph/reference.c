@@ -1,5 +1,7 @@
 #include "graph/reference.h"
 
+#include "graph/numbers.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,19 +13,12 @@ void report_fault(Fault fault) {
     if (fault == FAULT_DIVISION) fail(KF_FAULT, "integer division by zero");
 }
 
-// A node's elements, row-major.
-typedef struct {
-    char *data;
-    int64_t shape[KF_MAX_RANK], count;
-    int rank, last_use;
-    kf_dtype dtype;
-} Array;
-
 typedef struct {
     const Graph *graph;
     const kf_tensor *args;
     const int64_t *sizes;
-    Array *arrays; // by node id
+    const Numbers *numbers; // NULL for plain elements
+    Array *arrays;          // by node id
     atomic_int fault;
 } Evaluation;
 
@@ -36,22 +31,19 @@ typedef struct {
     int64_t slots[MAX_SYMBOLS + KF_MAX_RANK];
 } Walk;
 
+static char *place(const Array *array, int64_t at) { return array->data + at * array->size; }
 static Bits get(const Array *array, int64_t at) {
-    return bits_load(array->dtype, array->data + at * dtype_size(array->dtype));
+    return bits_load(array->dtype, place(array, at));
 }
 
-static void put(const Array *array, int64_t at, Bits bits) {
-    bits_store(array->dtype, array->data + at * dtype_size(array->dtype), bits);
-}
-
-static void unflatten(const Array *array, int64_t flat, int64_t *coords) {
+void array_unflatten(const Array *array, int64_t flat, int64_t *coords) {
     for (int d = array->rank - 1; d >= 0; d--) {
         coords[d] = flat % array->shape[d];
         flat /= array->shape[d];
     }
 }
 
-static void advance(const Array *array, int64_t *coords) {
+void array_advance(const Array *array, int64_t *coords) {
     for (int d = array->rank - 1; d >= 0 && ++coords[d] == array->shape[d]; d--) coords[d] = 0;
 }
 
@@ -97,7 +89,7 @@ static Bits reduce(const Walk *walk, const int64_t *coords) {
     kf_dtype dtype = is_float(source->dtype) ? KF_F64 : source->dtype;
     Bits total = reduction_identity(node->op, dtype), position = 0;
     int64_t within[KF_MAX_RANK] = {0};
-    for (int64_t i = 0; i < part.count; i++, advance(&part, within)) {
+    for (int64_t i = 0; i < part.count; i++, array_advance(&part, within)) {
         int64_t at = 0;
         for (int d = 0; d < part.rank; d++) at = at * source->shape[d] + coords[d] + within[d];
         Bits next = bits_cast(dtype, source->dtype, get(source, at));
@@ -108,8 +100,7 @@ static Bits reduce(const Walk *walk, const int64_t *coords) {
     return walk->args[1] ? position : bits_cast(node->dtype, dtype, total);
 }
 
-// Where the row of a contraction's operand that meets `coords` starts.
-static int64_t row_start(const Array *operand, const int64_t *coords) {
+int64_t array_row_start(const Array *operand, const int64_t *coords) {
     int64_t at = 0;
     for (int d = 0; d < operand->rank; d++)
         at = at * operand->shape[d] + (operand->shape[d] == 1 ? 0 : coords[d]);
@@ -118,7 +109,8 @@ static int64_t row_start(const Array *operand, const int64_t *coords) {
 
 static Bits contract(const Walk *walk, const int64_t *coords) {
     const Array *a = walk->args[0], *b = walk->args[1];
-    int64_t i = row_start(a, coords), j = row_start(b, coords), end = i + a->shape[a->rank - 1];
+    int64_t i = array_row_start(a, coords), j = array_row_start(b, coords),
+            end = i + a->shape[a->rank - 1];
     if (!is_float(a->dtype)) {
         Bits total = 0;
         while (i < end) total += get(a, i++) * get(b, j++);
@@ -141,15 +133,9 @@ static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
     case NODE_SCALAR: return scalar_bits(&node->graph->args.items[node->arg], given);
     case NODE_CONST: return node->bits;
     case NODE_INDEX: return (Bits)expr_evaluate(node->index, walk->slots);
-    case NODE_CHOOSE: return get(walk->args[expr_evaluate(node->index, walk->slots) < 0], at);
     case NODE_REDUCE: return reduce(walk, coords);
     case NODE_CONTRACT: return contract(walk, coords);
-    case NODE_UPDATE: return get(walk->args[0], at);
-    case NODE_CHECK:
-        if (!get(walk->args[1], at)) walk->evaluation->fault = FAULT_DIVISION;
-        return get(walk->args[0], at);
-    case NODE_VIEW: at = source_of(walk, node, at); return at < 0 ? 0 : get(walk->args[0], at);
-    case NODE_OP: break;
+    default: break;
     }
     Bits operands[3] = {0};
     int arity = op_info[node->op].arity;
@@ -157,14 +143,38 @@ static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
     return op_evaluate(node->op, node->dtype, walk->args[arity - 1]->dtype, operands);
 }
 
+static bool only_moves(Tensor node) {
+    return node->kind == NODE_VIEW || node->kind == NODE_CHOOSE || node->kind == NODE_CHECK ||
+           node->kind == NODE_UPDATE;
+}
+
+static void move_element(Walk *walk, int64_t at) {
+    Tensor node = walk->node;
+    if (node->kind == NODE_CHECK && !get(walk->args[1], at))
+        walk->evaluation->fault = FAULT_DIVISION;
+    bool second = node->kind == NODE_CHOOSE && expr_evaluate(node->index, walk->slots) < 0;
+    int64_t from = node->kind == NODE_VIEW ? source_of(walk, node, at) : at;
+    if (from >= 0)
+        memcpy(place(walk->result, at), place(walk->args[second], from),
+               (size_t)walk->result->size);
+}
+
 static void fill_part(void *context) {
     Walk *walk = context;
     int64_t *coords = walk->slots + MAX_SYMBOLS, strides[KF_MAX_RANK] = {0};
     if (walk->node->kind == NODE_INPUT)
         tensor_strides(&walk->evaluation->args[walk->node->arg], strides);
-    unflatten(walk->result, walk->begin, coords);
-    for (int64_t at = walk->begin; at < walk->end; at++, advance(walk->result, coords))
-        put(walk->result, at, element(walk, at, strides));
+    array_unflatten(walk->result, walk->begin, coords);
+    const Numbers *numbers = walk->evaluation->numbers;
+    const Array *result = walk->result;
+    for (int64_t at = walk->begin; at < walk->end; at++, array_advance(result, coords)) {
+        if (only_moves(walk->node))
+            move_element(walk, at);
+        else if (numbers)
+            numbers->lift(result->dtype, element(walk, at, strides), place(result, at));
+        else
+            bits_store(result->dtype, place(result, at), element(walk, at, strides));
+    }
 }
 
 static void store_update(Walk *walk) {
@@ -173,10 +183,10 @@ static void store_update(Walk *walk) {
         int64_t at = i;
         for (Tensor view = walk->node->args[2]; view != walk->node->args[0] && at >= 0;
              view = view->args[0]) {
-            unflatten(&walk->evaluation->arrays[view->id], at, walk->slots + MAX_SYMBOLS);
+            array_unflatten(&walk->evaluation->arrays[view->id], at, walk->slots + MAX_SYMBOLS);
             at = source_of(walk, view, at);
         }
-        if (at >= 0) put(walk->result, at, get(values, i));
+        if (at >= 0) memcpy(place(walk->result, at), place(values, i), (size_t)values->size);
     }
 }
 
@@ -189,18 +199,23 @@ static void allocate(Array *array, Tensor node, const int64_t *sizes) {
         array->shape[d] = expr_evaluate(node->shape.at[d], sizes);
         overflow |= __builtin_mul_overflow(array->count, array->shape[d], &array->count);
     }
-    if (!overflow)
-        array->data = calloc((size_t)MAX(array->count, 1), (size_t)dtype_size(node->dtype));
+    if (!overflow) array->data = calloc((size_t)MAX(array->count, 1), (size_t)array->size);
     if (!array->data) fail(KF_NO_RESOURCES, "out of memory in the reference evaluator");
 }
 
 static void evaluate_node(Evaluation *evaluation, Tensor node) {
     Array *result = &evaluation->arrays[node->id];
+    const Numbers *numbers = evaluation->numbers;
+    result->size = numbers ? numbers->size : dtype_size(node->dtype);
     allocate(result, node, evaluation->sizes);
     Walk walk = {evaluation, node, result};
     memcpy(walk.slots, evaluation->sizes, (size_t)node->graph->symbols.count * sizeof(int64_t));
     for (int i = 0; i < 3; i++)
         if (node->args[i]) walk.args[i] = &evaluation->arrays[node->args[i]->id];
+    if (numbers && node->args[0] && !only_moves(node)) {
+        numbers->compute(numbers->context, node, evaluation->arrays);
+        return;
+    }
     int64_t work = node->args[0] ? MAX(walk.args[0]->count, result->count) : result->count;
     int64_t step = node->reduced ? MAX(result->count / 64, 1) : STEP;
     atomic_int failed = KF_OK;
@@ -213,6 +228,11 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
     if (failed) fail(KF_BAD_INPUT, "an index does not fit in 64 bits");
     if (node->kind == NODE_UPDATE) store_update(&walk);
     report_fault((Fault)evaluation->fault);
+    if (numbers && only_moves(node)) numbers->moved(node, evaluation->arrays);
+}
+
+static bool is_wanted(const Evaluation *evaluation, const Arg *arg) {
+    return evaluation->numbers ? is_result(arg) : arg_is_written(arg);
 }
 
 // Nodes that no result needs keep a last use of 0. An update looks through its target's views.
@@ -220,7 +240,7 @@ static void find_last_uses(Evaluation *evaluation) {
     const Graph *graph = evaluation->graph;
     Array *arrays = evaluation->arrays;
     EACH (arg, graph->args)
-        if (arg_is_written(arg)) arrays[arg->node->id].last_use = graph->nodes.count;
+        if (is_wanted(evaluation, arg)) arrays[arg->node->id].last_use = graph->nodes.count;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         Tensor node = graph->nodes.items[id];
         for (int i = 0; i < 3 && arrays[id].last_use; i++) {
@@ -250,18 +270,27 @@ static void evaluate_all(void *context) {
         }
     }
     for (int a = 0; a < graph->args.count; a++) {
-        if (!arg_is_written(&graph->args.items[a])) continue;
+        if (!is_wanted(evaluation, &graph->args.items[a])) continue;
         const Array *array = &evaluation->arrays[graph->args.items[a].node->id];
+        if (evaluation->numbers) {
+            evaluation->numbers->take(evaluation->numbers->context, a, array);
+            continue;
+        }
         int64_t coords[KF_MAX_RANK] = {0}, strides[KF_MAX_RANK] = {0};
         tensor_strides(&evaluation->args[a], strides);
-        for (int64_t at = 0; at < array->count; at++, advance(array, coords))
+        for (int64_t at = 0; at < array->count; at++, array_advance(array, coords))
             bits_store(array->dtype, argument_element(&evaluation->args[a], strides, coords),
                        get(array, at));
     }
 }
 
 void reference_run(const Graph *graph, const kf_tensor *args, const int64_t *sizes) {
-    Evaluation evaluation = {graph, args, sizes,
+    reference_run_on(NULL, graph, args, sizes);
+}
+
+void reference_run_on(const Numbers *numbers, const Graph *graph, const kf_tensor *args,
+                      const int64_t *sizes) {
+    Evaluation evaluation = {graph, args, sizes, numbers,
                              calloc((size_t)graph->nodes.count + 1, sizeof(Array))};
     if (!evaluation.arrays) fail(KF_NO_RESOURCES, "out of memory in the reference evaluator");
     kf_status status = attempt(evaluate_all, &evaluation);
