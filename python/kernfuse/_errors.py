@@ -23,11 +23,14 @@ class UnsupportedError(Error, NotImplementedError):
     pass
 
 
-_BY_STATUS: dict[int, type[Error]] = {1: IndexFaultError, 2: BadInputError, 3: UnsupportedError}
+_FAULT = 1
+_BY_STATUS: dict[int, type[Error]] = {2: BadInputError, 3: UnsupportedError}
 
 
 def make_error(status: int, message: str) -> Error:
-    kind = _BY_STATUS.get(status, Error)
-    if kind is IndexFaultError and "division" in message:
-        kind = DivisionFaultError
-    return kind(message)
+    # What the simulator finds in a kernel is no mistake in the caller's indices.
+    if status == _FAULT and "division by zero" in message:
+        return DivisionFaultError(message)
+    if status == _FAULT and "index is out of range" in message:
+        return IndexFaultError(message)
+    return _BY_STATUS.get(status, Error)(message)

@@ -11,13 +11,17 @@ typedef struct CuContext *CuContext;
 typedef struct CuModule *CuModule;
 typedef struct CuFunction *CuFunction;
 typedef struct CuStream *CuStream; // NULL is the default stream
+typedef struct CuLink *CuLink;
+typedef struct CuPool *CuPool;
 
 #define FOR_EACH_CU_ERROR(X) /* name, code, meaning */                                             \
     X(INVALID_VALUE, 1, "invalid argument")                                                        \
     X(OUT_OF_MEMORY, 2, "out of memory")                                                           \
+    X(NO_DEVICE, 100, "there is no GPU")                                                           \
     X(INVALID_DEVICE, 101, "no such device")                                                       \
     X(INVALID_CONTEXT, 201, "no valid context is current")                                         \
     X(INVALID_PTX, 218, "malformed PTX")                                                           \
+    X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is too new")                                          \
     X(INVALID_HANDLE, 400, "invalid handle")                                                       \
     X(NOT_FOUND, 500, "no such symbol")                                                            \
     X(ILLEGAL_ADDRESS, 700, "illegal memory access")                                               \
@@ -39,9 +43,11 @@ typedef enum {
     CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
     CU_DEVICE_WARP_SIZE = 10,
     CU_DEVICE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_L2_CACHE_SIZE = 38,
     CU_DEVICE_COMPUTE_CAPABILITY_MAJOR = 75,
     CU_DEVICE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    CU_DEVICE_CLUSTER_LAUNCH = 120,
 } CuDeviceAttribute;
 
 typedef enum {
@@ -85,8 +91,74 @@ typedef enum {
     X(error_name, cuGetErrorName, (CuResult result, const char **name))                            \
     X(error_string, cuGetErrorString, (CuResult result, const char **meaning))
 
+// ---- What only libcuda has. The simulator leaves these calls NULL. ----
+
+typedef enum { CU_CAPTURE_GLOBAL = 0, CU_CAPTURE_RELAXED = 2 } CuCaptureMode;
+typedef enum { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 } CuJitOption;
+
+typedef enum {
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2, // 0 for memory that the driver does not know
+    CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+} CuPointerAttribute;
+
+enum {
+    CU_JIT_INPUT_PTX = 1,
+    CU_MEMORYTYPE_DEVICE = 2,
+    CU_MEMHOSTALLOC_DEVICEMAP = 2,
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+};
+
+typedef struct {
+    int allocation_type, handle_types, location_type, location;
+    uint64_t zeros[9];
+} CuPoolFacts;
+
+#define FOR_EACH_HARDWARE_CALL(X)                                                                  \
+    X(version, cuDriverGetVersion, (int *version))                                                 \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (CuCaptureMode * mode))            \
+    X(link_create, cuLinkCreate_v2, (unsigned count, CuJitOption *, void **values, CuLink *))      \
+    X(link_add, cuLinkAddData_v2,                                                                  \
+      (CuLink, int kind, void *data, size_t size, const char *name, unsigned count, CuJitOption *, \
+       void **values))                                                                             \
+    X(link_complete, cuLinkComplete, (CuLink, void **cubin, size_t *size))                         \
+    X(link_destroy, cuLinkDestroy, (CuLink))                                                       \
+    X(host_alloc, cuMemHostAlloc, (void **host, size_t size, unsigned flags))                      \
+    X(host_address, cuMemHostGetDevicePointer_v2, (CuPointer *, void *host, unsigned flags))       \
+    X(pointer_attributes, cuPointerGetAttributes,                                                  \
+      (unsigned count, CuPointerAttribute *, void **values, CuPointer))                            \
+    X(pool_create, cuMemPoolCreate, (CuPool *, const CuPoolFacts *))                               \
+    X(pool_set_attribute, cuMemPoolSetAttribute, (CuPool, int which, void *value))                 \
+    X(pool_alloc, cuMemAllocFromPoolAsync, (CuPointer *, size_t size, CuPool, CuStream))           \
+    X(pool_free, cuMemFreeAsync, (CuPointer, CuStream))
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define AS_DRIVER_FIELD(field, symbol, parameters) CuResult(*field) parameters;
 typedef struct {
     FOR_EACH_DRIVER_CALL(AS_DRIVER_FIELD)
+    FOR_EACH_HARDWARE_CALL(AS_DRIVER_FIELD)
 } Driver;
+
+// ---- NVRTC. Its calls return 0 for success. ----
+
+typedef struct NvrtcProgram *NvrtcProgram;
+
+#define FOR_EACH_NVRTC_CALL(X)                                                                     \
+    X(version, nvrtcVersion, (int *major, int *minor))                                             \
+    X(create, nvrtcCreateProgram,                                                                  \
+      (NvrtcProgram *, const char *source, const char *name, int count,                            \
+       const char *const *headers, const char *const *names))                                      \
+    X(destroy, nvrtcDestroyProgram, (NvrtcProgram *))                                              \
+    X(compile, nvrtcCompileProgram, (NvrtcProgram, int count, const char *const *flags))           \
+    X(log_size, nvrtcGetProgramLogSize, (NvrtcProgram, size_t *))                                  \
+    X(log, nvrtcGetProgramLog, (NvrtcProgram, char *))                                             \
+    X(ptx_size, nvrtcGetPTXSize, (NvrtcProgram, size_t *))                                         \
+    X(ptx, nvrtcGetPTX, (NvrtcProgram, char *))
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define AS_NVRTC_FIELD(field, symbol, parameters) int(*field) parameters;
+typedef struct {
+    FOR_EACH_NVRTC_CALL(AS_NVRTC_FIELD)
+} Nvrtc;

@@ -137,9 +137,6 @@ static void check_own_kernel(const Options *options) {
         if (options->launches.count || options->zeroed.count || options->scratch.count ||
             options->sample)
             fail(KF_BAD_INPUT, "--launch, --zero, --scratch and --sample need --kernel");
-        if (simulated)
-            fail(KF_UNSUPPORTED, "this version generates no GPU kernels, so the device 'sim' runs "
-                                 "only your own: give run or bench --kernel and --launch");
         return;
     }
     if (!simulated)

@@ -51,6 +51,7 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
                  Target target, int threads);
 // Gives each intermediate a lot.
 void plan_workspace(Plan *plan);
+int64_t lot_bytes(const Lot *lot, const int64_t *sizes);
 // Lays the lots out, and returns the total. `offsets` has room for one more than there are lots.
 int64_t plan_place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets);
 // Whether a call fits. `sizes` has the graph's symbols, and room for the plan's, which it gets.

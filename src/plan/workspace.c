@@ -71,12 +71,17 @@ void plan_workspace(Plan *plan) {
     }
 }
 
+int64_t lot_bytes(const Lot *lot, const int64_t *sizes) {
+    int64_t bytes = expr_evaluate(lot->bytes, sizes);
+    EACH (tenant, lot->tenants) bytes = MAX(bytes, expr_evaluate(*tenant, sizes));
+    return bytes;
+}
+
 int64_t plan_place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets) {
     offsets[0] = 0;
     for (int i = 0; i < plan->lots.count; i++) {
         const Lot *lot = &plan->lots.items[i];
-        int64_t bytes = expr_evaluate(lot->bytes, sizes);
-        EACH (tenant, lot->tenants) bytes = MAX(bytes, expr_evaluate(*tenant, sizes));
+        int64_t bytes = lot_bytes(lot, sizes);
         int64_t copies = lot->per_thread ? threads : 1;
         if (__builtin_mul_overflow(bytes / LOT_ALIGNMENT + 1, LOT_ALIGNMENT * copies, &bytes) ||
             __builtin_add_overflow(offsets[i], bytes, &offsets[i + 1]))

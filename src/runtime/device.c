@@ -20,7 +20,7 @@ static void open_reference(Device *device, const char *which, const char *codege
 
 static const DeviceKind reference_kind = {"reference", list_reference, open_reference};
 
-static const DeviceKind *const kinds[] = {&cpu_kind, &reference_kind};
+static const DeviceKind *const kinds[] = {&cpu_kind, &reference_kind, &cuda_kind, &sim_kind};
 
 // Each kind reads only its own of these, so that one setting leaves the others alone.
 static const char codegens[] = "llvm cc ptx cuda";

@@ -34,19 +34,21 @@ typedef struct {
     // In order with the default stream.
     void (*upload)(const Device *device, void *to, const void *from, size_t bytes);
     void (*download)(const Device *device, void *to, const void *from, size_t bytes);
+    void (*copy)(const Device *device, void *to, const void *from, size_t bytes); // only queued
 } DeviceKind;
 
 // It may be copied, and is never closed: what it points to lasts as long as the process.
 struct Device {
     const DeviceKind *kind;
-    char name[48];          // as it was asked for: "cuda:1"
-    Target target;          // restricted by the printer; tests may narrow it further
-    const Printer *printer; // NULL on the reference evaluator, which has no kernels
-    const char *codegen;    // the way from a kernel to running code: "llvm", "cc"...
-    const void *state;      // the kind's own
+    char name[48];             // as it was asked for: "cuda:1"
+    Target target;             // restricted by the printer; tests may narrow it further
+    const Printer *printer;    // NULL on the reference evaluator, which has no kernels
+    const char *codegen;       // the way from a kernel to running code: "llvm", "cc"...
+    const void *state;         // the kind's own
+    const struct Watch *watch; // for `sim`, or NULL; see watch.h
 };
 
-extern const DeviceKind cpu_kind;
+extern const DeviceKind cpu_kind, cuda_kind, sim_kind;
 
 // `name` is a kind's, perhaps with a colon and more. `codegen` is NULL for KERNFUSE_CODEGEN.
 Device device_open(const char *name, const char *codegen);
