@@ -54,6 +54,7 @@ typedef enum {
     CU_FUNC_MAX_THREADS_PER_BLOCK = 0,
     CU_FUNC_SHARED_SIZE_BYTES = 1,
     CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    CU_FUNC_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
 } CuFunctionAttribute;
 
 #define FOR_EACH_DRIVER_CALL(X) /* field, libcuda's symbol, parameters */                          \

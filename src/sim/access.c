@@ -32,7 +32,7 @@ VECTORISED void sim_request(Warp *warp, Request *request, Operand address, int64
 
 // The shared variable that holds the address, or else the nearest.
 static Buffer *shared_near(const Block *block, uint64_t address) {
-    int count = block->launch->shared.count, i = 0;
+    int count = block->warps->launch->shared.count, i = 0;
     while (i + 1 < count && block->shared[i + 1].base <= address) i++;
     if (!count) return NULL;
     Buffer *buffer = &block->shared[i];
@@ -41,11 +41,22 @@ static Buffer *shared_near(const Block *block, uint64_t address) {
                                                                                        : buffer;
 }
 
+// Returns the buffer that an address in another block's shared memory is in or near.
+static Buffer *remote_near(Warp *warp, const Request *request, unsigned lane, uint64_t address) {
+    uint32_t rank = ((uint32_t)address >> RANK_SHIFT) - 1;
+    if (request->space == SPACE_SHARED && !request->inst->may_be_remote) return NULL;
+    if (rank >= (uint32_t)warp->launch->cluster_size)
+        sim_raise(warp, request->inst, lane, SIM_FAULT_OUT_OF_BOUNDS,
+                  "access to the shared memory of rank %u in a cluster of %d", rank,
+                  warp->launch->cluster_size);
+    return shared_near(&warp->cluster->blocks[rank], address & ~(uint64_t)RANK_BITS);
+}
+
 static Buffer *buffer_near(Warp *warp, Space space, uint64_t address) {
     uint64_t window = address >> WINDOW_BITS;
-    if (window == WINDOW_PARAMS) return &warp->block->launch->params;
+    if (window == WINDOW_PARAMS) return &warp->launch->params;
     if (space == SPACE_GLOBAL || window > WINDOW_LOCAL)
-        return sim_buffer_near(warp->block->launch->context, address);
+        return sim_buffer_near(warp->launch->context, address);
     if (window == WINDOW_SHARED) return shared_near(warp->block, address);
     if (window != WINDOW_LOCAL) return NULL;
     warp->local.size = warp->path->stack + warp->path->pc->function->frame_bytes;
@@ -59,19 +70,19 @@ static _Noreturn void stray(Warp *warp, const Request *request, unsigned lane, c
                   "%u-byte %s at address 0x%llx, which is in no buffer", request->size, verb,
                   (unsigned long long)address);
     int64_t offset = (int64_t)(address - buffer->base);
-    sim_blame(warp->block, buffer, offset);
+    sim_blame(warp->cluster, buffer, offset);
     sim_raise(warp, request->inst, lane, SIM_FAULT_OUT_OF_BOUNDS,
               "%u-byte %s %s of %s (%llu bytes)", request->size, verb,
-              offset < 0 ? "before the start" : "past the end", warp->block->fault.buffer,
+              offset < 0 ? "before the start" : "past the end", warp->cluster->fault.buffer,
               (unsigned long long)buffer->size);
 }
 
 static _Noreturn void refuse_access(Warp *warp, const Request *request, const Span *span,
                                     Mask lanes, SimFaultKind kind, const char *verb) {
     unsigned lane = first_lane(lanes);
-    sim_blame(warp->block, span->buffer, (int64_t)(span->start + span->offset[lane]));
+    sim_blame(warp->cluster, span->buffer, (int64_t)(span->start + span->offset[lane]));
     sim_raise(warp, request->inst, lane, kind, "%u-byte %s in %s%s", request->size, verb,
-              warp->block->fault.buffer,
+              warp->cluster->fault.buffer,
               kind == SIM_FAULT_READ_ONLY ? ", which is read-only" : " is misaligned");
 }
 
@@ -81,7 +92,14 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
     unsigned first = first_lane(*left);
     uint32_t high = request->high[first], size = request->size;
     uint64_t floor = (uint64_t)high << 32, address = floor | request->low[first];
-    Buffer *buffer = buffer_near(warp, request->space, address);
+    // An address just below zero has run off the block's own memory, and names no rank.
+    bool is_remote = floor == WINDOW(WINDOW_SHARED) &&
+                     (int32_t)request->low[first] >> RANK_SHIFT > 0 &&
+                     request->space != SPACE_GLOBAL;
+    uint32_t alias = is_remote ? request->low[first] & RANK_BITS : 0;
+    Buffer *buffer = is_remote ? remote_near(warp, request, first, address)
+                               : buffer_near(warp, request->space, address);
+    if (buffer) address -= alias;
     if (!buffer || buffer->size < size || address - buffer->base > buffer->size - size)
         stray(warp, request, first, buffer, address, verb);
 
@@ -92,7 +110,7 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
     Mask inside = 0, askew = 0;
     uint32_t not_same = 0, not_words = 0, lead = request->low[0];
     EVERY_LANE (l) {
-        uint32_t offset = request->low[l] - (uint32_t)start;
+        uint32_t offset = request->low[l] - ((uint32_t)start + alias);
         uint32_t fits = all_if(offset <= range) & all_if(request->high[l] == high);
         span->offset[l] = offset & fits;
         inside |= fits & lane_bit[l];
@@ -110,6 +128,8 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
         refuse_access(warp, request, span, askew & span->mask, SIM_FAULT_MISALIGNED, verb);
     if (writes && buffer->flags & SIM_READ_ONLY)
         refuse_access(warp, request, span, span->mask, SIM_FAULT_READ_ONLY, verb);
+    if (is_remote && buffer->owner != warp->block)
+        sim_visit(warp, request->inst, first, buffer, span->offset[first], verb);
     if (buffer->space == SPACE_LOCAL)
         EVERY_LANE (l) span->offset[l] = local_offset(span->offset[l], (unsigned)l);
 }
@@ -162,13 +182,13 @@ static void scatter(uint8_t *memory, const Span *span, uint32_t size, const Slot
 
 static _Noreturn void fault_pending(Warp *warp, const Request *request, const Span *span,
                                     unsigned lane, int byte, const char *verb) {
-    Block *block = warp->block;
+    Cluster *cluster = warp->cluster;
     uint64_t offset = span->start + span->offset[lane] + (unsigned)byte;
-    sim_blame(block, span->buffer, (int64_t)offset);
-    block->fault.other = sim_last_writer(block, span->buffer, offset);
+    sim_blame(cluster, span->buffer, (int64_t)offset);
+    cluster->fault.other = sim_last_writer(cluster, span->buffer, offset);
     sim_raise(warp, request->inst, lane, SIM_FAULT_ASYNC_COPY,
               "%s of %s before the asynchronous copy into it was waited for", verb,
-              block->fault.buffer);
+              cluster->fault.buffer);
 }
 
 INLINE uint8_t state_at(const Span *span, unsigned lane, int byte) {
@@ -190,7 +210,7 @@ INLINE Mask doubtful_lanes(const Span *span, uint32_t size) {
 
 static void load_states(Warp *warp, const Request *request, const Span *span, Mask lanes,
                         Slot *words) {
-    Block *block = warp->block;
+    Cluster *cluster = warp->cluster;
     uint32_t site = request->inst->site;
     bool noted = false;
     EACH_LANE (l, lanes) {
@@ -198,14 +218,15 @@ static void load_states(Warp *warp, const Request *request, const Span *span, Ma
             uint8_t state = state_at(span, l, byte);
             if (state & BYTE_PENDING) fault_pending(warp, request, span, l, byte, "read");
             if (state == BYTE_DEFINED) continue;
-            bool inherited = state == BYTE_SPOILED && block->latest_spoiled;
+            bool inherited = state == BYTE_SPOILED && cluster->latest_spoiled;
             words[byte / 4].unwritten[byte % 4] |= lane_bit[l];
-            words[byte / 4].origin = inherited ? block->latest_spoiled : site;
+            words[byte / 4].origin = inherited ? cluster->latest_spoiled : site;
             if (noted) continue;
             noted = true;
             uint64_t address = (uint64_t)request->high[l] << 32 | request->low[l];
-            block->origins[site] = (Origin){
-                span->buffer, (int64_t)(address - span->buffer->base) + byte, thread_of(warp, l)};
+            uint64_t offset = span->buffer->owner ? span->offset[l] : address - span->buffer->base;
+            cluster->origins[site] = (Origin){span->buffer, (int64_t)offset + byte,
+                                              thread_of(warp, l), warp->block->ordinal};
         }
     }
 }
@@ -217,14 +238,14 @@ static void store_states(Warp *warp, const Request *request, const Span *span, c
     Mask spoiled = warp->checked ? unwritten_in(words, size) & span->mask : 0;
     if (spoiled) {
         uint32_t origin = sim_origin_in(words, size, lane_bit[first_lane(spoiled)]);
-        warp->block->latest_spoiled = origin;
+        warp->cluster->latest_spoiled = origin;
         buffer->all_defined = false;
         if (buffer->flags & SIM_OUTPUT) {
-            sim_blame(warp->block, buffer,
+            sim_blame(warp->cluster, buffer,
                       (int64_t)(span->start + span->offset[first_lane(spoiled)]));
             sim_fault_unwritten(
                 warp, request->inst, first_lane(spoiled), origin,
-                formatted(&warp->block->arena, "the output %s", warp->block->fault.buffer));
+                formatted(&warp->cluster->arena, "the output %s", warp->cluster->fault.buffer));
         }
     }
     if (atomic_load_explicit(&buffer->all_defined, memory_order_relaxed)) return;
@@ -261,7 +282,7 @@ VECTORISED void sim_load_span(Warp *warp, const Request *request, const Span *sp
 
 void sim_store_span(Warp *warp, const Request *request, const Span *span, const Slot *words,
                     uint8_t extra_state) {
-    if (warp->checked && span->buffer->space == SPACE_SHARED && warp->block->has_copied &&
+    if (warp->checked && span->buffer->space == SPACE_SHARED && warp->cluster->has_copied &&
         !extra_state)
         EACH_LANE (l, doubtful_lanes(span, request->size))
             for (int byte = 0; byte < (int)request->size; byte++)
@@ -277,12 +298,12 @@ void sim_store_span(Warp *warp, const Request *request, const Span *span, const 
 
 // Reading one address again and again is what a wait on another block looks like.
 void sim_polled(Warp *warp, const Span *span) {
-    Block *block = warp->block;
+    Cluster *cluster = warp->cluster;
     warp->polled = true;
     if (span->buffer->space != SPACE_GLOBAL) return;
     uint64_t address = span->buffer->base + span->start + span->offset[first_lane(span->mask)];
-    uint64_t *last = &block->polls[(address / 4 + address / 256) % POLLS_REMEMBERED];
-    block->impatience += *last == address ? POLLS_REMEMBERED : 1;
+    uint64_t *last = &cluster->polls[(address / 4 + address / 256) % POLLS_REMEMBERED];
+    cluster->impatience += *last == address ? POLLS_REMEMBERED : 1;
     *last = address;
 }
 
@@ -295,11 +316,11 @@ void sim_load(Warp *warp, const Request *request, Slot *words) {
         sim_polled(warp, &span);
         sim_acquire(warp, span.buffer->space == SPACE_GLOBAL);
     }
-    if (warp->block->launch->counting) sim_count_request(warp, request, false);
+    if (warp->launch->counting) sim_count_request(warp, request, false);
 }
 
 VECTORISED bool sim_load_regular(Warp *warp, const Inst *inst) {
-    if (warp->checked || warp->block->launch->counting || warp->mask != ALL_LANES) return false;
+    if (warp->checked || warp->launch->counting || warp->mask != ALL_LANES) return false;
     const uint32_t *lanes = slot_of(warp, inst->src[0])->lane;
     uint32_t lead = lanes[0], stride = lanes[1] - lead, irregular = stride & ~4U;
     EVERY_LANE (l) irregular |= (lanes[l] - (4 * (uint32_t)l & all_if(stride))) ^ lead;
@@ -322,5 +343,5 @@ void sim_store(Warp *warp, const Request *request, const Slot *words, uint8_t ex
         sim_next_span(warp, request, &left, true, &span);
         sim_store_span(warp, request, &span, words, extra_state);
     }
-    if (warp->block->launch->counting) sim_count_request(warp, request, true);
+    if (warp->launch->counting) sim_count_request(warp, request, true);
 }

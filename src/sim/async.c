@@ -89,7 +89,7 @@ static void run_copy(Warp *warp, const Inst *inst) {
                       "the source of a %u-byte copy is misaligned", size);
         load_part(warp, &from, l, lengths[l], words);
     }
-    if (warp->block->launch->counting) sim_count_request(warp, &from, false);
+    if (warp->launch->counting) sim_count_request(warp, &from, false);
     from.mask &= ~partial;
     for (Mask left = from.mask; left;) {
         Span span;
@@ -98,7 +98,7 @@ static void run_copy(Warp *warp, const Inst *inst) {
     }
     begin_request(warp, &to, inst, (int)size);
     sim_store(warp, &to, words, BYTE_PENDING);
-    warp->block->has_copied = true;
+    warp->cluster->has_copied = true;
     if (warp->checked) remember(warp, &to);
 }
 

@@ -61,8 +61,8 @@ static void run_atomic(Warp *warp, const Inst *inst) {
         if (idle && inst->form.flags & ACQUIRE) sim_polled(warp, &span);
     }
     sim_unpack(warp, old, inst->dst, inst->dst_count, inst->form.type);
-    if (inst->form.flags & RELEASE) sim_publish(warp, !(inst->form.flags & BLOCK_SCOPE));
-    if (warp->block->launch->counting) sim_count_request(warp, &request, true);
+    if (inst->form.flags & RELEASE) sim_publish(warp, inst->reach);
+    if (warp->launch->counting) sim_count_request(warp, &request, true);
 }
 
 static void decode_atomic(Decoder *decoder) {
@@ -84,9 +84,7 @@ static void decode_atomic(Decoder *decoder) {
     inst->run = run_atomic;
 }
 
-static void run_fence(Warp *warp, const Inst *inst) {
-    sim_publish(warp, !(inst->form.flags & BLOCK_SCOPE));
-}
+static void run_fence(Warp *warp, const Inst *inst) { sim_publish(warp, inst->reach); }
 
 // A strong read counts as an acquire by itself, and there is only one proxy.
 static void decode_fence(Decoder *decoder) {

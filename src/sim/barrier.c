@@ -27,7 +27,7 @@ static bool try_release(Block *block, int id) {
     }
     if (missing && (!barrier->expected || arrived < barrier->expected)) return false;
 
-    if (!barrier->expected) block->barrier_time = tick(block);
+    if (!barrier->expected) block->barrier_time = tick(block->warps->cluster);
     Barrier next = {0};
     for (int i = 0; i < block->warp_count; i++) {
         Warp *warp = &block->warps[i];
@@ -37,7 +37,7 @@ static bool try_release(Block *block, int id) {
              path++) {
             if (path->state != PATH_AT_BARRIER || path->barrier != id) continue;
             if (path->pc->dst_count) give_result(warp, path, barrier);
-            if (warp->checked) sim_join(&warp->knows, &barrier->knows);
+            if (warp->checked) sim_join(warp->launch, warp->knows, block->at_barrier[id]);
             path->state = PATH_READY;
             path->barrier = 0;
             path->pc++;
@@ -70,13 +70,14 @@ void sim_arrive(Warp *warp, Path *path) {
 
     Barrier *barrier = &block->barriers[id];
     if (!barrier->inst) {
+        if (warp->checked) sim_forget(warp->launch, block->at_barrier[id]);
         barrier->inst = inst;
         barrier->first_thread = thread_of(warp, lane);
         barrier->expected = expected;
     }
     if (warp->checked && !expected && inst != barrier->inst &&
         inst->form.flags & barrier->inst->form.flags & ALIGNED) {
-        block->fault.other = sim_place(block->launch, inst, block->ordinal, thread_of(warp, lane));
+        warp->cluster->fault.other = place_in(warp, inst, lane);
         sim_raise(&block->warps[barrier->first_thread / LANES], barrier->inst,
                   barrier->first_thread % LANES, SIM_FAULT_BARRIER,
                   "a live thread never reaches this barrier, and waits at another");
@@ -86,8 +87,8 @@ void sim_arrive(Warp *warp, Path *path) {
     if (inst->dst_count)
         barrier->votes += (uint32_t)__builtin_popcount(path->mask & true_lanes(warp, inst->src[2]));
     if (warp->checked) {
-        sim_join(&barrier->knows, &warp->knows);
-        if (expected) barrier->knows.warps[warp->index] = tick(block);
+        sim_join(warp->launch, block->at_barrier[id], warp->knows);
+        if (expected) block->at_barrier[id]->times[warp->agent] = tick(warp->cluster);
     }
     if (inst->form.op == BARRIER_ARRIVE) {
         path->pc++;
@@ -98,24 +99,33 @@ void sim_arrive(Warp *warp, Path *path) {
     if (expected) try_release(block, (int)id);
 }
 
+// The lanes of `other` that a lane waits for.
+static Mask awaited_lanes(const Warp *warp, const Path *path, unsigned lane, const Warp *other) {
+    switch ((PathState)path->state) {
+    case PATH_GATHERING: return other == warp ? sim_members(warp, path->pc, lane) & ~path->mask : 0;
+    case PATH_AT_CLUSTER_BARRIER: return ~other->arrived;
+    default:
+        return other->block == warp->block
+                   ? ~warp->block->barriers[path->barrier].arrived[other->index]
+                   : 0;
+    }
+}
+
 // Every live thread waits. Reports the first, and one of those that it waits for.
-void sim_fault_deadlock(Block *block) {
-    Warp *warp = block->warps;
+void sim_fault_deadlock(Cluster *cluster) {
+    Warp *warp = cluster->warps;
     while (!warp->live) warp++;
     Path *path = warp->paths;
     while (!(path->mask >> first_lane(warp->live) & 1)) path++;
     select_path(warp, path);
     unsigned lane = first_lane(path->mask);
     bool gathering = path->state == PATH_GATHERING;
-    for (Warp *other = block->warps; other < block->warps + block->warp_count; other++) {
-        Mask awaited = !gathering      ? ~block->barriers[path->barrier].arrived[other->index]
-                       : other == warp ? sim_members(warp, path->pc, lane) & ~path->mask
-                                       : 0;
-        for (int i = 0; i < other->path_count && !block->fault.other.ptx_line; i++)
+    EACH_WARP (other, cluster) {
+        Mask awaited = awaited_lanes(warp, path, lane, other);
+        for (int i = 0; i < other->path_count && !cluster->fault.other.ptx_line; i++)
             if (other->paths[i].mask & awaited)
-                block->fault.other =
-                    sim_place(block->launch, other->paths[i].pc, block->ordinal,
-                              thread_of(other, first_lane(other->paths[i].mask & awaited)));
+                cluster->fault.other =
+                    place_in(other, other->paths[i].pc, first_lane(other->paths[i].mask & awaited));
     }
     sim_raise(warp, path->pc, lane, SIM_FAULT_BARRIER, "a live thread never reaches this %s",
               gathering ? "warp-wide instruction" : "barrier");
@@ -123,7 +133,6 @@ void sim_fault_deadlock(Block *block) {
 
 static void decode_barrier(Decoder *decoder) {
     Inst *inst = decoder->inst;
-    if (ptx_take(decoder, "cluster")) ptx_lacking(decoder, NULL);
     ptx_take(decoder, "cta");
     if (ptx_take(decoder, "aligned") || strcmp(decoder->row->name, "bar") == 0)
         inst->form.flags = ALIGNED;

@@ -42,6 +42,8 @@ Buffer *sim_buffer_new(Context *context, uint64_t size, void *host, unsigned mis
     int window = free_window(context);
     Buffer *buffer = sim_allocate(1, sizeof *buffer);
     context->windows.items[window] = buffer;
+    buffer->older = context->newest;
+    *(buffer->older ? &buffer->older->newer : &context->oldest) = context->newest = buffer;
     buffer->base = WINDOW_MIDDLE(WINDOW_FIRST_BUFFER + window) + misalignment;
     buffer->size = size;
     buffer->space = SPACE_GLOBAL;
@@ -57,6 +59,8 @@ Buffer *sim_buffer_new(Context *context, uint64_t size, void *host, unsigned mis
 void sim_buffer_free(Context *context, Buffer *buffer) {
     if (!buffer) return;
     context->windows.items[(buffer->base >> WINDOW_BITS) - WINDOW_FIRST_BUFFER] = NULL;
+    *(buffer->older ? &buffer->older->newer : &context->oldest) = buffer->newer;
+    *(buffer->newer ? &buffer->newer->older : &context->newest) = buffer->older;
     if (!buffer->mapped) free(buffer->data);
     free(buffer->states);
     free(buffer->name);

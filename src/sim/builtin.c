@@ -93,7 +93,7 @@ static const char *print_value(Reader *reader, Text *text, const char *format) {
 }
 
 static void run_vprintf(Warp *warp, const Inst *inst) {
-    Text *text = &warp->block->printed;
+    Text *text = &warp->cluster->printed;
     EACH_LANE (l, warp->mask) {
         Reader reader = {warp, inst, l};
         char format[MAX_STRING] = "";

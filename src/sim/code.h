@@ -102,8 +102,15 @@ enum {
     SPECIAL_NTID = 3,
     SPECIAL_CTAID = 6,
     SPECIAL_NCTAID = 9,
-    SPECIAL_LANEMASK = 12,
-    SPECIAL_LANEID = 17,
+    SPECIAL_CLUSTERID = 12,
+    SPECIAL_NCLUSTERID = 15,
+    SPECIAL_CLUSTER_CTAID = 18,
+    SPECIAL_CLUSTER_NCTAID = 21,
+    SPECIAL_CLUSTER_CTARANK = 24,
+    SPECIAL_CLUSTER_NCTARANK,
+    SPECIAL_IS_EXPLICIT_CLUSTER,
+    SPECIAL_LANEMASK,
+    SPECIAL_LANEID = SPECIAL_LANEMASK + 5,
     SPECIAL_WARPID,
     SPECIAL_DYNAMIC_SHARED,
     SPECIAL_CLOCK,
@@ -113,6 +120,8 @@ enum {
 // ---- Instructions ----
 
 typedef enum { ROUND_NEAREST, ROUND_ZERO, ROUND_DOWN, ROUND_UP, ROUND_AWAY } Rounding;
+// Whom a fence or a release is for.
+typedef enum { REACH_BLOCK, REACH_CLUSTER, REACH_DEVICE } Reach;
 typedef enum { SPACE_GENERIC, SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL } Space;
 
 enum {
@@ -131,7 +140,6 @@ enum {
     STRONG = 1 << 12,  // volatile, atomic, or with a scope
     RELEASE = 1 << 13, // publishes the thread's earlier accesses
     ACQUIRE = 1 << 14, // a strong read whose result is used
-    BLOCK_SCOPE = 1 << 15,
 };
 
 // What an instruction's modifiers say. `op` and `mode` mean what its handler takes them to.
@@ -156,6 +164,7 @@ typedef enum {
     STEP_RETURN,
     STEP_EXIT,
     STEP_BARRIER,
+    STEP_CLUSTER_WAIT,
 } Step;
 
 // How unwritten bytes pass from sources to destinations.
@@ -187,7 +196,8 @@ struct Inst {
     Operand *dst, *src; // at least four sources may be read
     uint8_t step, flow, tally;
     uint8_t dst_count, src_count;
-    uint8_t space;
+    uint8_t space, reach;
+    bool may_be_remote; // its space is .shared::cluster
     bool guarded, is_constant;
     bool takes_turn;  // other blocks can see it, so it waits for all earlier ones
     bool in_lockstep; // volatile only for the sake of its own warp
@@ -232,7 +242,9 @@ struct CuFunction {
     VEC(SimParam) described;
     VEC(Function *) callees;
     VEC(SharedVariable *) shared;
-    uint32_t required_block[3];
+    uint32_t required_block[3], required_cluster[3];
+    uint32_t max_cluster; // .maxclusterrank, or 0
+    bool needs_cluster, allows_large_cluster;
     uint64_t max_threads;
     int max_dynamic_shared; // -1 until it is set
 };

@@ -137,7 +137,8 @@ static void shuffle_marks(Warp *warp, const Inst *inst, const uint32_t *sources,
     for (int i = 1; i < 3; i++) absent |= unwritten_lanes(warp, inst->src[i]) & warp->mask;
     mark_slot(result, ALL_LANES, absent, inst->site);
     if (absent)
-        warp->block->origins[inst->site] = (Origin){.thread = thread_of(warp, first_lane(absent))};
+        warp->cluster->origins[inst->site] =
+            (Origin){.thread = thread_of(warp, first_lane(absent)), .block = warp->block->ordinal};
     if (!(unwritten_in(value, 4) & warp->mask)) return;
     result->origin = value->origin;
     for (int byte = 0; byte < 4; byte++)

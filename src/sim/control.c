@@ -33,7 +33,7 @@ static void make_room(Warp *warp, const Path *path, const Inst *inst) {
 VECTORISED void sim_enter(Warp *warp, Path *path, const Inst *from) {
     const Function *function = path->pc->function;
     make_room(warp, path, from);
-    warp->block->toil += (function->frame_bytes + function->lasting_slots) / 16;
+    warp->cluster->toil += (function->frame_bytes + function->lasting_slots) / 16;
     Slot *frame = warp->slots + path->frame;
     for (uint32_t i = 0; i < function->lasting_slots; i++) {
         fill_lanes(&frame[i], i == FRAME_STACK ? path->stack : 0, path->mask);
@@ -110,8 +110,7 @@ void sim_call(Warp *warp, Path *path) {
 }
 
 const Inst *sim_caller(const Warp *warp, uint32_t frame, unsigned lane) {
-    return warp->block->launch->kernel->module->sites
-        .items[warp->slots[frame + FRAME_CALLER].lane[lane]];
+    return warp->launch->kernel->module->sites.items[warp->slots[frame + FRAME_CALLER].lane[lane]];
 }
 
 void sim_return(Warp *warp, Path *path) {

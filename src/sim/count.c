@@ -13,7 +13,13 @@ static bool add_distinct(uint64_t *values, int *count, uint64_t *highest, uint64
     return true;
 }
 
-static void count_global(SimTraffic *traffic, const Request *request, Mask lanes) {
+// Host threads share a buffer's counters.
+static void add(uint64_t *total, uint64_t *of_buffer, uint64_t more) {
+    *total += more;
+    __atomic_fetch_add(of_buffer, more, __ATOMIC_RELAXED);
+}
+
+static void count_global(SimTraffic *total, SimTraffic *own, const Request *request, Mask lanes) {
     uint64_t addresses[LANES], sectors[LANES], last_address = 0, last_sector = 0;
     int address_count = 0, sector_count = 0;
     EACH_LANE (l, lanes) {
@@ -21,10 +27,11 @@ static void count_global(SimTraffic *traffic, const Request *request, Mask lanes
         if (add_distinct(addresses, &address_count, &last_address, address))
             add_distinct(sectors, &sector_count, &last_sector, address / SIM_SECTOR_BYTES);
     }
-    traffic->requests++;
-    traffic->sectors += (uint64_t)sector_count;
-    traffic->bytes += (uint64_t)address_count * request->size;
-    traffic->widths[__builtin_ctz(request->size)]++;
+    int width = __builtin_ctz(request->size);
+    add(&total->requests, &own->requests, 1);
+    add(&total->sectors, &own->sectors, (uint64_t)sector_count);
+    add(&total->bytes, &own->bytes, (uint64_t)address_count * request->size);
+    add(&total->widths[width], &own->widths[width], 1);
 }
 
 // Wide accesses go by halves or quarters of the warp. Lanes that want the same word share it.
@@ -44,15 +51,26 @@ static void count_shared(SimCounters *counters, const Request *request, Mask lan
     counters->shared_requests++;
 }
 
+// The window, and for shared memory the block.
+static uint64_t target_of(const Request *request, unsigned lane) {
+    uint64_t address = (uint64_t)request->high[lane] << 32 | request->low[lane];
+    uint64_t window = address >> WINDOW_BITS;
+    return WINDOW(window) | (window == WINDOW_SHARED ? address & RANK_BITS : 0);
+}
+
+// A request counts once for each buffer, and for each block's shared memory, that it reaches.
 void sim_count_request(Warp *warp, const Request *request, bool writes) {
-    SimCounters *counters = &warp->block->counters;
-    Mask global = 0, shared = 0;
-    EACH_LANE (l, request->mask) {
-        uint32_t window = request->high[l] >> (WINDOW_BITS - 32);
-        if (window == WINDOW_SHARED) shared |= lane_bit[l];
-        if (window >= WINDOW_FIRST_BUFFER && !request->inst->is_constant) global |= lane_bit[l];
+    SimCounters *counters = &warp->cluster->counters;
+    for (Mask left = request->mask, lanes; left; left &= ~lanes) {
+        uint64_t target = target_of(request, first_lane(left));
+        lanes = 0;
+        EACH_LANE (l, left) lanes |= target_of(request, l) == target ? lane_bit[l] : 0;
+        Buffer *buffer = sim_buffer_near(warp->launch->context, target);
+        if (buffer && !request->inst->is_constant)
+            count_global(writes ? &counters->global_stores : &counters->global_loads,
+                         &buffer->traffic[writes], request, lanes);
+        if (target >> WINDOW_BITS != WINDOW_SHARED) continue;
+        count_shared(counters, request, lanes);
+        counters->remote_requests += (target & RANK_BITS) != 0;
     }
-    if (global)
-        count_global(writes ? &counters->global_stores : &counters->global_loads, request, global);
-    if (shared) count_shared(counters, request, shared);
 }

@@ -4,15 +4,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static const Row *const families[] = {ptx_move_rows,    ptx_memory_rows,     ptx_integer_rows,
-                                      ptx_float_rows,   ptx_compare_rows,    ptx_convert_rows,
-                                      ptx_control_rows, ptx_collective_rows, ptx_barrier_rows,
-                                      ptx_atomic_rows,  ptx_async_rows,      ptx_matrix_rows};
+static const Row *const families[] = {
+    ptx_move_rows,    ptx_memory_rows,  ptx_integer_rows,    ptx_float_rows,  ptx_compare_rows,
+    ptx_convert_rows, ptx_control_rows, ptx_collective_rows, ptx_remote_rows, ptx_barrier_rows,
+    ptx_atomic_rows,  ptx_async_rows,   ptx_matrix_rows};
 
 // The opcodes of PTX 9.0 that have no row. Any other word is a mistake, unless the text is newer.
 enum { KNOWN_VERSION = 90 };
 static const char lacking_opcodes[] =
-    "alloca applypriority brkpt clusterlaunchcontrol discard getctarank istypep mapa mbarrier "
+    "alloca applypriority brkpt clusterlaunchcontrol discard istypep mbarrier "
     "multimem pmevent setmaxnreg stackrestore stacksave suld suq sured sust tcgen05 tensormap tex "
     "tld4 txq wgmma vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 "
     "vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4";
@@ -92,7 +92,9 @@ void ptx_flags(Decoder *decoder, uint32_t allowed) {
 
 Space ptx_space(Decoder *decoder) {
     if (ptx_take(decoder, "global const")) return SPACE_GLOBAL;
-    if (ptx_take(decoder, "shared shared::cta")) return SPACE_SHARED;
+    int shared = ptx_choose(decoder, "shared::cluster shared shared::cta");
+    decoder->inst->may_be_remote = shared == 0;
+    if (shared >= 0) return SPACE_SHARED;
     return ptx_take(decoder, "local") ? SPACE_LOCAL : SPACE_GENERIC;
 }
 
@@ -100,12 +102,13 @@ void ptx_ordering(Decoder *decoder) {
     Inst *inst = decoder->inst;
     if (ptx_take(decoder, "volatile relaxed acquire")) inst->form.flags |= STRONG;
     if (ptx_take(decoder, "release acq_rel sc")) inst->form.flags |= STRONG | RELEASE;
-    if (ptx_choose(decoder, "cta cluster gpu sys gl") == 0) inst->form.flags |= BLOCK_SCOPE;
+    int reach = ptx_choose(decoder, "cta cluster gpu sys gl");
+    inst->reach = (uint8_t)(reach < 0 ? REACH_DEVICE : MIN(reach, REACH_DEVICE));
     ptx_ignore(decoder, "weak mmio nc ca cg cs lu cv wb wt L1::evict_normal L1::evict_unchanged "
                         "L1::evict_first L1::evict_last L1::no_allocate L2::evict_normal "
                         "L2::evict_first L2::evict_last L2::64B L2::128B L2::256B");
     if (ptx_take(decoder, "L2::cache_hint") && decoder->args.count) decoder->args.count--;
-    bool publishes = (inst->form.flags & (RELEASE | BLOCK_SCOPE)) == RELEASE;
+    bool publishes = inst->form.flags & RELEASE && inst->reach == REACH_DEVICE;
     inst->takes_turn = publishes || (inst->form.flags & STRONG && inst->space <= SPACE_GLOBAL);
 }
 
@@ -209,6 +212,7 @@ void ptx_instruction(Parser *parser, Token first) {
         inst->guard = ptx_register(&decoder, &guard, T_PRED, false);
         inst->guarded = true;
     }
+    ptx_check_target(parser, decoder.mnemonic);
     kf_status status = attempt(decode, &decoder);
     if (status == KF_BAD_INPUT && attempt(blame_modifier, &decoder) != KF_OK)
         status = KF_UNSUPPORTED;

@@ -112,16 +112,18 @@ static CuResult device_name(char *name, int size, CuDevice device) {
 static CuResult device_attribute(int *value, CuDeviceAttribute which, CuDevice device) {
     CuResult result = check_device(device, value);
     if (result) return result;
+    const Context *context = sim_current_context();
+    SimChip chip = context ? context->chip : default_chip;
     unsigned block_axis = which - CU_DEVICE_MAX_BLOCK_DIM_X,
              grid_axis = which - CU_DEVICE_MAX_GRID_DIM_X;
     switch (which) {
     case CU_DEVICE_MAX_THREADS_PER_BLOCK: *value = MAX_THREADS; break;
     case CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK: *value = DEFAULT_SHARED_BYTES; break;
     case CU_DEVICE_WARP_SIZE: *value = LANES; break;
-    case CU_DEVICE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
-    case CU_DEVICE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
-    case CU_DEVICE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
-    case CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MAX_SHARED_BYTES; break;
+    case CU_DEVICE_MULTIPROCESSOR_COUNT: *value = chip.multiprocessors; break;
+    case CU_DEVICE_COMPUTE_CAPABILITY_MAJOR: *value = chip.generation / 10; break;
+    case CU_DEVICE_COMPUTE_CAPABILITY_MINOR: *value = chip.generation % 10; break;
+    case CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = chip.shared_bytes; break;
     default:
         if (block_axis >= 3 && grid_axis >= 3) return invalid("the simulator lacks that attribute");
         *value = (int)(block_axis < 3 ? max_block[block_axis] : max_grid[grid_axis]);
@@ -136,6 +138,7 @@ static CuResult new_context(Context **made) {
     Context *context = *made = calloc(1, sizeof *context);
     if (!context) return refuse(KF_NO_RESOURCES, "out of memory"), CU_ERROR_OUT_OF_MEMORY;
     pthread_mutex_init(&context->lock, NULL);
+    context->chip = default_chip;
     context->next = contexts;
     contexts = context;
     return CU_SUCCESS;
@@ -145,7 +148,7 @@ static void free_context(Context *context) {
     *link_to(context) = context->next;
     if (current == context) current = NULL;
     while (context->modules) sim_module_free(context->modules);
-    EACH (buffer, context->windows) sim_buffer_free(context, *buffer);
+    while (context->oldest) sim_buffer_free(context, context->oldest);
     free((void *)context->options.blocks);
     arena_free(&context->results);
     arena_free(&context->arena);

@@ -123,13 +123,17 @@ static void get_attribute(DriverCall *call) {
 
 static void set_attribute(DriverCall *call) {
     Function *kernel = kernel_of(call);
-    int value = *(const int *)call->in;
+    int value = *(const int *)call->in, most = call->context->chip.shared_bytes;
+    if (call->number == CU_FUNC_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+        kernel->allows_large_cluster = value;
+        return;
+    }
     if (call->number != CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         fail(KF_BAD_INPUT, "attribute %u of a function cannot be set", call->number);
-    if (value < 0 || static_shared(call, kernel) + (uint64_t)value > MAX_SHARED_BYTES)
+    if (value < 0 || static_shared(call, kernel) + (uint64_t)value > (uint64_t)most)
         fail(KF_BAD_INPUT,
              "%s cannot have %d bytes of dynamic shared memory: a block has %d in all",
-             kernel->name, value, MAX_SHARED_BYTES);
+             kernel->name, value, most);
     kernel->max_dynamic_shared = value;
 }
 
@@ -158,6 +162,7 @@ static void launch(DriverCall *call) {
     context->fault = NULL;
     context->printed = NULL;
     context->counters = (SimCounters){0};
+    memset(&context->traffic, 0, sizeof context->traffic);
     sim_check_stream(call, wanted->stream);
     if (wanted->extra) fail(KF_UNSUPPORTED, "the simulator takes no parameters through `extra`");
     wanted->launch.context = context;
@@ -180,12 +185,6 @@ CuResult sim_launch_kernel(CuFunction function, unsigned grid_x, unsigned grid_y
     return result;
 }
 
-static int ascending(const void *a, const void *b) {
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
-// The sample is kept in order, without repeats.
 static void configure(DriverCall *call) {
     SimOptions options = *(const SimOptions *)sim_given(call->in);
     if (options.threads < 0 || options.threads > MAX_THREADS)
@@ -193,12 +192,7 @@ static void configure(DriverCall *call) {
     if (options.blocks) {
         uint64_t *blocks = sim_allocate(options.block_count, sizeof *blocks);
         memcpy(blocks, options.blocks, options.block_count * sizeof *blocks);
-        qsort(blocks, options.block_count, sizeof *blocks, ascending);
-        size_t count = 0;
-        for (size_t i = 0; i < options.block_count; i++)
-            if (!count || blocks[i] != blocks[count - 1]) blocks[count++] = blocks[i];
         options.blocks = blocks;
-        options.block_count = count;
     }
     free((void *)call->context->options.blocks);
     call->context->options = options;
@@ -206,6 +200,31 @@ static void configure(DriverCall *call) {
 
 CuResult sim_configure(const SimOptions *options) {
     return sim_in_context(configure, (DriverCall){.in = options});
+}
+
+static void present_as(DriverCall *call) {
+    SimChip chip = *(const SimChip *)call->in;
+    if (chip.generation < 50 || chip.shared_bytes < DEFAULT_SHARED_BYTES ||
+        chip.shared_bytes > default_chip.shared_bytes || chip.multiprocessors < 1 ||
+        chip.multiprocessors > MAX_THREADS)
+        fail(KF_BAD_INPUT,
+             "the simulator cannot be an sm_%d with %d multiprocessors and %d bytes of shared "
+             "memory",
+             chip.generation, chip.multiprocessors, chip.shared_bytes);
+    if (call->context->modules)
+        fail(KF_BAD_INPUT, "the chip cannot change once a module is loaded");
+    call->context->chip = chip;
+    call->context->is_strict = true;
+}
+
+CuResult sim_present_as(SimChip chip) {
+    return sim_in_context(present_as, (DriverCall){.in = &chip});
+}
+
+const SimBufferTraffic *sim_buffer_traffic(int *count) {
+    const Context *context = sim_current_context();
+    *count = context ? context->traffic.count : 0;
+    return context ? context->traffic.items : NULL;
 }
 
 const SimFault *sim_fault(void) {

@@ -1,7 +1,8 @@
-// Runs a launch's blocks across the host's cores, with results that do not depend on their number.
+// Runs a launch's clusters across the host's cores, with results that do not depend on their
+// number.
 //
-// Blocks run freely until they reach an instruction that other blocks can see, such as an atomic.
-// From there on they take turns, in order. One that spins on another block is parked, and passes
+// Clusters run freely until they reach an instruction that others can see, such as an atomic.
+// From there on they take turns, in order. One that spins on another is parked, and passes
 // the turn on.
 #include "sim/machine.h"
 
@@ -10,8 +11,8 @@
 #include <stdlib.h>
 
 enum { BATCH = 1 << 14, MAX_PRINTED = 8 << 20 };
-// As many as are resident at once on the device.
-enum { MAX_PARKED = MULTIPROCESSORS * 32, MAX_PARKED_THREADS = MULTIPROCESSORS * 2048 };
+// On one multiprocessor at once.
+enum { RESIDENT_BLOCKS = 32, RESIDENT_THREADS = 2048 };
 
 typedef struct {
     uint64_t ordinal;
@@ -24,13 +25,13 @@ typedef struct {
     pthread_mutex_t lock; // over `result` and what follows
     VEC(Printed) printed;
     size_t printed_bytes;
-    Block *parked; // in order; only the block whose turn it is touches these
+    Cluster *parked; // in order; only the cluster whose turn it is touches these
     uint32_t parked_count;
 } Grid;
 
 typedef struct {
     Grid *grid;
-    Block *block; // NULL until it is needed
+    Cluster *cluster; // NULL until it is needed
     uint64_t ordinal;
     RunResult result;
     SimCounters counters;
@@ -47,7 +48,7 @@ static void add_counters(SimCounters *total, const SimCounters *more) {
 static void keep_printed(void *context) {
     Worker *worker = context;
     Grid *grid = worker->grid;
-    const Text *text = &worker->block->printed;
+    const Text *text = &worker->cluster->printed;
     if (grid->printed_bytes >= MAX_PRINTED) return;
     grid->printed_bytes += text->length;
     PUSH(&grid->result->arena, grid->printed,
@@ -62,55 +63,55 @@ static void keep_failure(void *context) {
     result->fault = NULL;
     result->message = formatted(&result->arena, "%s", failure_message());
     if (result->status == KF_FAULT)
-        result->fault = sim_copy_fault(&result->arena, &worker->block->fault);
+        result->fault = sim_copy_fault(&result->arena, &worker->cluster->fault);
 }
 
-// Runs a step of the worker's block. Of all failures, the earliest block's is kept.
+// Runs a step of the worker's cluster. Of all failures, the earliest cluster's is kept.
 static void guarded(Worker *worker, void (*step)(void *worker)) {
     Grid *grid = worker->grid;
     Launch *launch = grid->launch;
     kf_status status = attempt(step, worker);
-    Block *block = worker->block;
+    Cluster *cluster = worker->cluster;
     if (status != KF_OK) {
         worker->result = RUN_ABANDONED;
-        if (block) sim_unlock(block);
+        if (cluster) sim_unlock(cluster);
         pthread_mutex_lock(&grid->lock);
-        if (status == KF_FAULT && block)
-            grid->result->raced |= block->fault.kind == SIM_FAULT_GLOBAL_RACE;
+        if (status == KF_FAULT && cluster)
+            grid->result->raced |= cluster->fault.kind == SIM_FAULT_GLOBAL_RACE;
         if (worker->ordinal < launch->stop_at) {
             launch->stop_at = worker->ordinal;
             attempt(keep_failure, worker);
         }
         pthread_mutex_unlock(&grid->lock);
     }
-    if (!block || (status == KF_OK && worker->result != RUN_FINISHED)) return;
-    block->counters.blocks = 1;
-    block->counters.warp_instructions = block->steps;
-    block->counters.thread_instructions = block->thread_steps;
-    add_counters(&worker->counters, &block->counters);
-    if (!block->printed.length) return;
+    if (!cluster || (status == KF_OK && worker->result != RUN_FINISHED)) return;
+    cluster->counters.blocks = (uint64_t)cluster->block_count;
+    cluster->counters.warp_instructions = cluster->steps;
+    cluster->counters.thread_instructions = cluster->thread_steps;
+    add_counters(&worker->counters, &cluster->counters);
+    if (!cluster->printed.length) return;
     pthread_mutex_lock(&grid->lock);
     attempt(keep_printed, worker); // Like a GPU's, the output is cut short when there is no room.
     pthread_mutex_unlock(&grid->lock);
 }
 
-static void start_block(void *context) {
+static void start_cluster(void *context) {
     Worker *worker = context;
-    if (!worker->block) {
-        worker->block = sim_allocate(1, sizeof(Block));
-        sim_block_init(worker->block, worker->grid->launch);
+    if (!worker->cluster) {
+        worker->cluster = sim_allocate(1, sizeof(Cluster));
+        sim_cluster_init(worker->cluster, worker->grid->launch);
     }
-    sim_block_start(worker->block, worker->ordinal);
-    worker->result = sim_block_run(worker->block);
+    sim_cluster_start(worker->cluster, worker->ordinal);
+    worker->result = sim_cluster_run(worker->cluster);
 }
 
-static void resume_block(void *context) {
+static void resume_cluster(void *context) {
     Worker *worker = context;
-    worker->block->has_turn = true;
-    worker->result = sim_block_run(worker->block);
+    worker->cluster->has_turn = true;
+    worker->result = sim_cluster_run(worker->cluster);
 }
 
-static void give_up(void *context) { sim_fault_endless(((Worker *)context)->block); }
+static void give_up(void *context) { sim_fault_endless(((Worker *)context)->cluster); }
 
 static bool has_stopped(const Launch *launch, uint64_t ordinal) {
     return ordinal >= launch->stop_at || launch->restart;
@@ -119,30 +120,30 @@ static bool has_stopped(const Launch *launch, uint64_t ordinal) {
 static void start(Worker *worker, uint64_t ordinal) {
     worker->ordinal = ordinal;
     worker->result = RUN_ABANDONED;
-    if (!has_stopped(worker->grid->launch, ordinal)) guarded(worker, start_block);
+    if (!has_stopped(worker->grid->launch, ordinal)) guarded(worker, start_cluster);
 }
 
-// Gives each parked block a go, and again while more than `most` are left.
+// Gives each parked cluster a go, and again while more than `most` are left.
 static void run_parked(Worker *worker, uint32_t most) {
     Grid *grid = worker->grid;
     Worker visitor = {grid};
     uint64_t stalled = 0;
     do {
-        for (Block **link = &grid->parked, *block; (block = *link);) {
-            uint64_t before = block->steps;
-            visitor.block = block;
-            visitor.ordinal = block->ordinal;
-            guarded(&visitor, stalled > grid->launch->budget ? give_up : resume_block);
-            stalled += block->steps - before;
+        for (Cluster **link = &grid->parked, *cluster; (cluster = *link);) {
+            uint64_t before = cluster->steps;
+            visitor.cluster = cluster;
+            visitor.ordinal = cluster->ordinal;
+            guarded(&visitor, stalled > grid->launch->budget ? give_up : resume_cluster);
+            stalled += cluster->steps - before;
             if (visitor.result == RUN_PAUSED) {
-                link = &block->next;
+                link = &cluster->next;
                 continue;
             }
             if (visitor.result == RUN_ABANDONED) most = UINT32_MAX;
             stalled = 0;
-            *link = block->next;
+            *link = cluster->next;
             grid->parked_count--;
-            sim_block_free(block);
+            sim_cluster_free(cluster);
         }
     } while (grid->parked_count > most);
     add_counters(&worker->counters, &visitor.counters);
@@ -151,14 +152,17 @@ static void run_parked(Worker *worker, uint32_t most) {
 static void take_turn(Worker *worker) {
     Grid *grid = worker->grid;
     if (has_stopped(grid->launch, worker->ordinal)) return;
-    if (worker->result != RUN_FINISHED) guarded(worker, resume_block);
+    if (worker->result != RUN_FINISHED) guarded(worker, resume_cluster);
     if (worker->result == RUN_FINISHED) run_parked(worker, UINT32_MAX);
     if (worker->result != RUN_PAUSED) return;
-    Block **link = &grid->parked;
+    Cluster **link = &grid->parked;
     while (*link) link = &(*link)->next;
-    *link = worker->block;
-    worker->block = NULL;
-    uint32_t most = MIN(MAX_PARKED, MAX_PARKED_THREADS / grid->launch->threads);
+    *link = worker->cluster;
+    worker->cluster = NULL;
+    const Launch *launch = grid->launch;
+    uint32_t blocks = (uint32_t)launch->context->chip.multiprocessors *
+                      MIN(RESIDENT_BLOCKS, RESIDENT_THREADS / launch->threads);
+    uint32_t most = MAX(1, blocks / (uint32_t)launch->cluster_size);
     if (++grid->parked_count == most) run_parked(worker, most - 1);
 }
 
@@ -177,7 +181,7 @@ static void run_batch(Worker *workers, int threads, uint64_t first, uint64_t end
 #pragma omp ordered
                 {
                     take_turn(worker);
-                    if (ordinal + 1 == workers->grid->launch->block_count &&
+                    if (ordinal + 1 == workers->grid->launch->cluster_count &&
                         workers->grid->launch->stop_at > ordinal)
                         run_parked(worker, 0);
                 }
@@ -202,16 +206,16 @@ void sim_run_grid(Launch *launch, int threads, GridResult *result) {
     launch->stop_at = UINT64_MAX;
     launch->restart = false;
     launch->published = (Table){0};
-    for (uint64_t first = 0; first < launch->block_count && !has_stopped(launch, first);
+    for (uint64_t first = 0; first < launch->cluster_count && !has_stopped(launch, first);
          first += BATCH)
-        run_batch(workers, threads, first, MIN(first + BATCH, launch->block_count));
+        run_batch(workers, threads, first, MIN(first + BATCH, launch->cluster_count));
     for (int i = 0; i < threads; i++) {
         add_counters(&result->counters, &workers[i].counters);
-        if (workers[i].block) sim_block_free(workers[i].block);
+        if (workers[i].cluster) sim_cluster_free(workers[i].cluster);
     }
-    for (Block *block = grid.parked, *next; block; block = next) {
-        next = block->next;
-        sim_block_free(block);
+    for (Cluster *cluster = grid.parked, *next; cluster; cluster = next) {
+        next = cluster->next;
+        sim_cluster_free(cluster);
     }
     if (grid.printed.count)
         qsort(grid.printed.items, (size_t)grid.printed.count, sizeof(Printed), by_ordinal);

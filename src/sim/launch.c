@@ -2,6 +2,7 @@
 #include "sim/machine.h"
 
 #include <omp.h>
+#include <stdlib.h>
 
 #define DEFAULT_BUDGET (1ULL << 26)
 
@@ -107,6 +108,29 @@ static void check_sizes(Launch *launch) {
             launch->dynamic_shared, allowed);
 }
 
+static void check_cluster(Launch *launch) {
+    const Function *kernel = launch->kernel;
+    const uint32_t *sizes = launch->cluster, *grid = launch->grid;
+    if (kernel->needs_cluster && !kernel->required_cluster[0])
+        REFUSE_LAUNCH(launch, "the kernel must run in clusters, but has no size for them");
+    for (int axis = 0; axis < 3; axis++)
+        launch->cluster[axis] = MAX(1, kernel->required_cluster[axis]);
+    uint64_t size = (uint64_t)sizes[0] * sizes[1] * sizes[2];
+    uint32_t most = launch->context->chip.generation < 90 ? 1
+                    : kernel->allows_large_cluster        ? MAX_CLUSTER
+                                                          : PORTABLE_CLUSTER;
+    if (kernel->max_cluster) most = MIN(most, kernel->max_cluster);
+    if (size > most)
+        REFUSE_LAUNCH(launch, "a cluster has %llu blocks, but at most %u are allowed",
+                      (unsigned long long)size, most);
+    if (grid[0] % sizes[0] || grid[1] % sizes[1] || grid[2] % sizes[2])
+        REFUSE_LAUNCH(launch, "the grid (%u, %u, %u) is no multiple of the cluster (%u, %u, %u)",
+                      grid[0], grid[1], grid[2], sizes[0], sizes[1], sizes[2]);
+    launch->cluster_size = (int)size;
+    while (1U << launch->rank_bits < size) launch->rank_bits++;
+    launch->known_times = launch->agents = launch->cluster_size * MAX_WARPS;
+}
+
 static void link_kernel(Launch *launch) {
     Functions functions = reachable(&launch->arena, launch->kernel);
     EACH (each, functions) {
@@ -118,6 +142,7 @@ static void link_kernel(Launch *launch) {
         launch->takes_turns |= function->takes_turns;
     }
     check_sizes(launch);
+    check_cluster(launch);
     place_shared(launch, shared_variables(&launch->arena, functions));
 }
 
@@ -137,15 +162,60 @@ static void copy_params(Launch *launch, void **params) {
 }
 
 void sim_block_index(const Launch *launch, uint64_t ordinal, uint32_t index[3]) {
-    uint64_t rest = launch->sample ? launch->sample[ordinal] : ordinal;
-    for (int axis = 0; axis < 3; rest /= launch->grid[axis++])
-        index[axis] = (uint32_t)(rest % launch->grid[axis]);
+    uint64_t rank = ordinal & low_bits(launch->rank_bits), rest = ordinal >> launch->rank_bits;
+    if (launch->sample) rest = launch->sample[rest];
+    for (int axis = 0; axis < 3; axis++) {
+        uint32_t size = launch->cluster[axis], count = launch->grid[axis] / size;
+        index[axis] = (uint32_t)(rest % count * size + rank % size);
+        rest /= count, rank /= size;
+    }
+}
+
+static uint64_t cluster_of(const Launch *launch, uint64_t block) {
+    uint64_t number = 0, scale = 1;
+    for (int axis = 0; axis < 3; block /= launch->grid[axis++]) {
+        number += block % launch->grid[axis] / launch->cluster[axis] * scale;
+        scale *= launch->grid[axis] / launch->cluster[axis];
+    }
+    return number;
+}
+
+static int ascending(const void *a, const void *b) {
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+// A sample's clusters run in order, without repeats.
+static void choose_clusters(Launch *launch, const SimOptions *options, uint64_t in_grid) {
+    launch->cluster_count = in_grid / (uint64_t)launch->cluster_size;
+    if (!options->blocks) return;
+    uint64_t *sample = NEW_ARRAY(&launch->arena, uint64_t, options->block_count);
+    size_t count = 0, kept = 0;
+    for (size_t i = 0; i < options->block_count; i++)
+        if (options->blocks[i] < in_grid) sample[count++] = cluster_of(launch, options->blocks[i]);
+    qsort(sample, count, sizeof *sample, ascending);
+    for (size_t i = 0; i < count; i++)
+        if (!kept || sample[i] != sample[kept - 1]) sample[kept++] = sample[i];
+    launch->sample = sample;
+    launch->cluster_count = kept;
+}
+
+static void keep_traffic(Context *context) {
+    for (const Buffer *buffer = context->oldest; buffer; buffer = buffer->newer) {
+        if (!buffer->traffic[0].requests && !buffer->traffic[1].requests) continue;
+        const char *name = buffer->name ? formatted(&context->results, "%s", buffer->name) : NULL;
+        PUSH(&context->results, context->traffic,
+             (SimBufferTraffic){name, buffer->base, buffer->traffic[0], buffer->traffic[1]});
+    }
+}
+
+static void begin_run(Context *context) {
+    for (Buffer *buffer = context->oldest; buffer; buffer = buffer->newer)
+        memset(buffer->traffic, 0, sizeof buffer->traffic);
 }
 
 static void end_run(Context *context, bool undo) {
-    EACH (window, context->windows) {
-        Buffer *buffer = *window;
-        if (!buffer) continue;
+    for (Buffer *buffer = context->oldest; buffer; buffer = buffer->newer) {
         sim_drop_pages(buffer, undo);
         buffer->needs_stamps = undo && (buffer->needs_stamps || buffer->watch == WATCH_STAMPED);
         buffer->watch = buffer->needs_stamps ? WATCH_STAMPED : WATCH_UNTOUCHED;
@@ -158,23 +228,20 @@ void sim_launch(Launch *launch, void **params) {
     link_kernel(launch);
     copy_params(launch, params);
     uint64_t in_grid = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    launch->sample = options->blocks;
-    launch->block_count = options->blocks ? options->block_count : in_grid;
-    while (launch->sample && launch->block_count &&
-           launch->sample[launch->block_count - 1] >= in_grid)
-        launch->block_count--;
+    choose_clusters(launch, options, in_grid);
     launch->checked = !options->unchecked;
     launch->counting = options->count;
     launch->budget = options->step_budget ? options->step_budget : DEFAULT_BUDGET;
     if (launch->checked) sim_plan_stamps(launch);
     int threads = options->threads ? options->threads : omp_get_max_threads();
-    threads = (int)MAX(1, MIN((uint64_t)threads, launch->block_count));
+    threads = (int)MAX(1, MIN((uint64_t)threads, launch->cluster_count));
 
     // Which side of a race is reported would depend on the host, so a race is run again in order.
     GridResult *result = &launch->result;
     for (bool again = true; again;) {
         arena_free(&result->arena);
         *result = (GridResult){0};
+        begin_run(context);
         sim_run_grid(launch, threads, result);
         again = launch->restart || (result->raced && threads > 1);
         if (!launch->restart) threads = 1;
@@ -182,6 +249,7 @@ void sim_launch(Launch *launch, void **params) {
     }
     context->counters = result->counters;
     context->counters.blocks_in_grid = in_grid;
+    keep_traffic(context);
     context->printed = formatted(&context->results, "%s", text_string(&result->printed));
     if (result->fault) sim_report(context, result->fault);
     if (result->status != KF_OK)

@@ -1,4 +1,4 @@
-// The simulated machine: memory, warps, blocks and a launch.
+// The simulated machine: memory, warps, blocks, clusters and a launch.
 #pragma once
 
 #include "base/text.h"
@@ -25,13 +25,15 @@ enum {
     MAX_THREADS = 1024,
     MAX_WARPS = MAX_THREADS / LANES,
     BARRIERS = 16,
-    MULTIPROCESSORS = 132,
+    PORTABLE_CLUSTER = 8, // blocks
+    MAX_CLUSTER = 16,
     DEFAULT_SHARED_BYTES = 48 << 10,
-    MAX_SHARED_BYTES = 227 << 10,
     MAX_ACCESS = 32, // bytes that one lane moves at once
 };
 
 static const uint32_t max_block[3] = {1024, 1024, 64}, max_grid[3] = {INT32_MAX, 65535, 65535};
+
+static const SimChip default_chip = {90, 227 << 10, 132};
 
 // ---- Memory ----
 
@@ -41,6 +43,10 @@ enum { WINDOW_SHARED = 1, WINDOW_LOCAL, WINDOW_FUNCTIONS, WINDOW_PARAMS, WINDOW_
 #define WINDOW(number) ((uint64_t)(number) << WINDOW_BITS)
 #define WINDOW_MIDDLE(number) (WINDOW(number) + WINDOW(1) / 2)
 #define MAX_BUFFER_BYTES (WINDOW(1) / 4)
+
+// Above its offset, a shared address has 0 for the block's own memory, or another's rank plus 1.
+enum { RANK_SHIFT = 24 };
+#define RANK_BITS 0xff000000U
 
 // The state of a byte.
 enum { BYTE_DEFINED = 0, BYTE_NEVER = 1, BYTE_SPOILED = 2, BYTE_PENDING = 4 };
@@ -76,6 +82,9 @@ typedef struct Buffer {
     atomic_bool needs_stamps; // it was written after unstamped reads, so the launch starts again
     atomic_int watch;
     Page *_Atomic pages;
+    struct Block *owner;          // of shared memory
+    struct Buffer *older, *newer; // among a context's
+    SimTraffic traffic[2];        // loads and stores of the launch in hand
 } Buffer;
 
 typedef struct CuContext {
@@ -84,6 +93,9 @@ typedef struct CuContext {
     Arena arena;
     VEC(Buffer *) windows;
     int next_window;
+    Buffer *oldest, *newest;
+    SimChip chip;
+    bool is_strict; // about a module's target
     Module *modules;
     CuStream streams;
     SimOptions options;
@@ -92,6 +104,7 @@ typedef struct CuContext {
     const SimFault *fault;
     const char *printed;
     SimCounters counters;
+    VEC(SimBufferTraffic) traffic;
 } Context;
 
 // Like calloc, but exhaustion is a failure.
@@ -108,7 +121,7 @@ Buffer *sim_buffer_near(const Context *context, uint64_t address);
 
 // ---- Threads ----
 
-typedef enum { PATH_READY, PATH_GATHERING, PATH_AT_BARRIER } PathState;
+typedef enum { PATH_READY, PATH_GATHERING, PATH_AT_BARRIER, PATH_AT_CLUSTER_BARRIER } PathState;
 
 // Lanes of a warp that are at one place.
 typedef struct {
@@ -127,11 +140,13 @@ typedef struct {
     uint32_t pairs[LANES][LANES];
 } LaneOrder;
 
-// What a warp has come after.
+// What a warp has come after. Each warp of a cluster is an agent: its block's rank times MAX_WARPS,
+// plus its index.
 typedef struct {
-    uint32_t warps[MAX_WARPS]; // each warp's accesses before this time
-    uint32_t acquired;         // the time of its latest acquire
+    uint32_t acquired; // the time of its latest acquire
     bool acquired_globally;
+    bool all_started; // every block of the cluster has
+    uint32_t times[]; // each agent's accesses before this time
 } Knowledge;
 
 typedef struct {
@@ -144,11 +159,16 @@ struct Warp {
     Slot *banks[BANK_COUNT];
     Mask mask; // the lanes that run the instruction in hand
     Mask live;
+    struct Launch *launch;
+    struct Cluster *cluster;
     struct Block *block;
     bool checked;
     bool polled;       // a strong read has just changed nothing
     bool has_acquired; // in this slice of its time
-    int index, path_count;
+    int index, agent;  // in its block, and in a Knowledge
+    int path_count;
+    Mask arrived, may_pass; // at the cluster's barrier: in this phase, and in the one before
+    uint32_t phases_passed;
     Path *path, paths[2 * LANES];
     Slot *slots;
     size_t slot_capacity, local_capacity;
@@ -156,7 +176,7 @@ struct Warp {
     AsyncCopy *copies;
     int copy_count, copy_capacity;
     uint32_t groups[LANES]; // of async copies, committed so far
-    Knowledge knows;
+    Knowledge *knows;
     LaneOrder synced, met; // for all accesses, and for reads alone
     Slot specials[SPECIAL_COUNT];
 };
@@ -165,7 +185,6 @@ typedef struct {
     const Inst *inst; // NULL while no thread has arrived
     uint32_t first_thread, expected, votes, voters;
     Mask arrived[MAX_WARPS];
-    Knowledge knows;
 } Barrier;
 
 // Where an unwritten value was last met at a site.
@@ -173,27 +192,50 @@ typedef struct {
     const Buffer *buffer;
     int64_t offset;
     uint32_t thread;
+    uint64_t block;
 } Origin;
 
 enum { SCRATCH_SLOTS = 12, POLLS_REMEMBERED = 64 };
 
+// A warp's latest access to another block's shared memory.
+typedef struct {
+    const Inst *inst; // NULL if there was none
+    const Buffer *buffer;
+    uint32_t offset, thread, time;
+    uint32_t phase; // of the cluster's barrier: the first that must wait for it
+} Visit;
+
 typedef struct Block {
-    struct Launch *launch;
-    struct Block *next;
     Warp *warps;
-    int warp_count;
-    Buffer *shared;  // by variable
-    Origin *origins; // by site
-    Arena arena;
-    // From here to `scratch`, all is zeroed for each block.
-    uint64_t ordinal; // among the blocks that run
+    int warp_count, rank;
+    Buffer *shared; // by variable
+    Visit *visits;  // by agent
+    Knowledge *at_barrier[BARRIERS];
+    // The rest is zeroed for each cluster.
+    uint64_t ordinal; // its cluster's, and below that its rank
+    bool exited;
+    uint32_t barrier_time;
+    Barrier barriers[BARRIERS];
+} Block;
+
+// Blocks that run together, on one host thread and by one clock. Mostly there is only one.
+typedef struct Cluster {
+    struct Launch *launch;
+    struct Cluster *next;
+    Block *blocks;
+    Warp *warps;
+    int block_count, warp_count;
+    Origin *origins;                    // by site
+    Knowledge *published[REACH_DEVICE]; // what was fenced, for an agent's own block and for all
+    Knowledge *gathered, *released;     // by the cluster's barrier: this phase, and the one before
+    Arena lasting, arena;
+    // From here to `scratch`, all is zeroed for each cluster.
+    uint64_t ordinal; // among the clusters that run
     uint64_t steps, thread_steps;
     uint64_t toil; // what making large frames cost, in steps
     int next_warp;
-    bool has_turn, progressed, has_copied;
-    Barrier barriers[BARRIERS];
-    uint32_t clock, barrier_time;
-    uint32_t published[MAX_WARPS]; // each warp's accesses before this time were fenced
+    bool has_turn, progressed, has_copied, has_arrivals;
+    uint32_t clock, phase;
     uint64_t polls[POLLS_REMEMBERED];
     uint32_t impatience;
     uint32_t latest_spoiled; // the origin of the latest unwritten value to be stored
@@ -202,7 +244,14 @@ typedef struct Block {
     Text printed;
     SimFault fault;
     Slot scratch[SCRATCH_SLOTS];
-} Block;
+} Cluster;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared
+#define EACH_WARP(warp, in)                                                                        \
+    for (Warp *warp = (in)->warps; warp && warp < (in)->warps + (in)->warp_count; warp++)
+#define EACH_BLOCK(block, in)                                                                      \
+    for (Block *block = (in)->blocks; block && block < (in)->blocks + (in)->block_count; block++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef struct {
     Arena arena;
@@ -223,16 +272,18 @@ typedef struct {
 typedef struct Launch {
     Context *context;
     const Function *kernel;
-    uint32_t grid[3], block[3], threads, dynamic_shared;
+    uint32_t grid[3], block[3], cluster[3], threads, dynamic_shared;
+    int cluster_size, rank_bits, agents;
+    int known_times; // in a Knowledge
     VEC(SharedRegion) shared;
     Buffer params;
-    const uint64_t *sample; // NULL for every block
-    uint64_t block_count, budget;
+    const uint64_t *sample; // of clusters; NULL for all
+    uint64_t cluster_count, budget;
     bool checked, counting, takes_turns;
     int site_shift, time_shift; // in a stamp
-    Table published;            // by ordinal, a Block's `published` as other blocks may rely on it
-    Arena arena;                // only the block whose turn it is may use it
-    _Atomic uint64_t stop_at;   // blocks from this ordinal on give up
+    Table published;          // by ordinal, the times of a cluster's agents that others may rely on
+    Arena arena;              // only the cluster whose turn it is may use it
+    _Atomic uint64_t stop_at; // clusters from this ordinal on give up
     atomic_bool restart;
     GridResult result;
 } Launch;
@@ -345,17 +396,27 @@ INLINE int sim_dynamic_shared_limit(const Function *kernel, uint64_t fixed) {
 }
 void sim_block_index(const Launch *launch, uint64_t ordinal, uint32_t index[3]);
 
-// ---- block.c ----
+// ---- cluster.c, remote.c ----
 
 typedef enum { RUN_FINISHED, RUN_PAUSED, RUN_NEEDS_TURN, RUN_ABANDONED } RunResult;
 
-// `block` is zeroed. Whatever happens, sim_block_free can clean up after it.
-void sim_block_init(Block *block, Launch *launch);
-void sim_block_free(Block *block);
-void sim_block_start(Block *block, uint64_t ordinal);
-// RUN_PAUSED means that it seems to wait for another block.
-RunResult sim_block_run(Block *block);
-_Noreturn void sim_fault_endless(Block *block);
+// `cluster` is zeroed. Whatever happens, sim_cluster_free can clean up after it.
+void sim_cluster_init(Cluster *cluster, Launch *launch);
+void sim_cluster_free(Cluster *cluster);
+void sim_cluster_start(Cluster *cluster, uint64_t ordinal);
+// RUN_PAUSED means that it seems to wait for another cluster.
+RunResult sim_cluster_run(Cluster *cluster);
+_Noreturn void sim_fault_endless(Cluster *cluster);
+
+void sim_cluster_wait(Warp *warp, Path *path);
+// Returns whether the cluster's barrier ended a phase.
+bool sim_release_cluster(Cluster *cluster);
+// Faults unless the owner of another block's shared memory is sure to be there. `what` is "read",
+// "write", ...
+void sim_visit(Warp *warp, const Inst *inst, unsigned lane, const Buffer *buffer, uint32_t offset,
+               const char *what);
+// Faults if an access to the block's memory might come after its exit.
+void sim_check_visits(Cluster *cluster, const Block *block);
 
 // ---- warp.c, control.c, barrier.c, collective.c ----
 
@@ -382,7 +443,7 @@ INLINE uint32_t local_offset(uint32_t address, unsigned lane) {
 void sim_arrive(Warp *warp, Path *path);
 // Returns whether any barrier let its threads go.
 bool sim_release_barriers(Block *block);
-_Noreturn void sim_fault_deadlock(Block *block);
+_Noreturn void sim_fault_deadlock(Cluster *cluster);
 
 // Whether every lane that the warp's running lanes name is among them.
 bool sim_gathered(Warp *warp, const Inst *inst);
@@ -447,9 +508,9 @@ void sim_count_request(Warp *warp, const Request *request, bool writes);
 void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, const Slot *words);
 void sim_plan_stamps(Launch *launch);
 // Lets go of the page that sim_stamp held when it failed.
-void sim_unlock(Block *block);
+void sim_unlock(Cluster *cluster);
 // The latest write to a byte that has one on record.
-SimPlace sim_last_writer(const Block *block, Buffer *buffer, uint64_t offset);
+SimPlace sim_last_writer(const Cluster *cluster, Buffer *buffer, uint64_t offset);
 
 // Pages are aligned as addresses are, so no access lies in two.
 INLINE uint64_t page_position(const Buffer *buffer, uint64_t offset) {
@@ -465,10 +526,22 @@ void sim_drop_pages(Buffer *buffer, bool undo);
 
 // Orders the earlier accesses of `lanes`, or with `reads_only` their reads, before their later.
 void sim_sync_lanes(Warp *warp, Mask lanes, bool reads_only);
-void sim_join(Knowledge *into, const Knowledge *other);
-void sim_publish(Warp *warp, bool globally);
+Knowledge *sim_new_knowledge(Cluster *cluster);
+void sim_forget(const Launch *launch, Knowledge *knowledge);
+void sim_join(const Launch *launch, Knowledge *into, const Knowledge *other);
+// Adds the warp's own accesses so far, and all that it has come after.
+void sim_release(Warp *warp, Knowledge *into);
+// The same for a relaxed signal, which carries only what was fenced.
+void sim_release_fenced(Warp *warp, Knowledge *into, Reach reach);
+void sim_publish(Warp *warp, Reach reach);
+// Whether the warp has come after what has that time in `times[at]`.
+INLINE bool has_heard(const Warp *warp, int at, bool same_block, uint64_t time) {
+    return time < warp->knows->times[at] ||
+           (time < warp->knows->acquired &&
+            time < warp->cluster->published[!same_block]->times[at]);
+}
 void sim_acquire(Warp *warp, bool globally);
-INLINE uint32_t tick(Block *block) { return block->clock += block->clock != UINT32_MAX; }
+INLINE uint32_t tick(Cluster *cluster) { return cluster->clock += cluster->clock != UINT32_MAX; }
 
 // ---- unwritten.c ----
 
@@ -484,9 +557,12 @@ _Noreturn void sim_fault_unwritten(Warp *warp, const Inst *inst, unsigned lane, 
 // ---- report.c ----
 
 SimPlace sim_place(const Launch *launch, const Inst *inst, uint64_t ordinal, uint32_t thread);
-// Adds memory to the report that the block is about to make.
-void sim_blame(Block *block, const Buffer *buffer, int64_t offset);
-// Completes the block's report, and unwinds.
+INLINE SimPlace place_in(const Warp *warp, const Inst *inst, unsigned lane) {
+    return sim_place(warp->launch, inst, warp->block->ordinal, thread_of(warp, lane));
+}
+// Adds memory to the report that the cluster is about to make.
+void sim_blame(Cluster *cluster, const Buffer *buffer, int64_t offset);
+// Completes the cluster's report, and unwinds.
 _Noreturn void sim_raise(Warp *warp, const Inst *inst, unsigned lane, SimFaultKind kind,
                          const char *format, ...) PRINTF_LIKE(5);
 SimFault *sim_copy_fault(Arena *arena, const SimFault *fault);

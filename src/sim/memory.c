@@ -64,7 +64,7 @@ static void run_ld_shared(Warp *warp, const Inst *inst) {
 
 // A kernel's parameter, at an offset that was checked when it was decoded.
 VECTORISED static void run_ld_parameter(Warp *warp, const Inst *inst) {
-    const Buffer *params = &warp->block->launch->params;
+    const Buffer *params = &warp->launch->params;
     uint64_t value = 0;
     memcpy(&value, params->data + ((uint64_t)inst->offset - params->base), inst->dst[0].size);
     value = extend(inst->form.type, value);
@@ -80,7 +80,7 @@ static void run_st(Warp *warp, const Inst *inst) {
     begin_request(warp, &request, inst, count * type_size(inst->form.type));
     if (count > 1) sim_pack(warp, words, inst->src + 1, count, inst->form.type);
     sim_store(warp, &request, count > 1 ? words : slot_of(warp, inst->src[1]), 0);
-    if (inst->form.flags & RELEASE) sim_publish(warp, !(inst->form.flags & BLOCK_SCOPE));
+    if (inst->form.flags & RELEASE) sim_publish(warp, inst->reach);
 }
 
 int ptx_elements(Decoder *decoder, uint32_t types) {

@@ -9,11 +9,11 @@ SCALAR(join) {
     return f.op == 32 ? pair : pair | ((c & mask) | (d & mask) << f.op) << 2 * f.op;
 }
 
-// The clock counts the block's instructions, so that a wait on it ends.
+// The clock counts the cluster's instructions, so that a wait on it ends.
 static void run_clock(Warp *warp, const Inst *inst) {
     for (int half = 0; half < 2; half++)
         fill_lanes(&warp->specials[SPECIAL_CLOCK + half],
-                   (uint32_t)(warp->block->steps >> 32 * half), ALL_LANES);
+                   (uint32_t)(warp->cluster->steps >> 32 * half), ALL_LANES);
     inst->inner(warp, inst);
 }
 
@@ -83,13 +83,16 @@ static void decode_cvta(Decoder *decoder) {
     add_to_address(decoder, ptx_next(decoder), type, from_generic ? -window : window);
 }
 
+// `op` is set where only the block's own shared memory counts.
 SCALAR(is_in_window) {
+    if (f.op && a & RANK_BITS) return 0;
     return all_if(b ? a >> WINDOW_BITS == b >> WINDOW_BITS : a >= WINDOW(WINDOW_PARAMS));
 }
 
 static void decode_isspacep(Decoder *decoder) {
     if (ptx_take(decoder, "const param")) ptx_lacking(decoder, NULL);
     uint64_t window = window_of(decoder);
+    decoder->inst->form.op = window == WINDOW(WINDOW_SHARED) && !decoder->inst->may_be_remote;
     ptx_dst(decoder, ptx_next(decoder), T_PRED, false);
     ptx_src(decoder, ptx_next(decoder), T_U64, false);
     ptx_add_src(decoder, ptx_constant(decoder->parser, window, 8));

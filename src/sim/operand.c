@@ -102,13 +102,16 @@ static Operand reserved_shared(Parser *parser, int size) {
 static bool special_register(Decoder *decoder, Token name, int size, Operand *operand) {
     static const char by_slot[] =
         "%tid.x %tid.y %tid.z %ntid.x %ntid.y %ntid.z %ctaid.x %ctaid.y %ctaid.z %nctaid.x "
-        "%nctaid.y %nctaid.z %lanemask_eq %lanemask_le %lanemask_lt %lanemask_ge %lanemask_gt "
+        "%nctaid.y %nctaid.z %clusterid.x %clusterid.y %clusterid.z %nclusterid.x %nclusterid.y "
+        "%nclusterid.z %cluster_ctaid.x %cluster_ctaid.y %cluster_ctaid.z %cluster_nctaid.x "
+        "%cluster_nctaid.y %cluster_nctaid.z %cluster_ctarank %cluster_nctarank "
+        "%is_explicit_cluster "
+        "%lanemask_eq %lanemask_le %lanemask_lt %lanemask_ge %lanemask_gt "
         "%laneid %warpid %dynamic_smem_size %clock %clock_hi";
     static const char *const lacking[] = {
-        "%cluster", "%ncluster",      "%is_explicit",  "%envreg",
-        "%pm",      "%smid",          "%nsmid",        "%gridid",
-        "%nwarpid", "%reserved_smem", "%total_smem",   "%aggr_smem",
-        "%tid",     "%current_graph", "%globaltimer_", "%ctaid"};
+        "%cluster",       "%ncluster",     "%envreg",        "%pm",         "%smid",      "%nsmid",
+        "%gridid",        "%nwarpid",      "%reserved_smem", "%total_smem", "%aggr_smem", "%tid",
+        "%current_graph", "%globaltimer_", "%ctaid"};
     if (ptx_is(name, "%reserved_smem_offset_1")) {
         *operand = reserved_shared(decoder->parser, size);
         return true;
@@ -120,6 +123,7 @@ static bool special_register(Decoder *decoder, Token name, int size, Operand *op
         if (strncmp(name.text, lacking[i], strlen(lacking[i])) == 0)
             ptx_fail(KF_UNSUPPORTED, name.line, "the simulator lacks `%.*s`", SPELLED(name));
     if (slot < 0) return false;
+    ptx_check_target(decoder->parser, name);
     if (size == 8 && !wide)
         ptx_malformed(decoder, "needs 64 bits, which `%.*s` lacks", SPELLED(name));
     *operand = (Operand){(uint32_t)slot, BANK_SPECIAL, (uint8_t)size, size == 8};

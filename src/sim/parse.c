@@ -166,28 +166,31 @@ static void read_tuning(Parser *parser) {
     Function *function = parser->function;
     for (uint32_t sizes[3];;) {
         Token word = lexer->token;
-        bool clustered = false;
+        if (word.kind == TOKEN_DIRECTIVE) ptx_check_target(parser, word);
         if (ptx_accept(lexer, ".maxntid")) {
             function->max_threads = read_sizes(lexer, sizes);
         } else if (ptx_accept(lexer, ".reqntid")) {
             read_sizes(lexer, function->required_block);
         } else if (ptx_accept(lexer, ".reqnctapercluster")) {
-            clustered = read_sizes(lexer, sizes) > 1;
+            if (!read_sizes(lexer, function->required_cluster))
+                ptx_fail(KF_BAD_INPUT, word.line, "a cluster cannot be empty");
+        } else if (ptx_accept(lexer, ".maxclusterrank")) {
+            function->max_cluster = (uint32_t)ptx_count(lexer, INT32_MAX, "a count");
+        } else if (ptx_accept(lexer, ".explicitcluster")) {
+            function->needs_cluster = true;
         } else if (ptx_accept(lexer, ".pragma")) {
             skip_statement(lexer);
-        } else if (ptx_among(word, ".minnctapersm .maxnctapersm .maxnreg .maxclusterrank "
-                                   ".abi_preserve .abi_preserve_control") >= 0) {
+        } else if (ptx_among(word, ".minnctapersm .maxnctapersm .maxnreg .abi_preserve "
+                                   ".abi_preserve_control") >= 0) {
             ptx_advance(lexer);
             ptx_count(lexer, INT32_MAX, "a count");
-        } else if (ptx_among(word, ".noreturn .explicitcluster .blocksareclusters") >= 0) {
-            clustered = ptx_is(ptx_advance(lexer), ".blocksareclusters");
-        } else {
-            return;
-        }
-        if (clustered)
+        } else if (ptx_accept(lexer, ".blocksareclusters")) {
             function->refusal =
                 formatted(&parser->module->arena, "PTX line %d: the simulator lacks `%.*s`",
                           word.line, SPELLED(word));
+        } else if (!ptx_accept(lexer, ".noreturn")) {
+            return;
+        }
     }
 }
 
@@ -245,6 +248,7 @@ static void read_function(Parser *parser, bool is_kernel) {
         SimKernel kernel = {function->name, function, function->described.count,
                             function->described.items};
         memcpy(kernel.required_block, function->required_block, sizeof kernel.required_block);
+        memcpy(kernel.required_cluster, function->required_cluster, sizeof kernel.required_cluster);
         PUSH(&module->arena, module->kernels, kernel);
     }
     parser->function = NULL;
@@ -265,8 +269,7 @@ static void read_heading(Parser *parser) {
         if (i != major) parser->version = 10 * parser->version + version.text[i] - '0';
     ptx_advance(lexer);
     ptx_expect(lexer, ".target");
-    do ptx_word(lexer, "a target");
-    while (ptx_accept(lexer, ","));
+    ptx_read_target(parser);
     int line = lexer->token.line;
     if (ptx_accept(lexer, ".address_size") && ptx_count(lexer, 64, "an address size") != 64)
         ptx_fail(KF_UNSUPPORTED, line, "the simulator has only 64-bit addresses");

@@ -49,6 +49,8 @@ typedef struct {
     Arena scratch;
     Lexer lexer;
     int version; // times ten
+    Token target;
+    int generation; // the number in the target's name
     Scope *scope;
     Table constants;
     uint32_t ranks;
@@ -152,7 +154,7 @@ struct Row {
 // Each ends with an empty row.
 extern const Row ptx_integer_rows[], ptx_float_rows[], ptx_compare_rows[], ptx_convert_rows[],
     ptx_move_rows[], ptx_memory_rows[], ptx_atomic_rows[], ptx_async_rows[], ptx_collective_rows[],
-    ptx_matrix_rows[], ptx_barrier_rows[], ptx_control_rows[];
+    ptx_matrix_rows[], ptx_barrier_rows[], ptx_control_rows[], ptx_remote_rows[];
 
 // Reads an instruction whose first token, a guard's `@` or the mnemonic, is already taken.
 void ptx_instruction(Parser *parser, Token first);
@@ -175,6 +177,13 @@ _Noreturn void ptx_malformed(const Decoder *decoder, const char *format, ...) PR
 _Noreturn void ptx_lacking(const Decoder *decoder, const char *what);
 Type ptx_type_named(Token name);
 Handler sim_do_nothing;
+
+// ---- target.c ----
+
+// Reads what follows `.target`.
+void ptx_read_target(Parser *parser);
+// Fails if the module's target lacks an instruction, a directive or a special register.
+void ptx_check_target(const Parser *parser, Token word);
 
 // ---- Others ----
 

@@ -1,8 +1,8 @@
 // Finds races by what orders two accesses, not by the order that they happened to run in.
 //
 // Each cell of memory keeps up to three stamps of accesses that no later one has covered. From its
-// low bits up, a stamp holds its kind, thread, block, site and time; the last three share their
-// bits as the launch needs. A clock that outgrows its bits makes accesses seem ordered.
+// low bits up, a stamp holds its kind, thread, rank, cluster, site and time; the last four share
+// their bits as the launch needs. A clock that outgrows its bits makes accesses seem ordered.
 #include "sim/machine.h"
 
 #include <sched.h>
@@ -13,12 +13,12 @@ enum { LEAST_TIME_BITS = 4 };
 static int bits_for(uint64_t count) { return count > 1 ? 64 - __builtin_clzll(count - 1) : 0; }
 
 void sim_plan_stamps(Launch *launch) {
-    launch->site_shift = BLOCK_SHIFT + bits_for(launch->block_count);
+    launch->site_shift = BLOCK_SHIFT + launch->rank_bits + bits_for(launch->cluster_count);
     launch->time_shift =
         launch->site_shift + bits_for((uint64_t)launch->kernel->module->sites.count);
     if (launch->time_shift > 64 - LEAST_TIME_BITS)
         fail(KF_UNSUPPORTED, "%llu blocks are too many to check; run a sample of them",
-             (unsigned long long)launch->block_count);
+             (unsigned long long)launch->cluster_count * (unsigned)launch->cluster_size);
 }
 
 INLINE uint32_t stamp_thread(Stamp stamp) { return (stamp >> THREAD_SHIFT) % MAX_THREADS; }
@@ -37,7 +37,7 @@ static SimPlace place_of(const Launch *launch, Stamp stamp) {
                      stamp_thread(stamp));
 }
 
-SimPlace sim_last_writer(const Block *block, Buffer *buffer, uint64_t offset) {
+SimPlace sim_last_writer(const Cluster *cluster, Buffer *buffer, uint64_t offset) {
     uint64_t position = page_position(buffer, offset);
     const Page *page = &sim_pages(buffer)[position / PAGE_BYTES];
     Stamp latest = 0;
@@ -45,7 +45,7 @@ SimPlace sim_last_writer(const Block *block, Buffer *buffer, uint64_t offset) {
         Stamp stamp = page->planes[plane][position % PAGE_BYTES >> page->cell_bits];
         if (stamp & STAMP_WRITE) latest = MAX(latest, stamp);
     }
-    return latest ? place_of(block->launch, latest) : (SimPlace){0};
+    return latest ? place_of(cluster->launch, latest) : (SimPlace){0};
 }
 
 // ---- One cell ----
@@ -54,15 +54,17 @@ typedef struct {
     Warp *warp;
     const Request *request;
     Buffer *buffer;
-    Stamp who;   // the bits of thread and block
-    Stamp alive; // lesser stamps came before the latest barrier, and matter to nobody
-    int time_shift;
+    Stamp who;    // the bits of thread and block
+    Stamp alive;  // lesser stamps came before the latest barrier, and matter to nobody
+    Stamp recent; // lesser ones came before the latest barrier of the block
+    int time_shift, cluster_shift;
 } Visitor;
 
-// 0 for one thread, then one warp, one block, and two blocks.
+// 0 for one thread, then one warp, one block, one cluster, and two clusters.
 INLINE int distance(const Visitor *v, Stamp a, Stamp b) {
     Stamp apart = (a ^ b) & v->who;
-    return (apart != 0) + (apart >> WARP_SHIFT != 0) + (apart >> BLOCK_SHIFT != 0);
+    return (apart != 0) + (apart >> WARP_SHIFT != 0) + (apart >> BLOCK_SHIFT != 0) +
+           (apart >> v->cluster_shift != 0);
 }
 
 // A thread that has acquired may reset a flag or a counter in global memory with a plain write.
@@ -70,12 +72,16 @@ INLINE bool resets_flag(Stamp old, Stamp now) {
     return old & STAMP_STRONG && (now & KIND_MASK) == STAMP_WRITE;
 }
 
-static bool follows_other_block(const Visitor *v, Stamp old, Stamp now) {
-    const Launch *launch = v->warp->block->launch;
+INLINE int stamp_agent(const Visitor *v, Stamp stamp) {
+    return (int)((stamp & low_bits(v->cluster_shift)) >> WARP_SHIFT);
+}
+
+static bool follows_other_cluster(const Visitor *v, Stamp old, Stamp now) {
+    const Launch *launch = v->warp->launch;
     if (resets_flag(old, now)) return true;
-    uint64_t ordinal = stamp_block(launch, old);
-    const uint32_t *published = table_find(&launch->published, &ordinal, sizeof ordinal);
-    return published && old >> v->time_shift < published[stamp_thread(old) / LANES];
+    uint64_t ordinal = stamp_block(launch, old) >> launch->rank_bits;
+    const Knowledge *published = table_find(&launch->published, &ordinal, sizeof ordinal);
+    return published && old >> v->time_shift < published->times[stamp_agent(v, old)];
 }
 
 INLINE bool lanes_follow(const LaneOrder *order, unsigned lane, unsigned other, uint64_t time) {
@@ -86,15 +92,14 @@ INLINE bool follows(const Visitor *v, Stamp old, Stamp now) {
     const Warp *warp = v->warp;
     int apart = distance(v, old, now);
     if (apart == 0) return true;
-    if (apart == 3) return warp->knows.acquired_globally && follows_other_block(v, old, now);
+    if (apart == 4) return warp->knows->acquired_globally && follows_other_cluster(v, old, now);
     uint64_t time = old >> v->time_shift;
     unsigned other = stamp_thread(old), lane = stamp_thread(now) % LANES;
-    if (time < warp->block->barrier_time || time < warp->knows.warps[other / LANES]) return true;
-    if (time < warp->knows.acquired && time < warp->block->published[other / LANES]) return true;
-    if (v->buffer->space != SPACE_SHARED && time <= warp->knows.acquired && resets_flag(old, now))
+    if (apart < 3 && old < v->recent) return true;
+    if (has_heard(warp, stamp_agent(v, old), apart < 3, time)) return true;
+    if (v->buffer->space != SPACE_SHARED && time <= warp->knows->acquired && resets_flag(old, now))
         return true;
-    if (apart == 1 && v->request->inst->in_lockstep &&
-        stamp_inst(warp->block->launch, old)->in_lockstep)
+    if (apart == 1 && v->request->inst->in_lockstep && stamp_inst(warp->launch, old)->in_lockstep)
         return true;
     return apart == 1 &&
            (lanes_follow(&warp->synced, lane, other % LANES, time) ||
@@ -104,14 +109,15 @@ INLINE bool follows(const Visitor *v, Stamp old, Stamp now) {
 static _Noreturn void fault_race(const Visitor *v, Stamp old, Stamp now, uint64_t offset) {
     static const char *const kinds[] = {"read", "write", "volatile read",
                                         "atomic or volatile write"};
-    Block *block = v->warp->block;
+    Cluster *cluster = v->warp->cluster;
     bool differs = (old & KIND_MASK) == STAMP_WRITE && (now & KIND_MASK) == STAMP_WRITE;
-    sim_blame(block, v->buffer, (int64_t)offset);
-    block->fault.other = place_of(block->launch, old);
+    sim_blame(cluster, v->buffer, (int64_t)offset);
+    cluster->fault.other = place_of(cluster->launch, old);
     sim_raise(v->warp, v->request->inst, stamp_thread(now) % LANES,
               v->buffer->space == SPACE_SHARED ? SIM_FAULT_SHARED_RACE : SIM_FAULT_GLOBAL_RACE,
               "%s of %s races with another thread's %s%s", kinds[now & KIND_MASK],
-              block->fault.buffer, kinds[old & KIND_MASK], differs ? " of a different value" : "");
+              cluster->fault.buffer, kinds[old & KIND_MASK],
+              differs ? " of a different value" : "");
 }
 
 // Whether whatever would race with an access of the old kind would race with the new one.
@@ -166,16 +172,16 @@ INLINE void visit(const Visitor *v, Page *page, size_t cell, Stamp now, uint64_t
 
 // ---- A span ----
 
-void sim_unlock(Block *block) {
-    if (block->held) atomic_store_explicit(&block->held->locked, false, memory_order_release);
-    block->held = NULL;
+void sim_unlock(Cluster *cluster) {
+    if (cluster->held) atomic_store_explicit(&cluster->held->locked, false, memory_order_release);
+    cluster->held = NULL;
 }
 
-static void open_page(Block *block, Buffer *buffer, Page *page, int size_bits, bool writes) {
+static void open_page(Cluster *cluster, Buffer *buffer, Page *page, int size_bits, bool writes) {
     if (buffer->space == SPACE_GLOBAL) {
-        sim_unlock(block);
+        sim_unlock(cluster);
         while (atomic_exchange_explicit(&page->locked, true, memory_order_acquire)) sched_yield();
-        block->held = page;
+        cluster->held = page;
         if (writes && !page->written) sim_save_page(buffer, page);
     }
     if (!page->planes[0]) {
@@ -185,21 +191,21 @@ static void open_page(Block *block, Buffer *buffer, Page *page, int size_bits, b
     if (size_bits < page->cell_bits) sim_split_cells(buffer, page, size_bits);
 }
 
-static bool needs_stamps(Block *block, Buffer *buffer, bool writes) {
+static bool needs_stamps(Cluster *cluster, Buffer *buffer, bool writes) {
     if (buffer->space == SPACE_SHARED) return true;
     if (buffer->flags & SIM_READ_ONLY) return false;
     int watch = buffer->watch, wanted = writes ? WATCH_STAMPED : WATCH_ONLY_READ;
     if (watch == WATCH_UNTOUCHED && atomic_compare_exchange_strong(&buffer->watch, &watch, wanted))
         watch = wanted;
     if (watch == WATCH_STAMPED || !writes) return watch == WATCH_STAMPED;
-    buffer->needs_stamps = block->launch->restart = true;
+    buffer->needs_stamps = cluster->launch->restart = true;
     fail(KF_INTERNAL, "the launch starts again");
 }
 
 // Whether two warps have read the cell since the barrier, and nothing else is on record. Most
 // reads of shared memory end here.
 INLINE uint32_t much_read(const Visitor *v, Stamp a, Stamp b, Stamp c) {
-    return (a >= v->alive) & (b >= v->alive) & (((a | b) & KIND_MASK) == 0) &
+    return (a >= v->recent) & (b >= v->recent) & (((a | b) & KIND_MASK) == 0) &
            (((a ^ b) & v->who) >> WARP_SHIFT != 0) & (c == 0);
 }
 
@@ -227,43 +233,48 @@ INLINE Mask lanes_to_visit(const Visitor *v, const Page *pages, const Span *span
 
 VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind,
                           const Slot *words) {
-    Block *block = warp->block;
-    const Launch *launch = block->launch;
+    Cluster *cluster = warp->cluster;
+    const Launch *launch = cluster->launch;
     Buffer *buffer = span->buffer;
-    if (!needs_stamps(block, buffer, kind & STAMP_WRITE)) return;
+    if (!needs_stamps(cluster, buffer, kind & STAMP_WRITE)) return;
     bool shared = buffer->space == SPACE_SHARED;
     uint64_t last_time = low_bits(64 - launch->time_shift);
+    Stamp recent = MIN(warp->block->barrier_time, last_time) << launch->time_shift;
+    bool is_own = buffer->owner == warp->block;
     const Visitor v = {warp,
                        request,
                        buffer,
                        low_bits(launch->site_shift) & ~(Stamp)KIND_MASK,
-                       shared ? MIN(block->barrier_time, last_time) << launch->time_shift : 0,
-                       launch->time_shift};
-    Stamp first = MIN(block->clock, last_time) << launch->time_shift |
-                  (Stamp)request->inst->site << launch->site_shift | block->ordinal << BLOCK_SHIFT |
-                  (Stamp)warp->index << WARP_SHIFT | (Stamp)kind;
+                       shared && launch->cluster_size == 1 ? recent : 0,
+                       recent,
+                       launch->time_shift,
+                       BLOCK_SHIFT + launch->rank_bits};
+    Stamp first = MIN(cluster->clock, last_time) << launch->time_shift |
+                  (Stamp)request->inst->site << launch->site_shift |
+                  warp->block->ordinal << BLOCK_SHIFT | (Stamp)warp->index << WARP_SHIFT |
+                  (Stamp)kind;
     Page *pages = sim_pages(buffer);
     uint64_t open = UINT64_MAX;
     uint32_t size = request->size;
     uint64_t previous = UINT64_MAX;
     int repeats = 0;
-    EACH_LANE (l, shared && !kind ? lanes_to_visit(&v, pages, span) : span->mask) {
+    EACH_LANE (l, is_own && !kind ? lanes_to_visit(&v, pages, span) : span->mask) {
         uint64_t offset = span->start + span->offset[l], position = page_position(buffer, offset);
         repeats = offset == previous ? repeats + 1 : 0;
         previous = offset;
         if (repeats > 1 && !(kind & STAMP_WRITE) && !warp->synced.has_pairs) continue;
         Page *page = &pages[position / PAGE_BYTES];
         if (position / PAGE_BYTES != open)
-            open_page(block, buffer, page, __builtin_ctz(size), kind & STAMP_WRITE);
+            open_page(cluster, buffer, page, __builtin_ctz(size), kind & STAMP_WRITE);
         open = position / PAGE_BYTES;
         uint8_t bytes[MAX_ACCESS];
         if (words) put_bytes(bytes, words, l, size);
         size_t cell = position % PAGE_BYTES >> page->cell_bits;
         for (uint32_t at = 0; at < size; at += 1U << page->cell_bits, cell++)
-            if (!shared || kind || !is_much_read(&v, page, cell))
+            if (!is_own || kind || !is_much_read(&v, page, cell))
                 visit(&v, page, cell, first | l << THREAD_SHIFT, offset + at,
                       words ? bytes + at : NULL);
         if (words) put_bytes(buffer->data + offset, words, l, size);
     }
-    sim_unlock(block);
+    sim_unlock(cluster);
 }

@@ -34,16 +34,16 @@ SimPlace sim_place(const Launch *launch, const Inst *inst, uint64_t ordinal, uin
     return place;
 }
 
-void sim_blame(Block *block, const Buffer *buffer, int64_t offset) {
-    block->fault.offset = offset;
-    block->fault.buffer = buffer->name ? buffer->name
-                                       : formatted(&block->arena, "the buffer at 0x%llx",
-                                                   (unsigned long long)buffer->base);
+void sim_blame(Cluster *cluster, const Buffer *buffer, int64_t offset) {
+    cluster->fault.offset = offset;
+    cluster->fault.buffer = buffer->name ? buffer->name
+                                         : formatted(&cluster->arena, "the buffer at 0x%llx",
+                                                     (unsigned long long)buffer->base);
 }
 
 // In a function from another file, the line to report is that of the call that led there.
 static Line own_line(const Warp *warp, const Inst *inst, unsigned lane) {
-    const Function *kernel = warp->block->launch->kernel;
+    const Function *kernel = warp->launch->kernel;
     const Path *path = NULL;
     for (int i = 0; i < warp->path_count; i++)
         if (warp->paths[i].mask >> lane & 1 && warp->paths[i].pc == inst) path = &warp->paths[i];
@@ -57,17 +57,17 @@ static Line own_line(const Warp *warp, const Inst *inst, unsigned lane) {
 
 void sim_raise(Warp *warp, const Inst *inst, unsigned lane, SimFaultKind kind, const char *format,
                ...) {
-    Block *block = warp->block;
+    Cluster *cluster = warp->cluster;
     char what[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(what, sizeof what, format, args);
     va_end(args);
-    SimFault *fault = &block->fault;
+    SimFault *fault = &cluster->fault;
     fault->kind = kind;
-    fault->kernel = block->launch->kernel->name;
-    fault->what = formatted(&block->arena, "%s", what);
-    fault->place = sim_place(block->launch, inst, block->ordinal, thread_of(warp, lane));
+    fault->kernel = cluster->launch->kernel->name;
+    fault->what = formatted(&cluster->arena, "%s", what);
+    fault->place = place_in(warp, inst, lane);
     fault->place.source = source_of(inst->function->module, own_line(warp, inst, lane));
     fail(KF_FAULT, "%s", what);
 }

@@ -15,6 +15,19 @@
 // `module_load` takes PTX text that ends in a NUL.
 extern const Driver sim_driver;
 
+// ---- The chip ----
+
+typedef struct {
+    int generation;   // 80 for sm_80
+    int shared_bytes; // the most that a block may ask for
+    int multiprocessors;
+} SimChip;
+
+// Makes the device that chip for the current context, which must have no module yet. It then
+// refuses PTX for a `.target` that the chip cannot run. Until then it has an H100's limits, and
+// takes any target. An instruction that the text's own target lacks is always refused.
+CuResult sim_present_as(SimChip chip);
+
 // ---- Kernels ----
 
 typedef struct {
@@ -30,7 +43,8 @@ typedef struct {
     CuFunction function;
     int param_count;
     const SimParam *params;
-    uint32_t required_block[3]; // .reqntid, or zeros
+    uint32_t required_block[3];   // .reqntid, or zeros
+    uint32_t required_cluster[3]; // .reqnctapercluster, or zeros
 } SimKernel;
 
 // The module's kernels in the order of the text. They live as long as the module.
@@ -62,7 +76,7 @@ typedef struct {
     uint64_t step_budget; // warp instructions that one block may run; 0 for the default
     int threads;          // host threads; 0 for OpenMP's default
     // Run only these blocks, each given as x + grid_x * (y + grid_y * z); numbers past the grid
-    // are ignored. NULL runs all. The list is copied.
+    // are ignored, and each brings its whole cluster. NULL runs all. The list is copied.
     const uint64_t *blocks;
     size_t block_count;
 } SimOptions;
@@ -80,6 +94,7 @@ CuResult sim_configure(const SimOptions *options);
     X(SHARED_RACE, "shared-race", LAUNCH_FAILED)                                                   \
     X(GLOBAL_RACE, "global-race", LAUNCH_FAILED)                                                   \
     X(BARRIER, "barrier", LAUNCH_FAILED)                                                           \
+    X(ABSENT_BLOCK, "absent-block", LAUNCH_FAILED)                                                 \
     X(ASYNC_COPY, "async-copy", LAUNCH_FAILED)                                                     \
     X(BAD_LAUNCH, "bad-launch", INVALID_VALUE)                                                     \
     X(ENDLESS, "endless", LAUNCH_TIMEOUT)                                                          \
@@ -161,8 +176,19 @@ typedef struct {
     uint64_t by_class[SIM_CLASS_COUNT];     // warp instructions
     SimTraffic global_loads, global_stores; // an atomic counts as a store
     uint64_t shared_requests;
-    uint64_t bank_conflicts; // passes beyond those that a request of its width needs
+    uint64_t remote_requests; // those of them that went to another block of the cluster
+    uint64_t bank_conflicts;  // passes beyond those that a request of its width needs
 } SimCounters;
 
 // Of the latest launch. NULL without a context.
 const SimCounters *sim_counters(void);
+
+typedef struct {
+    const char *name; // NULL unless it was described
+    CuPointer buffer;
+    SimTraffic loads, stores;
+} SimBufferTraffic;
+
+// The latest launch's global traffic for each buffer that had any, oldest buffer first. It needs
+// SimOptions.count, and is valid until the next launch.
+const SimBufferTraffic *sim_buffer_traffic(int *count);

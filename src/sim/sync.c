@@ -1,4 +1,4 @@
-// What orders one thread's accesses before another's. Each block has a clock that ticks at every
+// What orders one thread's accesses before another's. Each cluster has a clock that ticks at every
 // synchronisation, so "comes after" is a time for each party that one has heard from.
 #include "sim/machine.h"
 
@@ -17,38 +17,68 @@ VECTORISED static void order_lanes(LaneOrder *order, Mask lanes, Mask live, uint
 
 void sim_sync_lanes(Warp *warp, Mask lanes, bool reads_only) {
     if (warp->checked)
-        order_lanes(reads_only ? &warp->met : &warp->synced, lanes, warp->live, tick(warp->block));
+        order_lanes(reads_only ? &warp->met : &warp->synced, lanes, warp->live,
+                    tick(warp->cluster));
 }
 
-void sim_join(Knowledge *into, const Knowledge *other) {
-    for (int i = 0; i < MAX_WARPS; i++) into->warps[i] = MAX(into->warps[i], other->warps[i]);
+static size_t knowledge_size(const Launch *launch) {
+    return sizeof(Knowledge) + (size_t)launch->known_times * sizeof(uint32_t);
+}
+
+Knowledge *sim_new_knowledge(Cluster *cluster) {
+    return arena_alloc(&cluster->lasting, 1, knowledge_size(cluster->launch));
+}
+
+void sim_forget(const Launch *launch, Knowledge *knowledge) {
+    memset(knowledge, 0, knowledge_size(launch));
+}
+
+VECTORISED void sim_join(const Launch *launch, Knowledge *restrict into,
+                         const Knowledge *restrict other) {
+    for (int first = 0, end = launch->known_times; first < end; first += MAX_WARPS) {
+        uint32_t *restrict to = into->times + first;
+        const uint32_t *restrict from = other->times + first;
+        for (int i = 0; i < MAX_WARPS; i++) to[i] = MAX(to[i], from[i]);
+    }
     into->acquired = MAX(into->acquired, other->acquired);
     into->acquired_globally |= other->acquired_globally;
+    into->all_started |= other->all_started;
 }
 
-// A fence publishes the warp's own accesses, and all that it has come after.
-void sim_publish(Warp *warp, bool globally) {
-    Block *block = warp->block;
-    Launch *launch = block->launch;
+void sim_release(Warp *warp, Knowledge *into) {
+    const Launch *launch = warp->launch;
+    const Block *block = warp->block;
+    if (into != warp->knows) sim_join(launch, into, warp->knows);
+    uint32_t acquired = warp->knows->acquired;
+    for (int at = 0; acquired && at < launch->known_times; at++) {
+        bool same_block = at % launch->agents / MAX_WARPS == block->rank;
+        uint32_t fenced = warp->cluster->published[!same_block]->times[at];
+        into->times[at] = MAX(into->times[at], MIN(fenced, acquired));
+    }
+    uint32_t *own = into->times + warp->agent - warp->index;
+    for (int i = 0; i < block->warp_count; i++) own[i] = MAX(own[i], block->barrier_time);
+    into->times[warp->agent] = tick(warp->cluster);
+}
+
+void sim_release_fenced(Warp *warp, Knowledge *into, Reach reach) {
+    sim_join(warp->launch, into, warp->cluster->published[reach]);
+}
+
+void sim_publish(Warp *warp, Reach reach) {
+    Cluster *cluster = warp->cluster;
+    Launch *launch = warp->launch;
     if (!warp->checked) return;
-    uint32_t *outside = NULL;
-    if (globally) {
-        void **slot =
-            table_slot(&launch->published, &launch->arena, &block->ordinal, sizeof block->ordinal);
-        if (!*slot) *slot = NEW_ARRAY(&launch->arena, uint32_t, block->warp_count);
-        outside = *slot;
-    }
-    uint32_t now = tick(block);
-    for (int i = 0; i < block->warp_count; i++) {
-        uint32_t time = i == warp->index ? now : MAX(warp->knows.warps[i], block->barrier_time);
-        time = MAX(time, MIN(block->published[i], warp->knows.acquired));
-        block->published[i] = MAX(block->published[i], time);
-        if (outside) outside[i] = MAX(outside[i], time);
-    }
+    sim_release(warp, cluster->published[REACH_BLOCK]);
+    if (reach >= REACH_CLUSTER) sim_release(warp, cluster->published[REACH_CLUSTER]);
+    if (reach < REACH_DEVICE) return;
+    void **slot =
+        table_slot(&launch->published, &launch->arena, &cluster->ordinal, sizeof cluster->ordinal);
+    if (!*slot) *slot = arena_alloc(&launch->arena, 1, knowledge_size(launch));
+    sim_release(warp, *slot);
 }
 
 void sim_acquire(Warp *warp, bool globally) {
     warp->has_acquired = true;
-    warp->knows.acquired = warp->block->clock;
-    warp->knows.acquired_globally |= globally;
+    warp->knows->acquired = warp->cluster->clock;
+    warp->knows->acquired_globally |= globally;
 }

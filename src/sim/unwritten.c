@@ -11,20 +11,20 @@ uint32_t sim_origin_in(const Slot *slots, int size, Mask lanes) {
 
 void sim_fault_unwritten(Warp *warp, const Inst *inst, unsigned lane, uint32_t origin,
                          const char *use) {
-    Block *block = warp->block;
+    Cluster *cluster = warp->cluster;
     const char *cause = "a register that was never written";
     if (origin) {
-        const Origin *from = &block->origins[origin];
-        SimFault blamed = block->fault;
+        const Origin *from = &cluster->origins[origin];
+        SimFault blamed = cluster->fault;
         cause = "a lane that took no part in a shuffle";
         if (from->buffer) {
-            sim_blame(block, from->buffer, from->offset);
-            cause = formatted(&block->arena, "byte %lld of %s, which was never written",
-                              (long long)from->offset, block->fault.buffer);
+            sim_blame(cluster, from->buffer, from->offset);
+            cause = formatted(&cluster->arena, "byte %lld of %s, which was never written",
+                              (long long)from->offset, cluster->fault.buffer);
         }
-        if (blamed.buffer) block->fault = blamed;
+        if (blamed.buffer) cluster->fault = blamed;
         const Inst *site = inst->function->module->sites.items[origin];
-        block->fault.other = sim_place(block->launch, site, block->ordinal, from->thread);
+        cluster->fault.other = sim_place(cluster->launch, site, from->block, from->thread);
     }
     sim_raise(warp, inst, lane, SIM_FAULT_UNWRITTEN,
               "an unwritten value reaches %s; it comes from %s", use, cause);

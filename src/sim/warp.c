@@ -8,7 +8,7 @@ enum { SLICE = 1 << 14, SPINS = 16 };
 typedef enum { GO_ON, NEED_TURN } Outcome;
 
 typedef struct {
-    uint64_t end; // in the block's steps
+    uint64_t end; // in the cluster's steps
     int spins;
 } Slice;
 
@@ -116,6 +116,7 @@ static void steer(Warp *warp, Path *path, const Inst *inst) {
     case STEP_CALL: sim_call(warp, running); break;
     case STEP_RETURN: sim_return(warp, running); break;
     case STEP_BARRIER: sim_arrive(warp, running); break;
+    case STEP_CLUSTER_WAIT: sim_cluster_wait(warp, running); break;
     case STEP_EXIT:
         warp->live &= ~running->mask;
         running->mask = 0;
@@ -125,17 +126,17 @@ static void steer(Warp *warp, Path *path, const Inst *inst) {
 }
 
 VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice *slice) {
-    Block *block = warp->block;
-    const bool checked = warp->checked, counting = block->launch->counting;
+    Cluster *cluster = warp->cluster;
+    const bool checked = warp->checked, counting = cluster->launch->counting;
     const Mask lanes = path->mask;
     const uint64_t lane_count = (uint64_t)__builtin_popcount(lanes);
     select_path(warp, path);
     do {
         const Inst *inst = path->pc;
-        if (inst->takes_turn && !block->has_turn) return NEED_TURN;
-        block->steps++;
-        block->thread_steps += lane_count;
-        if (counting) block->counters.by_class[inst->tally]++;
+        if (inst->takes_turn && !cluster->has_turn) return NEED_TURN;
+        cluster->steps++;
+        cluster->thread_steps += lane_count;
+        if (counting) cluster->counters.by_class[inst->tally]++;
         warp->mask = lanes;
         if (inst->guarded) {
             warp->mask &= true_lanes(warp, inst->guard);
@@ -151,7 +152,7 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
             path->pc++;
         } else if (inst->step == STEP_BRANCH && warp->mask == lanes && !inst->src_count) {
             path->pc = inst->targets[0];
-            if (block->steps + block->toil >= slice->end || warp->polled) return GO_ON;
+            if (cluster->steps + cluster->toil >= slice->end || warp->polled) return GO_ON;
         } else {
             steer(warp, path, inst);
             return GO_ON;
@@ -161,19 +162,19 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
 }
 
 bool sim_warp_run(Warp *warp) {
-    Block *block = warp->block;
-    Slice slice = {block->steps + block->toil + MIN(SLICE, block->launch->budget)};
+    Cluster *cluster = warp->cluster;
+    Slice slice = {cluster->steps + cluster->toil + MIN(SLICE, cluster->launch->budget)};
     for (;;) {
         uint32_t limit;
         Path *path = choose_path(warp, &limit);
         if (!path && sim_run_gathered(warp)) continue;
         if (!path) return true;
-        block->progressed = true;
+        cluster->progressed = true;
         Mask lanes = path->mask;
         if (run_path(warp, path, limit, &slice) == NEED_TURN) return false;
         slice.spins += warp->polled;
         warp->polled = false;
-        if (slice.spins < SPINS && block->steps + block->toil < slice.end) continue;
+        if (slice.spins < SPINS && cluster->steps + cluster->toil < slice.end) continue;
         // Lanes in a long loop hold the others back, to meet them again, unless they may be
         // waiting for them.
         for (int i = 0; i < warp->path_count; i++)

@@ -38,21 +38,21 @@ CuPointer map_buffer(const char *name, void *host, size_t size, unsigned flags) 
 }
 
 static const char frame[] =
-    PTX_HEADING "%s\n"
-                ".entry k(.param .u64 x, .param .u64 y, .param .u64 z) {\n"
-                ".reg .pred %%p<10>;\n.reg .b16 %%h<10>;\n.reg .b32 %%r<10>, %%t, %%b, %%i, %%si;\n"
-                ".reg .b64 %%d<10>, %%x, %%y, %%z, %%xi, %%yi, %%zi;\n"
-                ".shared .align 16 .b8 s[1024];\n"
-                "ld.param.u64 %%x, [x];\nld.param.u64 %%y, [y];\nld.param.u64 %%z, [z];\n"
-                "mov.u32 %%t, %%tid.x; mov.u32 %%b, %%ctaid.x;\n"
-                "mov.u32 %%i, %%ntid.x; mad.lo.u32 %%i, %%i, %%b, %%t;\n"
-                "mad.wide.u32 %%xi, %%i, 4, %%x;\nmad.wide.u32 %%yi, %%i, 4, %%y;\n"
-                "mad.wide.u32 %%zi, %%i, 4, %%z;\nmov.u32 %%si, s; mad.lo.u32 %%si, %%t, 4, %%si;\n"
-                "%s\n}\n";
+    ".version 8.7\n.target %s\n.address_size 64\n%s\n"
+    ".entry k(.param .u64 x, .param .u64 y, .param .u64 z) %s {\n"
+    ".reg .pred %%p<10>;\n.reg .b16 %%h<10>;\n.reg .b32 %%r<10>, %%t, %%b, %%i, %%si;\n"
+    ".reg .b64 %%d<10>, %%x, %%y, %%z, %%xi, %%yi, %%zi;\n"
+    ".shared .align 16 .b8 s[1024];\n"
+    "ld.param.u64 %%x, [x];\nld.param.u64 %%y, [y];\nld.param.u64 %%z, [z];\n"
+    "mov.u32 %%t, %%tid.x; mov.u32 %%b, %%ctaid.x;\n"
+    "mov.u32 %%i, %%ntid.x; mad.lo.u32 %%i, %%i, %%b, %%t;\n"
+    "mad.wide.u32 %%xi, %%i, 4, %%x;\nmad.wide.u32 %%yi, %%i, 4, %%y;\n"
+    "mad.wide.u32 %%zi, %%i, 4, %%z;\nmov.u32 %%si, s; mad.lo.u32 %%si, %%t, 4, %%si;\n"
+    "%s\n}\n";
 
-CuResult run_body_with(SimOptions options, const char *before, unsigned blocks, unsigned threads,
-                       const char *body) {
-    fresh_context(options);
+CuResult run_body_in(Setting setting, const char *body) {
+    fresh_context(setting.options);
+    if (setting.chip.generation) require(sim_present_as(setting.chip));
     memset(&bench, 0, sizeof bench);
     for (uint32_t i = 0; i < WORDS; i++) bench.x[i] = i;
     bench.pointers[0] = map_buffer("x", bench.x, sizeof bench.x, SIM_READ_ONLY);
@@ -61,13 +61,25 @@ CuResult run_body_with(SimOptions options, const char *before, unsigned blocks, 
     Arena arena = {0};
     CuModule module;
     CuFunction function;
-    CuResult result = sim_driver.module_load(&module, formatted(&arena, frame, before, body));
+    const char *ptx =
+        formatted(&arena, frame, setting.target ? setting.target : "sm_90a",
+                  setting.before ? setting.before : "", setting.tuning ? setting.tuning : "", body);
+    CuResult result = sim_driver.module_load(&module, ptx);
     arena_free(&arena);
     if (result) return result;
     require(sim_driver.module_function(&function, module, "k"));
     void *params[] = {&bench.pointers[0], &bench.pointers[1], &bench.pointers[2]};
-    return sim_driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, NULL, params, NULL);
+    return sim_driver.launch(function, setting.blocks, 1, 1, setting.threads, 1, 1, 0, NULL, params,
+                             NULL);
 }
+
+CuResult run_body_with(SimOptions options, const char *before, unsigned blocks, unsigned threads,
+                       const char *body) {
+    return run_body_in((Setting){options, .before = before, .blocks = blocks, .threads = threads},
+                       body);
+}
+
+int body_line(SimPlace place) { return place.ptx_line ? place.ptx_line - BODY_LINE + 1 : 0; }
 
 CuResult run_body(unsigned blocks, unsigned threads, const char *body) {
     return run_body_with((SimOptions){.step_budget = 1 << 20}, "", blocks, threads, body);

@@ -28,3 +28,16 @@ extern Bench bench;
 CuResult run_body_with(SimOptions options, const char *before, unsigned blocks, unsigned threads,
                        const char *body);
 CuResult run_body(unsigned blocks, unsigned threads, const char *body);
+
+// All that run_body can be given. Zeroed fields have defaults.
+typedef struct {
+    SimOptions options;
+    SimChip chip;
+    const char *target, *before;
+    const char *tuning; // directives after the parameters
+    unsigned blocks, threads;
+} Setting;
+
+CuResult run_body_in(Setting setting, const char *body);
+// From 1 in the body, or 0 for no place.
+int body_line(SimPlace place);

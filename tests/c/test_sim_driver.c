@@ -24,10 +24,10 @@ TEST(malformed_text_is_refused_with_its_line) {
 }
 
 TEST(what_is_lacking_is_refused_only_where_it_is_reached) {
-    assert_int_equal(run_body(1, 1, "wgmma.fence.sync.aligned;"), CU_ERROR_NOT_SUPPORTED);
-    assert_says("PTX line 20: the simulator lacks `wgmma.fence.sync.aligned`");
-    assert_int_equal(run_body(1, 1, "ld.shared::cluster.u32 %r0, [%si];"), CU_ERROR_NOT_SUPPORTED);
-    assert_says("`.shared::cluster`");
+    assert_int_equal(run_body(1, 1, "tcgen05.fence::after_thread_sync;"), CU_ERROR_NOT_SUPPORTED);
+    assert_says("PTX line 20: the simulator lacks `tcgen05.fence::after_thread_sync`");
+    assert_int_equal(run_body(1, 1, "ld.global.L9::far.u32 %r0, [%xi];"), CU_ERROR_NOT_SUPPORTED);
+    assert_says("`.L9::far`");
     assert_int_equal(run_body_with((SimOptions){0}, ".func f { brkpt; }", 1, 1, ""), CU_SUCCESS);
     assert_int_equal(run_body_with((SimOptions){0}, ".func f { brkpt; }", 1, 1, "call f;"),
                      CU_ERROR_NOT_SUPPORTED);
@@ -49,6 +49,62 @@ TEST(counters_show_sectors_and_conflicts) {
     assert_int_equal(counters->bank_conflicts, 2 * 3);
     assert_int_equal(counters->by_class[SIM_CLASS_MEMORY], 2 * 4);
     assert_int_equal(counters->thread_instructions, 32 * counters->warp_instructions);
+}
+
+TEST(traffic_is_kept_for_each_buffer) {
+    assert_false(
+        run_body_with((SimOptions){.count = true, .threads = 2}, "", 4, 32,
+                      "mad.wide.u32 %d0, %t, 16, %x; ld.global.nc.L1::no_allocate.L2::128B.v4.u32 "
+                      "{%r0, %r1, %r2, %r3}, [%d0];"
+                      "setp.lt.u32 %p0, %t, 8; selp.b64 %d1, %yi, %zi, %p0; st.u32 [%d1], %r0;"));
+    int count;
+    const SimBufferTraffic *traffic = sim_buffer_traffic(&count);
+    assert_int_equal(count, 3);
+    assert_string_equal(traffic[0].name, "x");
+    assert_int_equal(traffic[0].loads.sectors, 4 * 16);
+    assert_int_equal(traffic[0].loads.widths[4], 4);
+    assert_int_equal(traffic[0].stores.requests, 0);
+    assert_int_equal(traffic[1].stores.sectors, 4 * 1);
+    assert_int_equal(traffic[2].stores.sectors, 4 * 3);
+    assert_int_equal(traffic[2].buffer, bench.pointers[2]);
+}
+
+TEST(a_chip_refuses_what_it_lacks) {
+    static const struct {
+        int chip;
+        const char *target, *body, *complaint;
+    } cases[] = {
+        {0, "sm_120", "", NULL},
+        {120, "sm_80", "max.NaN.f32 %r0, %t, %t; cvt.rn.bf16x2.f32 %r1, %r0, %r0;", NULL},
+        {89, "sm_90", "", "line 2: code for sm_90 does not run on an sm_89"},
+        {100, "sm_90a", "", "does not run"},
+        {103, "sm_100f", "", NULL},
+        {120, "sm_100f", "", "does not run"},
+        {90, "sm_89", "barrier.cluster.arrive;", "line 20: `barrier.cluster.arrive` needs sm_90"},
+        {0, "sm_80", "mov.u32 %r0, %cluster_ctarank;", "needs sm_90"},
+        {0, "sm_80", "add.rn.bf16x2 %r0, %t, %t;", "needs sm_90"},
+        {0, "sm_80", "cvt.rn.satfinite.e4m3x2.f32 %h0, %t, %t;", "needs sm_89"},
+        {0, "sm_100a", "wgmma.fence.sync.aligned;", "needs sm_90a"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Setting setting = {.chip = {cases[i].chip, 99 << 10, 100},
+                           .target = cases[i].target,
+                           .blocks = 1,
+                           .threads = 1};
+        assert_int_equal(run_body_in(setting, cases[i].body),
+                         cases[i].complaint ? CU_ERROR_INVALID_PTX : CU_SUCCESS);
+        if (cases[i].complaint) assert_says(cases[i].complaint);
+    }
+    fresh_context((SimOptions){0});
+    int minor = 0;
+    assert_false(sim_present_as((SimChip){89, 99 << 10, 128}) ||
+                 sim_driver.device_attribute(&minor, CU_DEVICE_COMPUTE_CAPABILITY_MINOR, 0));
+    assert_int_equal(minor, 9);
+    CuFunction k = load_kernel(".version 8.0\n.target sm_80\n.entry k() {}");
+    assert_false(
+        sim_driver.function_set_attribute(k, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES, 99 << 10));
+    assert_true(
+        sim_driver.function_set_attribute(k, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES, 100 << 10));
 }
 
 TEST(without_checks_results_and_bounds_stay) {
@@ -106,6 +162,8 @@ int main(void) {
         cmocka_unit_test(malformed_text_is_refused_with_its_line),
         cmocka_unit_test(what_is_lacking_is_refused_only_where_it_is_reached),
         cmocka_unit_test(counters_show_sectors_and_conflicts),
+        cmocka_unit_test(traffic_is_kept_for_each_buffer),
+        cmocka_unit_test(a_chip_refuses_what_it_lacks),
         cmocka_unit_test(without_checks_results_and_bounds_stay),
         cmocka_unit_test(a_sample_writes_only_its_own_outputs),
         cmocka_unit_test(the_table_behaves_as_the_driver_does),

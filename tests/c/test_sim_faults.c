@@ -59,8 +59,6 @@ static const struct {
     {SIM_FAULT_TRAP, 1, 1, 1, 0, NULL, "trap;"},
 };
 
-static int body_line(SimPlace place) { return place.ptx_line ? place.ptx_line - BODY_LINE + 1 : 0; }
-
 TEST(faults_are_reported_where_they_are) {
     for (int i = 0; i < COUNT_OF(faulty); i++) {
         CuResult result = run_body(faulty[i].blocks, faulty[i].threads, faulty[i].body);

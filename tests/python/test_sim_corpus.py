@@ -11,20 +11,19 @@ from cuda_tools import CUDA, require
 
 
 def cases(path):
-    """The flags of each "// test" comment, and the first planted fault after it."""
+    """The flags of each "// test" comment, and the fault that is planted before the next."""
     text = path.read_text()
     for match in re.finditer(r"^// test (\w+) (.*?): (.*)", text, re.MULTILINE):
         function, words, launch = match.groups()
         flags = [word if word.startswith("--") else f"--dim={word}" for word in words.split()]
         flags += [path.with_suffix(".kf"), "--fn", function, "--kernel", path, "--launch", launch]
-        mark = re.compile(r"// fault: (.*)").search(text, match.end())
+        end = (text + "// test ").index("// test ", match.end())
+        mark = re.compile(r"// fault: (.*)").search(text, match.end(), end)
         planted = mark and (text.count("\n", 0, mark.start()) + 1, *mark[1].split())
         yield pytest.param(flags, planted, id=f"{path.stem}-{launch.split('<')[0]}-{function}")
 
 
-RIGHT = [
-    case for path in sorted(CUDA.glob("*.cu")) if path.stem != "faults" for case in cases(path)
-]
+CASES = [case for path in sorted(CUDA.glob("*.cu")) for case in cases(path)]
 
 
 @pytest.fixture(scope="module")
@@ -33,21 +32,20 @@ def kf(tmp_path_factory):
     return Command(tmp_path_factory.mktemp("corpus"))
 
 
-@pytest.mark.parametrize(("flags", "planted"), RIGHT)
+@pytest.mark.parametrize(("flags", "planted"), [case for case in CASES if not case.values[1]])
 def test_right_kernel(kf, flags, planted):
     require("nvcc")
-    assert not planted
     assert kf.report("run", *flags, "--verify")["verified"]
 
 
-@pytest.mark.parametrize(("flags", "planted"), list(cases(CUDA / "faults.cu")))
+@pytest.mark.parametrize(("flags", "planted"), [case for case in CASES if case.values[1]])
 def test_planted_fault(kf, flags, planted):
     require("nvcc")
     line, kind, *buffer = planted
     report = kf.report("run", *flags, status=1)
     fault = report["fault"]
     assert (fault["kind"], fault["kernel"]) == (kind, flags[-1].split("<")[0])
-    assert report["error"].startswith(f"{CUDA / 'faults.cu'}:{line}: {kind} in {fault['kernel']}")
+    assert report["error"].startswith(f"{flags[-3]}:{line}: {kind} in {fault['kernel']}")
     assert fault["place"]["line"] == line
     assert "_Z" not in fault["what"]
     if buffer:
