@@ -1,8 +1,8 @@
 #include "check/compare.h"
 
 #include "base/random.h"
-#include "check/bounds.h"
 #include "check/inputs.h"
+#include "check/oracle.h"
 #include "data/median.h"
 #include "graph/reference.h"
 
@@ -51,8 +51,8 @@ static double difference(kf_dtype dtype, Bits a, Bits b) {
     return below ? -(double)(right - left) : (double)(left - right);
 }
 
-// `bounds` is NULL, or the two ends of each element's interval.
-static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const kf_tensor *bounds,
+// `bounds` is NULL, or each element's interval.
+static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const Bound *bounds,
                           const uint8_t *mask) {
     kf_dtype dtype = wanted->dtype;
     Tolerance tolerance = tolerance_for(wanted, !bounds);
@@ -67,8 +67,10 @@ static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const k
         double error = difference(dtype, mine, theirs);
         if (error == 0 || (isnan(value) && isnan(right))) continue;
         double allowed = tolerance.relative * fabs(right) + tolerance.absolute;
-        if (bounds)
-            allowed += fabs(difference(dtype, tensor_element(&bounds[error > 0], at), theirs));
+        if (bounds) {
+            Number end = error > 0 ? bounds[at].hi : bounds[at].lo;
+            allowed += fabs(difference(dtype, number_bits(dtype, end), theirs));
+        }
         bool comparable = isfinite(value) && isfinite(right) && allowed > 0;
         double share = comparable ? fabs(error) / allowed : INFINITY;
         comparison.inexact++;
@@ -81,10 +83,8 @@ static Comparison compare(const kf_tensor *got, const kf_tensor *wanted, const k
     return comparison;
 }
 
-static const kf_tensor *reference_results(Arena *arena, const Graph *graph,
-                                          const kf_tensor *before) {
-    int64_t sizes[MAX_SYMBOLS];
-    graph_bind(graph, before, (size_t)graph->param_count, sizes);
+static const kf_tensor *reference_results(Arena *arena, const Graph *graph, const kf_tensor *before,
+                                          const int64_t *sizes) {
     kf_tensor *args = NEW_ARRAY(arena, kf_tensor, graph->args.count);
     for (int a = 0; a < graph->args.count; a++) {
         const Arg *arg = &graph->args.items[a];
@@ -99,17 +99,19 @@ static const kf_tensor *reference_results(Arena *arena, const Graph *graph,
     return args;
 }
 
-const Comparison *verify(Arena *arena, Graph *graph, const kf_tensor *before,
+const Comparison *verify(Arena *arena, const Graph *graph, const kf_tensor *before,
                          const kf_tensor *after) {
     return verify_part(arena, graph, before, after,
                        NEW_ARRAY(arena, const uint8_t *, graph->args.count));
 }
 
-const Comparison *verify_part(Arena *arena, Graph *graph, const kf_tensor *before,
+const Comparison *verify_part(Arena *arena, const Graph *graph, const kf_tensor *before,
                               const kf_tensor *after, const uint8_t *const *masks) {
     int count = graph->args.count;
     Comparison *comparisons = NEW_ARRAY(arena, Comparison, count);
-    const kf_tensor *wanted = reference_results(arena, graph, before);
+    int64_t sizes[MAX_SYMBOLS];
+    graph_bind(graph, before, (size_t)graph->param_count, sizes);
+    const kf_tensor *wanted = reference_results(arena, graph, before, sizes);
     bool *in_doubt = NEW_ARRAY(arena, bool, count), any_doubt = false;
     for (int a = 0; a < count; a++) {
         if (!is_result(&graph->args.items[a])) continue;
@@ -122,11 +124,8 @@ const Comparison *verify_part(Arena *arena, Graph *graph, const kf_tensor *befor
     if (!any_doubt) return comparisons;
 
     // Bounds cost many times the reference's own run, so they are only for settling a doubt.
-    graph_add_bounds(graph);
-    const kf_tensor *bounds = reference_results(arena, graph, before) + count;
-    for (int a = 0; a < count; a++) {
-        if (in_doubt[a]) comparisons[a] = compare(&after[a], &wanted[a], bounds, masks[a]);
-        if (is_result(&graph->args.items[a])) bounds += 2;
-    }
+    const Bound **bounds = oracle_run(arena, graph, before, sizes, LEEWAY_OURS);
+    for (int a = 0; a < count; a++)
+        if (in_doubt[a]) comparisons[a] = compare(&after[a], &wanted[a], bounds[a], masks[a]);
     return comparisons;
 }

@@ -13,10 +13,9 @@ typedef struct {
 } Comparison;
 
 // `before` holds the parameters as they were before the run, and `after` all of its arguments.
-// Returns a comparison for each argument, zeroed for those that are only read. `graph` must not
-// have been compiled, and is of no further use.
-const Comparison *verify(Arena *arena, Graph *graph, const kf_tensor *before,
+// Returns a comparison for each argument, zeroed for those that are only read.
+const Comparison *verify(Arena *arena, const Graph *graph, const kf_tensor *before,
                          const kf_tensor *after);
 // The same, for only those elements whose byte in their argument's mask is set.
-const Comparison *verify_part(Arena *arena, Graph *graph, const kf_tensor *before,
+const Comparison *verify_part(Arena *arena, const Graph *graph, const kf_tensor *before,
                               const kf_tensor *after, const uint8_t *const *masks);

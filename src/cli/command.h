@@ -25,7 +25,7 @@ typedef struct {
     Options options;
     const char *text;
     size_t length;
-    Graph *graph, *spare_graph;
+    Graph *graph;
     kf_program *program;
     Session session; // with --kernel, in place of the program
     Sizes sizes;
@@ -79,8 +79,6 @@ void job_prepare(Job *job, int64_t elements);
 void job_allocate(Job *job);
 void job_compile(Job *job);
 void job_run(const Job *job);
-// Another graph from the same text.
-Graph *job_parse_again(Job *job);
 // Fills job->plan.
 void job_explain(Job *job);
 

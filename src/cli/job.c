@@ -10,8 +10,6 @@ static Graph *parsed(const Job *job) {
     return graph;
 }
 
-Graph *job_parse_again(Job *job) { return job->spare_graph = parsed(job); }
-
 static void set_size(Job *job, const Atom *symbol, int64_t value) {
     Sizes *sizes = &job->sizes;
     if (value < symbol->lo || value > symbol->hi)

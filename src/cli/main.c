@@ -117,7 +117,6 @@ int main(int argc, char **argv) {
     session_close(&job->session);
     kf_program_free(job->program);
     kf_graph_free(job->graph);
-    kf_graph_free(job->spare_graph);
     arena_free(&arena);
     return exit_status(status);
 }

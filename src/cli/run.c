@@ -86,7 +86,7 @@ static void report_comparison(const Job *job, int a, const Comparison *compariso
 }
 
 static void verify_results(Job *job, const kf_tensor *before, bool sampled) {
-    Graph *graph = job_parse_again(job);
+    const Graph *graph = job->graph;
     const Comparison *comparisons =
         sampled ? verify_part(job->arena, graph, before, job->args, sampled_elements(job, before))
                 : verify(job->arena, graph, before, job->args);

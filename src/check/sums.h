@@ -1,0 +1,10 @@
+// The oracle's reductions and contractions. The arrays hold Bounds.
+#pragma once
+
+#include "check/interval.h"
+#include "graph/numbers.h"
+
+static inline Bound *bounds_of(const Array *array) { return (Bound *)array->data; }
+
+void bound_reduction(Tensor node, const Array *arrays, Leeway leeway);
+void bound_contraction(Arena *scratch, Tensor node, const Array *arrays, Leeway leeway);
