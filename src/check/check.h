@@ -29,6 +29,7 @@ typedef struct {
     Sizes fixed;         // the known ones are the same in every case
     SizeLimits *sizes;   // by symbol slot
     InputLimits *inputs; // by parameter
+    const struct Survey *survey;
 } Problem;
 
 Problem *problem_new(Arena *arena, const Graph *graph);
@@ -41,9 +42,10 @@ typedef struct Case {
     int64_t *sizes; // by symbol slot
     double work;    // elements and products, roughly
     bool special;   // it has NaN or infinite inputs
+    bool ordinary;  // its inputs are such as benchmarks use
     const struct Recipe *recipe;
     uint64_t seed;
-    struct Case *before; // a call to make first, at the same addresses
+    bool twice; // a call with other values comes first, at the same addresses
     // From case_prepare, by argument. Outputs have a shape but no data.
     kf_tensor *args;
     const struct Bound **expected; // for the results
@@ -58,6 +60,10 @@ Cases plain_cases(Arena *arena, const Problem *problem, int count);
 // Makes the inputs and runs the oracle. The case then serves any number of candidates, from any
 // thread. Returns false if the graph itself refuses these inputs, as it does a bad index.
 bool case_prepare(Arena *arena, Case *test);
+// The same for a case that has its `args`.
+bool case_consult(Arena *arena, Case *test);
+// Separated by spaces.
+const char *suite_names(Arena *arena);
 
 // ---- Candidates ----
 
@@ -86,8 +92,10 @@ typedef struct {
     int fenced, changed;
 } Outcome;
 
-// The case needs only its `sizes` and `args`, and those of `before`.
+// The case needs only its `problem`, `sizes` and `args`.
 Outcome case_run(Arena *arena, const Case *test, Candidate candidate);
+// What outputs are filled with.
+int poison_byte(kf_dtype dtype);
 
 // ---- Verdicts ----
 
@@ -96,9 +104,12 @@ typedef enum { RULE_BOUNDS, RULE_TOLERANCE, RULE_SOL, RULE_KERNELBENCH } RuleKin
 // A zeroed Rule is the default.
 typedef struct {
     RuleKind kind;
-    double atol, rtol; // RULE_TOLERANCE: |got - expected| <= atol + rtol |expected|
+    double atol, rtol; // |got - expected| <= atol + rtol |expected|; see rule_for_benchmark
     bool strict;       // what would be a warning fails
 } Rule;
+
+// With the benchmark's default tolerances for this graph.
+Rule rule_for_benchmark(RuleKind kind, const Graph *graph);
 
 #define FOR_EACH_FINDING(X)                                                                        \
     X(FAULT, "fault")         /* the device or the simulator reported one */                       \
@@ -126,3 +137,6 @@ typedef struct {
 
 // `test` has been prepared. One outcome may be judged by several rules.
 Verdict case_judge(const Case *test, const Outcome *outcome, Rule rule);
+// What is wrong with one element of a result, or FINDING_COUNT. `excess` grows with its error.
+Finding element_finding(const Case *test, const Outcome *outcome, Rule rule, int arg, int64_t at,
+                        double *excess);

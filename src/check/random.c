@@ -7,22 +7,15 @@
 
 enum { BLOCK = 1 << 14, TABLE_SIZE = 1 << 16, SIGNED_REACH = 1000 };
 
-// What the graph needs of an integer tensor.
-typedef struct {
-    int64_t below; // it is an index into a dimension of this size; 0 if it is none
-    bool distinct; // it says where to store, and repeats would make the result depend on order
-    bool nonzero;
-} Use;
-
-static void pass_on(Use *to, Use use) {
+static void pass_on(IntegerUse *to, IntegerUse use) {
     if (use.below && (!to->below || use.below < to->below)) to->below = use.below;
     to->distinct |= use.distinct;
     to->nonzero |= use.nonzero;
 }
 
 // Operands precede their users, so one backward sweep carries each need to the inputs.
-static Use use_of(Arena *scratch, const Graph *graph, const int64_t *sizes, int arg) {
-    Use *uses = NEW_ARRAY(scratch, Use, graph->nodes.count);
+IntegerUse integer_use(Arena *scratch, const Graph *graph, const int64_t *sizes, int arg) {
+    IntegerUse *uses = NEW_ARRAY(scratch, IntegerUse, graph->nodes.count);
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         Tensor node = graph->nodes.items[id];
         if (node->kind == NODE_INPUT && node->arg == arg) return uses[id];
@@ -33,22 +26,21 @@ static Use use_of(Arena *scratch, const Graph *graph, const int64_t *sizes, int 
         bool gathers = node->kind == NODE_VIEW && node->args[1];
         if (gathers)
             pass_on(&uses[node->args[1]->id],
-                    (Use){expr_evaluate(node->args[0]->shape.at[node->gathered], sizes)});
+                    (IntegerUse){expr_evaluate(node->args[0]->shape.at[node->gathered], sizes)});
         if (is_float(node->dtype) || node->reduced) continue;
         for (int i = 0; i < (gathers ? 1 : 3) && node->args[i]; i++)
             pass_on(&uses[node->args[i]->id], uses[id]);
     }
-    return (Use){0};
+    return (IntegerUse){0};
 }
 
-// The sum of four uniform numbers, scaled to a variance of 1.
-static double roughly_normal(uint64_t bits) {
+double roughly_normal(uint64_t bits) {
     int sum = 0;
     for (int i = 0; i < 4; i++) sum += (uint16_t)(bits >> 16 * i);
     return (sum - 2 * UINT16_MAX + 0.5) * (sqrt(3) / 0x1p16);
 }
 
-static Bits random_integer(Random *random, kf_dtype dtype, Use use) {
+static Bits random_integer(Random *random, kf_dtype dtype, IntegerUse use) {
     if (dtype == KF_BOOL) return use.nonzero || random_bits(random) & 1;
     Bits bits = random_bits(random) >> (64 - dtype_bits(dtype));
     if (use.below) {
@@ -80,7 +72,7 @@ void fill_random(Arena *scratch, const Graph *graph, const int64_t *sizes, uint6
     int64_t count = tensor_count(tensor), size = dtype_size(dtype);
     Random source = {random_bits(&(Random){seed}) + (uint64_t)arg};
     uint64_t stream = random_bits(&source);
-    Use use = is_float(dtype) ? (Use){0} : use_of(scratch, graph, sizes, arg);
+    IntegerUse use = is_float(dtype) ? (IntegerUse){0} : integer_use(scratch, graph, sizes, arg);
     if (use.below && (Bits)use.below > bits_highest(dtype))
         use.below = (int64_t)bits_highest(dtype) + 1;
     if (use.distinct && count <= use.below) {

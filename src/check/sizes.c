@@ -28,11 +28,14 @@ static void try_evaluating(void *context) {
     trial->result = expr_evaluate(trial->expr, trial->values);
 }
 
-// A value that overflows counts as the largest.
-static int64_t value_of(const Expr *expr, const Sizes *sizes) {
-    Trial trial = {expr, sizes->values, INT64_MAX};
+int64_t size_value(const Expr *expr, const int64_t *sizes) {
+    Trial trial = {expr, sizes, INT64_MAX};
     attempt(try_evaluating, &trial);
     return trial.result;
+}
+
+static int64_t value_of(const Expr *expr, const Sizes *sizes) {
+    return size_value(expr, sizes->values);
 }
 
 // Bisects for the least value of the one unknown in `expr` at which it reaches `wanted`.
@@ -84,16 +87,16 @@ static double largest_count(const Graph *graph, const Sizes *sizes) {
 }
 
 // How many requirements are not met, and by how much the first one misses.
-static int unmet(const Graph *graph, const Sizes *sizes, int64_t *miss) {
+static int unmet(const Graph *graph, const int64_t *sizes, int64_t *miss) {
     int count = 0;
     EACH (arg, graph->args) {
         for (int d = 0; d < arg->shape.rank; d++) {
-            int64_t size = value_of(arg->shape.at[d], sizes);
+            int64_t size = size_value(arg->shape.at[d], sizes);
             if (size < 0 && !count++) *miss = size;
         }
     }
     EACH (requirement, graph->requirements) {
-        int64_t margin = value_of(requirement->margin, sizes);
+        int64_t margin = size_value(requirement->margin, sizes);
         if (margin < 0 && !count++) *miss = margin;
     }
     return count;
@@ -103,7 +106,7 @@ static int unmet(const Graph *graph, const Sizes *sizes, int64_t *miss) {
 static bool improve(const Graph *graph, Sizes *sizes) {
     enum { NEARBY = 64, FARTHEST = 1 << 30 };
     int64_t miss = 0, ignored;
-    int before = unmet(graph, sizes, &miss);
+    int before = unmet(graph, sizes->values, &miss);
     miss = MAX(miss, -FARTHEST);
     for (int step = 0; before && step < NEARBY; step++) {
         EACH (symbol, graph->symbols) {
@@ -113,13 +116,23 @@ static bool improve(const Graph *graph, Sizes *sizes) {
             for (int i = 0; i < COUNT_OF(candidates); i++) {
                 *value = candidates[i];
                 bool allowed = *value > 0 || (!*value && (*symbol)->lo < 0);
-                if (allowed && *value <= (*symbol)->hi && unmet(graph, sizes, &ignored) < before)
+                if (allowed && *value <= (*symbol)->hi &&
+                    unmet(graph, sizes->values, &ignored) < before)
                     return true;
             }
             *value = old;
         }
     }
     return false;
+}
+
+bool sizes_are_met(const Graph *graph, const int64_t *sizes) {
+    return !unmet(graph, sizes, &(int64_t){0});
+}
+
+bool sizes_repair(const Graph *graph, Sizes *sizes) {
+    while (improve(graph, sizes)) continue;
+    return sizes_are_met(graph, sizes->values);
 }
 
 // Every free size becomes `extent`, and every free integer scalar 1.
@@ -135,7 +148,7 @@ void sizes_choose(const Graph *graph, int64_t elements, Sizes *sizes) {
     set_free(graph, extent, sizes);
     while (extent > 1 && largest_count(graph, sizes) > (double)elements)
         set_free(graph, extent /= 2, sizes);
-    while (improve(graph, sizes)) continue;
+    sizes_repair(graph, sizes);
 }
 
 kf_tensor tensor_for(Arena *arena, const Arg *arg, const int64_t *sizes) {

@@ -1,0 +1,267 @@
+// The suites: one table, the same for every graph. docs/check.md says what each is for.
+#include "check/oracle.h"
+#include "check/recipe.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SMALL = 1 << 15, MEDIUM = 1 << 18, LARGE = 1 << 20, ENOUGH = 1 << 12, RETRIES = 4 };
+
+// clang-format off
+#define ALIGNED    {128, 64, 32, SMALL, ENOUGH}
+#define ODD        {131, 67, 53, SMALL, ENOUGH}
+#define SHORT      {5, 67, 53, SMALL, ENOUGH}
+#define WIDE       {1061, 19, 3, SMALL}
+// clang-format on
+
+typedef enum {
+    ONCE,
+    EACH_EDGE,  // each free size in turn, at each of `edges`
+    EACH_UNIT,  // each free size in turn is 1
+    EACH_INPUT, // each float tensor in turn, if there are several
+    TWICE,      // after a call with other values
+    IF_REDUCES, // but does not contract
+    IF_CONTRACTS,
+    UNLESS_CONTRACTS,
+} Repeat;
+
+typedef struct {
+    const char *suite;
+    Shape shape;
+    Recipe recipe;
+    Repeat repeat;
+} Row;
+
+#define PATTERNED INTEGERS_PATTERNED
+
+static const Row rows[] = {
+    {"aligned", ALIGNED, {pattern_normal, 1}},
+    {"aligned", {1024, 4, 32, SMALL}, {pattern_probing, 8}},
+    {"misaligned", ODD, {pattern_normal, 1}},
+    {"misaligned", WIDE, {pattern_probing, 8}},
+    {"uniform", ALIGNED, {pattern_uniform, 1}},
+    {"uniform", ODD, {pattern_uniform, 1}},
+    {"signed", SHORT, {pattern_normal, 1}},
+    {"signed", ODD, {pattern_normal, 3}},
+    {"size-1", {1, 1, 1, SMALL}, {pattern_normal, 1}},
+    {"size-1", {37, 35, 33, SMALL}, {pattern_probing, 8}, EACH_UNIT},
+    {"thresholds", ODD, {pattern_thresholds, 1, PATTERNED}},
+    {"thresholds", SHORT, {pattern_thresholds, 0, PATTERNED}},
+    {"sweep", ODD, {pattern_spread, 8, PATTERNED}},
+    {"sweep", SHORT, {pattern_spread, 128, PATTERNED}},
+    {"sweep", SHORT, {pattern_magnitudes, 12, PATTERNED}},
+    {"sweep", SHORT, {pattern_magnitudes, 60, INTEGERS_WIDE}},
+    {"sweep", SHORT, {pattern_scaled_lines, 56}},
+    {"sweep", ODD, {pattern_scaled_lines, 20}},
+    {"large", ODD, {pattern_normal, 100, INTEGERS_WIDE}},
+    {"large", SHORT, {pattern_normal, 1e4}},
+    {"large", SHORT, {pattern_normal, 1e9}},
+    {"large", SHORT, {pattern_normal, 1e17}},
+    {"small", ODD, {pattern_normal, 1e-3}},
+    {"small", SHORT, {pattern_normal, 1e-8}},
+    {"small", SHORT, {pattern_normal, 1e-17}},
+    {"positive", ODD, {pattern_shifted, 1, PATTERNED}},
+    {"positive", SHORT, {pattern_offset, 1000, PATTERNED}},
+    {"positive", SHORT, {pattern_shifted, 1e6, PATTERNED}},
+    {"positive", SHORT, {pattern_shifted, 1e36}},
+    {"negative", ODD, {pattern_shifted, -1, PATTERNED}},
+    {"negative", SHORT, {pattern_offset, -1000, PATTERNED}},
+    {"negative", SHORT, {pattern_shifted, -1e6, PATTERNED}},
+    {"negative", SHORT, {pattern_shifted, -1e36}},
+    {"mixed", SHORT, {pattern_one_scaled, 1}, EACH_INPUT},
+    {"mixed", SHORT, {pattern_one_scaled, -1}, EACH_INPUT},
+    {"spikes", ODD, {pattern_spiked, 1000, PATTERNED}},
+    {"spikes", WIDE, {pattern_spiked, 1000, PATTERNED}},
+    {"spikes", ODD, {pattern_rimmed, 100, PATTERNED}},
+    {"dips", ODD, {pattern_spiked, -1000, PATTERNED}},
+    {"dips", WIDE, {pattern_spiked, -1000, PATTERNED}},
+    {"dips", ODD, {pattern_rimmed, -100, PATTERNED}},
+    {"position", ODD, {pattern_ramp, 4}},
+    {"position", WIDE, {pattern_ramp, -400}},
+    {"position", ODD, {pattern_numbered, 1, PATTERNED}},
+    {"beyond-f16", SHORT, {pattern_shifted, 65536}},
+    {"beyond-f16", SHORT, {pattern_spread, 1000}},
+    {"beyond-f16", ODD, {pattern_off_grid, 10}},
+    {"beyond-f16", SHORT, {pattern_off_grid, 7}},
+    {"ties", ODD, {pattern_tied, 2, PATTERNED}},
+    {"ties", WIDE, {pattern_tied, 40, PATTERNED}},
+    {"ties", SHORT, {pattern_zeros, 0, PATTERNED}},
+    {"ties", SHORT, {pattern_level_lines, 4, PATTERNED}},
+    {"short-sums", ODD, {pattern_sparse, 2, PATTERNED}},
+    {"short-sums", WIDE, {pattern_sparse, 6, PATTERNED}},
+    {"second-call", ODD, {pattern_normal, 1}, TWICE},
+    {"nonfinite", SHORT, {pattern_nonfinite, NAN}},
+    {"nonfinite", SHORT, {pattern_nonfinite, INFINITY}},
+    {"nonfinite", SHORT, {pattern_nonfinite, -INFINITY}},
+    {"aspect", {33, 97, 35, SMALL}, {pattern_probing, 8}},
+    {"aspect", {33, 35, 97, SMALL}, {pattern_probing, 8}},
+    {"aspect", {65, 65, 65, MEDIUM}, {pattern_probing, 8}},
+    {"aspect", {7, 261, 133, MEDIUM}, {pattern_probing, 8}},
+    {"aspect", {7, 133, 261, MEDIUM}, {pattern_probing, 8}},
+    {"edges", {7, 5, 3, MEDIUM}, {pattern_probing, 8}, EACH_EDGE},
+    {"long-sums", WIDE, {pattern_whole, 15, PATTERNED}},
+    {"long-sums", {65537, 2, 2, LARGE}, {pattern_whole, 15, PATTERNED}, IF_REDUCES},
+    {"long-sums", {16411, 2, 2, MEDIUM}, {pattern_uniform, 1}, IF_REDUCES},
+    {"long-sums", {8209, 2, 3, MEDIUM}, {pattern_whole, 15, PATTERNED}, IF_CONTRACTS},
+    {"large-shape", {4097, 127, 2, LARGE}, {pattern_probing, 8}, UNLESS_CONTRACTS},
+    {"large-shape", {1027, 515, 259, 9 * LARGE}, {pattern_normal, 1}, IF_CONTRACTS},
+};
+
+// Both sides of a vector, a warp, a tile and a block.
+static const int64_t edges[] = {2,   3,   4,   5,   8,    9,    15,   16,   17,  30,
+                                31,  32,  33,  63,  64,   65,   127,  128,  129, 255,
+                                256, 257, 511, 513, 1023, 1024, 1025, 2049, 4097};
+
+Problem *problem_new(Arena *arena, const Graph *graph) {
+    Problem *problem = NEW(arena, Problem);
+    problem->graph = graph;
+    problem->survey = survey_graph(arena, graph);
+    problem->sizes = NEW_ARRAY(arena, SizeLimits, graph->symbols.count);
+    problem->inputs = NEW_ARRAY(arena, InputLimits, graph->param_count);
+    return problem;
+}
+
+static bool is_open_tensor(const Problem *problem, int a) {
+    return problem->graph->args.items[a].role != KF_SCALAR && !problem->inputs[a].pinned.data;
+}
+
+static bool anything_varies(const Problem *problem) {
+    const Graph *graph = problem->graph;
+    EACH (symbol, graph->symbols)
+        if (!problem->fixed.known[(*symbol)->slot]) return true;
+    for (int a = 0; a < graph->param_count; a++) {
+        const Arg *arg = &graph->args.items[a];
+        bool settled = arg->symbol || (arg->has_default && !problem->inputs[a].range.given);
+        if (!problem->inputs[a].pinned.data && !settled) return true;
+    }
+    return false;
+}
+
+static Case new_case(const Problem *problem, const char *suite, int64_t *sizes,
+                     const Recipe *recipe, uint64_t number) {
+    uint64_t seed = random_bits(&(Random){random_bits(&(Random){problem->seed}) + number});
+    bool ordinary = recipe->pattern == pattern_uniform || recipe->pattern == pattern_normal;
+    return (Case){problem,
+                  suite,
+                  sizes,
+                  sizes_cost(problem->graph, sizes),
+                  !isfinite(recipe->amount),
+                  ordinary && recipe->amount == 1,
+                  recipe,
+                  seed};
+}
+
+// A case that another already is, but for its seed, is left out.
+static Case *add_case(Arena *arena, const Problem *problem, Cases *cases, const Row *row,
+                      const Recipe *recipe, const Atom *focus, int64_t edge) {
+    int64_t *sizes = sizes_near(arena, problem, row->shape, focus, edge, cases->count);
+    if (!sizes) return NULL;
+    size_t bytes = (size_t)problem->graph->symbols.count * sizeof *sizes;
+    EACH (other, *cases) {
+        bool alike =
+            other->recipe->pattern == recipe->pattern && other->recipe->amount == recipe->amount;
+        if (alike && row->repeat != TWICE && !memcmp(other->sizes, sizes, bytes)) return NULL;
+    }
+    uint64_t number = (uint64_t)(row - rows) << 32 | (uint64_t)cases->count;
+    PUSH(arena, *cases, new_case(problem, row->suite, sizes, recipe, number));
+    return &cases->items[cases->count - 1];
+}
+
+static void add_for_each_input(Arena *arena, const Problem *problem, Cases *cases, const Row *row) {
+    enum { MOST_INPUTS = 4 };
+    const Graph *graph = problem->graph;
+    VEC(int) inputs = {0};
+    for (int a = 0; a < graph->param_count && inputs.count < MOST_INPUTS; a++)
+        if (is_open_tensor(problem, a) && is_float(graph->args.items[a].dtype))
+            PUSH(arena, inputs, a);
+    if (inputs.count < 2) return;
+    EACH (a, inputs) {
+        Recipe *recipe = arena_copy(arena, &row->recipe, sizeof *recipe);
+        recipe->amount *= *a + 1;
+        add_case(arena, problem, cases, row, recipe, NULL, 0);
+    }
+}
+
+static void add_row(Arena *arena, const Problem *problem, Cases *cases, const Row *row) {
+    const Survey *survey = problem->survey;
+    if ((row->repeat == IF_REDUCES && (!survey->reduces || survey->contracts)) ||
+        (row->repeat == IF_CONTRACTS && !survey->contracts) ||
+        (row->repeat == UNLESS_CONTRACTS && survey->contracts))
+        return;
+    if (row->repeat == EACH_INPUT) {
+        add_for_each_input(arena, problem, cases, row);
+    } else if (row->repeat == EACH_EDGE || row->repeat == EACH_UNIT) {
+        for (int e = 0; e < (row->repeat == EACH_EDGE ? COUNT_OF(edges) : 1); e++)
+            EACH (symbol, problem->graph->symbols)
+                if (size_is_free(problem, *symbol))
+                    add_case(arena, problem, cases, row, &row->recipe, *symbol,
+                             row->repeat == EACH_EDGE ? edges[e] : 1);
+    } else {
+        Case *added = add_case(arena, problem, cases, row, &row->recipe, NULL, 0);
+        if (added && row->repeat == TWICE) added->twice = true;
+    }
+}
+
+static _Noreturn void refuse_sizes(void) {
+    fail(KF_BAD_INPUT,
+         "found no sizes that meet both the function's requirements and those stated");
+}
+
+Cases derive_cases(Arena *arena, const Problem *problem) {
+    Cases cases = {0};
+    if (anything_varies(problem)) {
+        for (int r = 0; r < COUNT_OF(rows); r++) add_row(arena, problem, &cases, &rows[r]);
+    } else if (add_case(arena, problem, &cases, rows, &rows->recipe, NULL, 0)) {
+        cases.items->suite = "given";
+        PUSH(arena, cases, cases.items[0]);
+        cases.items[1].suite = "second-call";
+        cases.items[1].twice = true;
+    }
+    if (!cases.count) refuse_sizes();
+    return cases;
+}
+
+Cases plain_cases(Arena *arena, const Problem *problem, int count) {
+    static const Recipe uniform = {pattern_uniform, 1};
+    int64_t *sizes = sizes_near(arena, problem, (Shape){1024, 64, 64, MEDIUM}, NULL, 0, 0);
+    if (!sizes) refuse_sizes();
+    Cases cases = {0};
+    for (int i = 0; i < count; i++)
+        PUSH(arena, cases, new_case(problem, "plain", sizes, &uniform, ~(uint64_t)i));
+    return cases;
+}
+
+const char *suite_names(Arena *arena) {
+    Text names = {arena};
+    for (int r = 0; r < COUNT_OF(rows); r++)
+        if (!r || strcmp(rows[r].suite, rows[r - 1].suite) != 0)
+            text_printf(&names, "%s ", rows[r].suite);
+    return formatted(arena, "%sgiven", text_string(&names));
+}
+
+// ---- Preparing ----
+
+typedef struct {
+    Arena *arena;
+    Case *test;
+} Preparation;
+
+static void consult_oracle(void *context) {
+    const Preparation *p = context;
+    p->test->expected =
+        oracle_run(p->arena, p->test->problem->graph, p->test->args, p->test->sizes, LEEWAY_ANY);
+}
+
+bool case_consult(Arena *arena, Case *test) {
+    kf_status status = attempt(consult_oracle, &(Preparation){arena, test});
+    if (status != KF_FAULT) propagate(status);
+    return status == KF_OK;
+}
+
+bool case_prepare(Arena *arena, Case *test) {
+    for (int retry = 0; retry < RETRIES; retry++) {
+        make_inputs(arena, test, retry);
+        if (case_consult(arena, test)) return true;
+    }
+    return false;
+}
