@@ -20,7 +20,7 @@ typedef struct {
     void (*print)(Text *text, int count, const NamedKernel *kernels);
 } Printer;
 
-extern const Printer llvm_printer, c_printer;
+extern const Printer llvm_printer, c_printer, ptx_printer;
 
 // What `--target` names.
 typedef struct {

@@ -4,5 +4,6 @@
 const Language languages[] = {
     {&c_printer},
     {&llvm_printer},
+    {&ptx_printer, "sm_"},
     {0},
 };

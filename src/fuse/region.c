@@ -97,7 +97,7 @@ void region_analyse(Region *region) {
         analyse(region, value);
         if (value->kind != R_REDUCE) continue;
         value->axes = axes_where(region, false);
-        value->pass++;
+        value->pass = MAX(value->pass + 1, value->centre ? value->centre->pass : 0);
         region->passes = MAX(region->passes, value->pass);
     }
     EACH (store, region->stores) {
@@ -182,6 +182,23 @@ bool region_merge_axes(Region *region, int outer) {
     return true;
 }
 
+void region_flatten(Region *region) {
+    ExprPool *pool = region->pool;
+    const Atom *flat = expr_axis(pool, region_extent(region, ~(AxisSet)0), LOOP_SLOT),
+               *from[MAX_AXES];
+    const Expr *to[MAX_AXES], *outer = expr_const(pool, 0);
+    for (int a = 0; a < region->axis_count; a++) {
+        const Expr *through = expr_div(pool, flat->self, region_extent(region, ~(AxisSet)1 << a));
+        from[a] = region->axes[a].atom;
+        to[a] = expr_sub(pool, through, expr_mul(pool, outer, from[a]->a));
+        outer = through;
+    }
+    substitute(region, region->axis_count, from, to);
+    region->axes[0].atom = flat;
+    region->axis_count = 1;
+    region_analyse(region);
+}
+
 // ---- Checking and printing ----
 
 static void check_order(RValue *operand, void *user) { ENSURE(operand->id < ((RValue *)user)->id); }
@@ -221,6 +238,9 @@ void region_print(Text *text, const Region *region) {
             text_printf(text, " b%d", value->source);
         if (value->index) text_printf(text, " [%s]", expr_string(arena, value->index));
         for (int i = 0; i < 3 && value->args[i]; i++) text_printf(text, " r%d", value->args[i]->id);
+        if (value->centre)
+            text_printf(text, " online, of %s about r%d", op_info[value->term].name,
+                        value->centre->id);
         text_printf(text, "%s\n", value->mask ? formatted(arena, " if r%d", value->mask->id) : "");
     }
     EACH (store, region->stores)

@@ -32,6 +32,10 @@ typedef struct RValue {
     Bits bits;
     const Expr *index;
     struct RValue *args[3], *mask;
+    // A schedule may restate a sum as one of e^(x - centre), if `term` is OP_EXP, or else of
+    // (x - centre)^2, where x is args[0]. The centre is then only needed once the pass has ended.
+    struct RValue *centre;
+    Op term;
     int id;
     // From region_analyse:
     AxisSet axes; // what it varies with
@@ -86,6 +90,9 @@ const Expr *region_extent(const Region *region, AxisSet axes);
 void region_split_axes(Region *region);
 // Joins `outer` and the axis after it, if every index steps evenly from one to the other.
 bool region_merge_axes(Region *region, int outer);
+
+// Joins all axes of a map into one, which indices then divide where they must.
+void region_flatten(Region *region);
 
 void region_verify(const Region *region);
 void region_print(Text *text, const Region *region);

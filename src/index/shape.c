@@ -96,6 +96,64 @@ bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b) {
     return holds;
 }
 
+// The part of a term that varies, or the rest of it.
+static const Expr *part_of(ExprPool *pool, Term term, bool varying) {
+    const Expr *part = expr_const(pool, varying ? 1 : term.coef);
+    for (int i = 0; i < term.product->count; i++)
+        if (term.product->atoms[i]->varies == varying)
+            part = expr_mul(pool, part, term.product->atoms[i]->self);
+    return part;
+}
+
+bool assume_multiple(Assumptions *assumptions, const Expr *index, int64_t factor) {
+    ExprPool *pool = assumptions->pool;
+    const Expr *divisor = expr_const(pool, factor);
+    for (int i = 0; i < index->count; i++) {
+        if (index->terms[i].coef % factor == 0) continue;
+        const Expr *varying = part_of(pool, index->terms[i], true), *step = expr_const(pool, 0);
+        for (int j = 0; j < index->count; j++)
+            if (part_of(pool, index->terms[j], true) == varying)
+                step = expr_add(pool, step, part_of(pool, index->terms[j], false));
+        if (assume_at_least(assumptions, expr_mod(pool, step, divisor), 1)) return false;
+    }
+    return true;
+}
+
+static const Expr *reach(Assumptions *assumptions, const Expr *index, int64_t limit);
+
+static const Expr *atom_reach(Assumptions *assumptions, const Atom *atom, int64_t limit) {
+    ExprPool *pool = assumptions->pool;
+    if (!atom->varies)
+        return expr_scale(pool, atom->self, assume_at_least(assumptions, atom->self, 0) ? 1 : -1);
+    if (atom->kind == ATOM_AXIS) return expr_offset(pool, atom->a, -1);
+    const Expr *inner = reach(assumptions, atom->a, limit);
+    if (!inner || !atom->b) return inner;
+    if (!reach(assumptions, atom->b, limit)) return NULL;
+    return atom->b->varies ? inner : expr_offset(pool, expr_div(pool, inner, atom->b), 1);
+}
+
+// A bound on the magnitude of `index`, or NULL if it may pass the limit.
+static const Expr *reach(Assumptions *assumptions, const Expr *index, int64_t limit) {
+    ExprPool *pool = assumptions->pool;
+    const Expr *sum = expr_const(pool, 0);
+    for (int i = 0; i < index->count; i++) {
+        Term term = index->terms[i];
+        if (term.coef >= limit || term.coef <= -limit) return NULL;
+        const Expr *product = expr_const(pool, MAX(term.coef, -term.coef));
+        for (int j = 0; j < term.product->count; j++) {
+            const Expr *factor = atom_reach(assumptions, term.product->atoms[j], limit);
+            if (!factor) return NULL;
+            product = expr_mul(pool, product, factor);
+        }
+        sum = expr_add(pool, sum, product);
+    }
+    return assume_at_least(assumptions, sum, limit) ? NULL : sum;
+}
+
+bool assume_within(Assumptions *assumptions, const Expr *index, int64_t limit) {
+    return reach(assumptions, index, limit) != NULL;
+}
+
 static int64_t atom_class(Assumptions *assumptions, const Atom *atom) {
     static const int64_t classes[][2] = {
         {4096, 16384}, {256, 1024}, {16, 64}, {2, 6}}; // from, typical

@@ -35,6 +35,10 @@ typedef struct {
 
 // Whether a >= b for the sizes at hand. The answer becomes a guard unless it always holds.
 bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b);
+// Whether `index` is a multiple of `factor` wherever its axes are. This too becomes guards.
+bool assume_multiple(Assumptions *assumptions, const Expr *index, int64_t factor);
+// Whether `index`, and all that it divides or clamps on the way, stays nearer zero than `limit`.
+bool assume_within(Assumptions *assumptions, const Expr *index, int64_t limit);
 // A value that stands for all sizes of the same rough magnitude, which becomes a guard. Choices
 // that affect the order of a sum go by it, so that results do not depend on which call came first.
 int64_t size_class(Assumptions *assumptions, const Expr *size);

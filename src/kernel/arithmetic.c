@@ -29,7 +29,7 @@ static Val simplified(Op op, Val a, Val b) {
     }
 }
 
-static Val primitive(Op op, kf_dtype dtype, Val a, Val b, Val c) {
+Val k_primitive(Op op, kf_dtype dtype, Val a, Val b, Val c) {
     Inst inst = {I_OP, op, {dtype, 1}, {a, b, c}};
     int arity = op_info[op].arity;
     bool constant = true;
@@ -47,7 +47,7 @@ static Val primitive(Op op, kf_dtype dtype, Val a, Val b, Val c) {
     for (int i = 0; i < arity; i++) inst.args[i] = k_splat(inst.args[i], inst.type.lanes);
     if (op == OP_SELECT && (a->kind == I_CONST || b == c)) return inst.args[a->imm ? 1 : 2];
     if (op_info[op].flags & OPF_COMMUTES && a->kind == I_CONST)
-        return primitive(op, dtype, b, a, NULL);
+        return k_primitive(op, dtype, b, a, NULL);
     Val simpler = op == OP_SELECT ? NULL : simplified(op, inst.args[0], inst.args[1]);
     return simpler ? simpler : k_inst(a->kernel, inst);
 }
@@ -59,12 +59,12 @@ Val k_convert(Val value, kf_dtype dtype) {
         Val zero = k_const(value->kernel, dtype, 0);
         return k_select(value, k_whole(zero, 1), zero);
     }
-    return primitive(OP_CAST, dtype, value, NULL, NULL);
+    return k_primitive(OP_CAST, dtype, value, NULL, NULL);
 }
 
 Val k_bitcast(Val value, kf_dtype dtype) {
     if (value->kind == I_OP && value->op == OP_BITCAST) value = value->args[0];
-    return value->type.dtype == dtype ? value : primitive(OP_BITCAST, dtype, value, NULL, NULL);
+    return value->type.dtype == dtype ? value : k_primitive(OP_BITCAST, dtype, value, NULL, NULL);
 }
 
 static bool is_number(Val value) {
@@ -92,5 +92,5 @@ Val k_op(Op op, Val a, Val b, Val c) {
     if (op == OP_ABS && !is_float(dtype))
         return is_signed(dtype) ? k_select(k_lt(a, k_whole(a, 0)), k_op1(OP_NEG, a), a) : a;
     Val expanded = is_float(dtype) ? math_expand(op, a, b) : NULL;
-    return expanded ? expanded : primitive(op, op_result(op, dtype), a, b, c);
+    return expanded ? expanded : k_primitive(op, op_result(op, dtype), a, b, c);
 }

@@ -88,6 +88,20 @@ Val k_param(Kernel *kernel, kf_dtype dtype) {
     return scalar;
 }
 
+Kernel *kernel_like(const Kernel *original, Arena *arena) {
+    Kernel *kernel = kernel_new(arena, original->target);
+    memcpy(kernel->block_size, original->block_size, sizeof kernel->block_size);
+    kernel->cluster_size = original->cluster_size;
+    EACH (array, original->arrays) PUSH(arena, kernel->arrays, *array);
+    EACH (param, original->params) {
+        if (param->array)
+            PUSH(arena, kernel->params, *param);
+        else
+            k_named(k_param(kernel, param->scalar->type.dtype), param->scalar->name);
+    }
+    return kernel;
+}
+
 const Array *k_array(Kernel *kernel, Space space, kf_dtype dtype, int64_t length,
                      const Bits *values) {
     size_t size = (size_t)length * sizeof(Bits);

@@ -7,6 +7,8 @@
 #include "kernel/kernel.h"
 
 Kernel *kernel_new(Arena *arena, const Target *target);
+// An empty kernel with the parameters, arrays and threads of another, for a pass to fill.
+Kernel *kernel_like(const Kernel *original, Arena *arena);
 const Array *k_binding(Kernel *kernel, kf_dtype dtype, bool writable);
 Val k_param(Kernel *kernel, kf_dtype dtype);
 // A shared, local or constant array. Equal constant arrays are made once.
@@ -32,6 +34,8 @@ static inline bool k_is(Val value, Bits bits) {
 // ---- Arithmetic: any op of base/op.h ----
 
 Val k_op(Op op, Val a, Val b, Val c);
+// An op that the target has: it is folded, but never expanded.
+Val k_primitive(Op op, kf_dtype result, Val a, Val b, Val c);
 // With bits_cast's meaning, for every value.
 Val k_cast(Val value, kf_dtype dtype);
 // A cheaper k_cast from f32 to bf16, where any NaN is quiet and has its low 16 bits clear.
@@ -63,6 +67,9 @@ static inline Val k_scale(Val a, int64_t by) { return k_mul(a, k_whole(a, by)); 
 // One instruction each, which gives b if either operand is NaN.
 static inline Val k_lesser(Val a, Val b) { return k_select(k_lt(a, b), a, b); }
 static inline Val k_greater(Val a, Val b) { return k_select(k_lt(b, a), a, b); }
+static inline bool k_has_extremes(Val like) {
+    return like->type.dtype == KF_F32 && like->kernel->target->has_extremes;
+}
 // Both masks; NULL stands for all lanes.
 static inline Val k_both(Val a, Val b) { return a && b ? k_and(a, b) : a ? a : b; }
 

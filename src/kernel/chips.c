@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define NVIDIA(number, count, cluster, shared_kib, cache_mib)                                      \
+#define NVIDIA(number, ptx, count, cluster, shared_kib, cache_mib)                                 \
     {"sm_" #number,                                                                                \
      .vector_bytes = 16,                                                                           \
      .registers = 255,                                                                             \
@@ -15,6 +15,7 @@
      .shared_cache = (cache_mib) << 20,                                                            \
      .subgroup = 32,                                                                               \
      .generation = (number),                                                                       \
+     .ptx_version = (ptx),                                                                         \
      .multiprocessors = (count),                                                                   \
      .max_threads = 1024,                                                                          \
      .max_cluster = (cluster),                                                                     \
@@ -22,11 +23,11 @@
      .shared_bytes = (shared_kib) << 10}
 
 const Target gpu_chips[] = {
-    NVIDIA(80, 108, 1, 163, 40),   // A100
-    NVIDIA(89, 128, 1, 99, 72),    // RTX 4090
-    NVIDIA(90, 132, 8, 227, 50),   // H100
-    NVIDIA(100, 148, 8, 227, 126), // B200
-    NVIDIA(120, 170, 8, 99, 96),   // RTX 5090
+    NVIDIA(80, 70, 108, 1, 163, 40),   // A100
+    NVIDIA(89, 78, 128, 1, 99, 72),    // RTX 4090
+    NVIDIA(90, 80, 132, 8, 227, 50),   // H100
+    NVIDIA(100, 86, 148, 8, 227, 126), // B200
+    NVIDIA(120, 87, 170, 8, 99, 96),   // RTX 5090
     {0},
 };
 

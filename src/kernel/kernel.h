@@ -183,7 +183,7 @@ void kernel_drop_dead(Kernel *kernel);
 // keeps several independent chains of arithmetic in flight.
 Kernel *kernel_split_vectors(const Kernel *kernel, int lanes);
 // A copy in which each loop marked for it is unrolled, and constants are folded again.
-Kernel *kernel_unroll(const Kernel *kernel);
+Kernel *kernel_unroll(const Kernel *kernel, Arena *arena);
 // Where a shared array begins when all lie one after another, each aligned to 16 bytes. For NULL,
 // their total.
 int64_t kernel_shared_offset(const Kernel *kernel, const Array *array);

@@ -42,14 +42,26 @@ Val scale_or_overflow(Val p, Val floor) {
     return k_lesser(scale_to_floor(p, floor), plus(p, INFINITY));
 }
 
+static bool has_exp2(Val x) { return !is_f64(x) && x->kernel->target->has_exp2; }
+
+// 2^n from bits, times the instruction's 2^rest. Past the normal range n stops, and the rest grows.
+static Val exp_by_instruction(Val x) {
+    Val anchor = k_real(x, rounder(x) + exponent_bias(x));
+    Val sum = clamped(k_fma(x, k_real(x, M_LOG2E), anchor), plus(anchor, -126), plus(anchor, 127));
+    Val rest = k_fma(x, k_real(x, M_LOG2E), k_sub(anchor, sum));
+    rest = k_fma(x, k_real(x, M_LOG2E - (float)M_LOG2E), rest);
+    return k_mul(k_primitive(OP_EXP2, KF_F32, rest, NULL, NULL), as_exponent(sum));
+}
+
 Val math_exp(Val x) {
+    if (has_exp2(x)) return exp_by_instruction(x);
     Reduced reduced = reduce_to_floor(clamped(x, exp_underflow(x), exp_overflow(x)));
     return scale_or_overflow(one_plus(exp_fit, reduced.rest), reduced.power);
 }
 
 // The result is at least x, so taking the greater only matters for NaN.
 Val math_exp_nonpositive(Val x) {
-    if (!x->kernel->target->has_fma) return k_op1(OP_EXP, x);
+    if (!x->kernel->target->has_fma || has_exp2(x)) return k_op1(OP_EXP, x);
     Val bounded = k_greater(exp_underflow(x), x);
     Reduced reduced = reduce_to_floor(bounded);
     return k_greater(scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power), bounded);
@@ -58,6 +70,7 @@ Val math_exp_nonpositive(Val x) {
 // 1 + e^-x. The 1 hides all that would be subnormal, and half of 2^n cannot overflow. The signs and
 // the factor 2 go into the constants.
 Val math_sigmoid_divisor(Val x) {
+    if (has_exp2(x)) return plus(exp_by_instruction(negated(x)), 1);
     Val rest = clamped(x, negated(exp_overflow(x)), k_real(x, 40));
     Val anchor = k_real(x, rounder(x) + exponent_bias(x) - 1),
         sum = mad(rest, k_real(x, -M_LOG2E), anchor);

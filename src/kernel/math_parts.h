@@ -53,7 +53,10 @@ static inline Val is_below(Val x, double value) { return k_lt(x, k_real(x, value
 static inline Val is_above(Val x, double value) { return k_lt(k_real(x, value), x); }
 static inline Val is_exactly(Val x, double value) { return k_eq(x, k_real(x, value)); }
 // NaN passes through.
-static inline Val clamped(Val x, Val low, Val high) { return k_lesser(high, k_greater(low, x)); }
+static inline Val clamped(Val x, Val low, Val high) {
+    if (!k_has_extremes(x)) return k_lesser(high, k_greater(low, x));
+    return k_primitive(OP_MIN, KF_F32, k_primitive(OP_MAX, KF_F32, x, low, NULL), high, NULL);
+}
 // The greater of two floats of which one is positive, and neither NaN.
 Val greater_by_bits(Val a, Val b);
 

@@ -153,15 +153,11 @@ static void copy_block(Splitter *s, const Block *block) {
 }
 
 Kernel *kernel_split_vectors(const Kernel *kernel, int lanes) {
-    Splitter s = {kernel_new(kernel->arena, kernel->target), lanes};
+    Splitter s = {kernel_like(kernel, kernel->arena), lanes};
     s.parts = NEW_ARRAY(kernel->arena, Val *, kernel->value_count);
-    EACH (array, kernel->arrays) PUSH(kernel->arena, s.kernel->arrays, *array);
-    EACH (param, kernel->params) {
-        if (param->array)
-            PUSH(kernel->arena, s.kernel->params, *param);
-        else
-            define(&s, param->scalar)[0] = k_param(s.kernel, param->scalar->type.dtype);
-    }
+    for (int i = 0; i < kernel->params.count; i++)
+        if (kernel->params.items[i].scalar)
+            define(&s, kernel->params.items[i].scalar)[0] = s.kernel->params.items[i].scalar;
     copy_block(&s, kernel->root);
     kernel_drop_dead(s.kernel);
     return s.kernel;

@@ -14,13 +14,14 @@ typedef struct {
     bool has_bf16;         // converts between bf16 and f32
     bool has_bf16_load;    // loads bf16 as f32 in one byte shuffle
     bool has_extremes;     // OP_MIN and OP_MAX of f32 are instructions; they put -0 below +0
-    bool has_exp2;         // OP_EXP2 of f32 is an instruction, within 2 ULP
+    bool has_exp2;         // OP_EXP2 of f32 is an instruction: within 2 ULP, or 0 if subnormal
     bool has_geometry;     // I_DOT, I_LENGTH and I_NORMALIZE exist, for 2 or 4 lanes of f32
     bool has_streaming;    // stores that pass the caches by
     int64_t shared_cache;  // bytes of the last level
     // GPUs only:
     int subgroup;        // threads that exchange values; 0 on a CPU
     int generation;      // NVIDIA's compute capability times ten, or 0
+    int ptx_version; // the first that has all we print for it, times ten
     int multiprocessors; // each runs several blocks at once
     int max_threads;     // of a block
     int max_cluster;    // blocks that reach each other's shared memory; 1 if there is no such thing

@@ -14,7 +14,9 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     ScheduleContext context = {&plan->target, threads, plan->fusion.buffers.items,
                                &plan->assumptions};
     EACH (region, plan->fusion.regions)
-        PUSH(arena, plan->stages, (Stage){*region, schedule_for_cpu(*region, &context)});
+        PUSH(arena, plan->stages,
+             (Stage){*region,
+                     (target.subgroup ? schedule_for_gpu : schedule_for_cpu)(*region, &context)});
     plan_workspace(plan);
     return plan;
 }

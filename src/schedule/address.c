@@ -3,33 +3,55 @@
 
 static Val index_value(Body *body, const Expr *index, bool all_lanes);
 
-static Val quotient(Body *body, const Atom *atom, Val a, Val b) {
-    if (b->kind == I_CONST && __builtin_popcountll(b->imm) == 1)
-        return k_shr(a, __builtin_ctzll(b->imm));
-    Val zero = k_whole(a, 0), divisor = k_greater(b, k_whole(b, 1)), result;
-    if (expr_nonnegative(body->region->pool, atom->a)) {
-        result = k_bitcast(k_div(k_bitcast(a, KF_U64), k_bitcast(divisor, KF_U64)), KF_I64);
-    } else {
-        result = k_div(a, divisor);
-        result = k_sub(result, k_convert(k_lt(a, k_mul(result, divisor)), KF_I64));
+Val body_divide(Body *body, Val dividend, const Expr *divisor) {
+    int64_t known;
+    kf_dtype dtype = dividend->type.dtype, word = integer_dtype(dtype_size(dtype), false);
+    if (expr_is_const(divisor, &known) && __builtin_popcountll((uint64_t)known) == 1)
+        return k_shr(dividend, MIN(__builtin_ctzll((uint64_t)known), dtype_bits(dtype) - 1));
+    Val bits = k_bitcast(dividend, word);
+    if (dtype == KF_I32 && !divisor->varies) {
+        Val multiplier = k_convert(body_size(body, SLOT_MULTIPLIER, divisor), KF_U64);
+        Val product = k_mul(k_convert(bits, KF_U64), multiplier);
+        Val shift = k_convert(body_size(body, SLOT_SHIFT, divisor), KF_U64);
+        return k_convert(k_op2(OP_SHR, product, shift), dtype);
     }
-    return atom->b->lo < 1 ? k_select(k_lt(zero, b), result, zero) : result;
+    Val by = k_convert(index_value(body, divisor, dividend->type.lanes > 1), dtype);
+    return k_bitcast(k_div(bits, k_bitcast(k_greater(by, k_whole(by, 1)), word)), dtype);
+}
+
+// For a negative a, the floor of a / b is ~(~a / b).
+static Val quotient(Body *body, const Atom *atom, Val a, bool all_lanes) {
+    int64_t known;
+    if (expr_is_const(atom->b, &known) && __builtin_popcountll((uint64_t)known) == 1)
+        return body_divide(body, a, atom->b);
+    Val zero = k_whole(a, 0), sign = zero;
+    if (!expr_nonnegative(body->region->pool, atom->a))
+        sign = k_shr(a, dtype_bits(a->type.dtype) - 1);
+    if (atom->b->varies && all_lanes) a = k_splat(a, body->lanes);
+    Val result = k_xor(body_divide(body, k_xor(a, sign), atom->b), sign);
+    if (atom->b->lo >= 1) return result;
+    return k_select(k_lt(zero, index_value(body, atom->b, all_lanes)), result, zero);
 }
 
 static Val atom_value(Body *body, const Atom *atom, bool all_lanes) {
     const Region *region = body->region;
-    if (atom->kind == ATOM_SYMBOL) return body_scalar(body, SLOT_SYMBOL, atom->slot, KF_I64);
+    if (atom->kind == ATOM_SYMBOL)
+        return k_named(body_scalar(body, SLOT_SYMBOL, atom->slot, body->index_dtype), atom->name);
+    // What each of a GPU's threads would work out, the host works out once.
+    if (!atom->varies && atom->kind != ATOM_SIZE && body->kernel->target->subgroup)
+        return body_size(body, SLOT_SIZE, atom->self);
     if (atom->kind != ATOM_AXIS) {
         Val a = index_value(body, atom->a, all_lanes);
-        if (atom->b) return quotient(body, atom, a, index_value(body, atom->b, all_lanes));
+        if (atom->b) return quotient(body, atom, a, all_lanes);
         return atom->kind == ATOM_POS ? k_greater(a, k_whole(a, 0)) : a;
     }
-    if (atom->slot != LOOP_SLOT) return body_value(body, region->values.items[atom->slot]);
+    if (atom->slot != LOOP_SLOT)
+        return k_convert(body_value(body, region->values.items[atom->slot]), body->index_dtype);
     int axis = __builtin_ctz(region_axes_of(region, atom->self));
     Val position = body->axes[axis];
     ENSURE(position);
     return all_lanes && axis == body->lane_axis
-               ? k_add(position, k_lanes(body->kernel, KF_I64, body->lanes))
+               ? k_add(position, k_lanes(body->kernel, body->index_dtype, body->lanes))
                : position;
 }
 
@@ -51,11 +73,11 @@ static Val combined(Op op, Val *values, int count) {
 static Val index_value(Body *body, const Expr *index, bool all_lanes) {
     Kernel *kernel = body->kernel;
     Val *terms = NEW_ARRAY(kernel->arena, Val, index->count + 1);
-    terms[index->count] = k_int(kernel, 0);
+    terms[index->count] = k_const(kernel, body->index_dtype, 0);
     for (int i = 0; i < index->count; i++) {
         const Product *product = index->terms[i].product;
         Val *factors = NEW_ARRAY(kernel->arena, Val, product->count + 1);
-        factors[0] = k_int(kernel, index->terms[i].coef);
+        factors[0] = k_whole(terms[index->count], index->terms[i].coef);
         for (int j = 0; j < product->count; j++)
             factors[j + 1] = atom_value(body, product->atoms[j], all_lanes);
         terms[i] = combined(OP_MUL, factors, product->count + 1);
@@ -73,11 +95,27 @@ static const Expr *lane_stride(const Body *body, const Expr *index) {
 
 Val body_index_lanes(Body *body, const Expr *index, kf_dtype dtype) {
     const Expr *stride = lane_stride(body, index);
-    if (!stride) return k_convert(index_value(body, index, true), dtype);
+    if (!stride || body->index_dtype == KF_I32)
+        return k_convert(index_value(body, index, !stride || stride->count), dtype);
     Val first = k_convert(body_index(body, index), dtype);
     if (!stride->count) return first;
     return k_add(first, k_mul(k_lanes(body->kernel, dtype, body->lanes),
                               k_convert(body_index(body, stride), dtype)));
+}
+
+bool fills_groups(const Region *region, Assumptions *assumptions, const Expr *index, int axis,
+                  const Expr *lead, int lanes) {
+    ExprPool *pool = region->pool;
+    const Expr *stride = region_stride(region, index, axis);
+    if (!stride || (!expr_is(stride, 1) && !expr_is(stride, -1))) return false;
+    const Expr *aligned = expr_add(pool, lead, region->axes[axis].atom->self);
+    const Expr *rest = expr_sub(pool, index, expr_mul(pool, stride, aligned));
+    return assume_multiple(assumptions, expr_offset(pool, rest, expr_is(stride, -1)), lanes);
+}
+
+static bool is_grouped(const Body *body, const Expr *index, int lanes) {
+    return body->lanes > 1 && fills_groups(body->region, body->context->assumptions, index,
+                                           body->lane_axis, body->lead, lanes);
 }
 
 // With a small even step the test fits in 32 bits, once the first lane is clamped.
@@ -85,6 +123,12 @@ Val body_test(Body *body, const Expr *index) {
     enum { FAR = 1 << 24 };
     const Expr *stride = lane_stride(body, index);
     int64_t step;
+    if (body->kernel->target->subgroup) { // No group of lanes lies on both sides of zero.
+        Val at = is_grouped(body, index, body->lanes)
+                     ? body_index(body, index)
+                     : body_index_lanes(body, index, body->index_dtype);
+        return k_le(k_whole(at, 0), at);
+    }
     if (!stride || !expr_is_const(stride, &step) || !step || step > FAR / MAX_LANES ||
         step < -FAR / MAX_LANES)
         return k_le(k_int(body->kernel, 0), body_index_lanes(body, index, KF_I64));
@@ -102,26 +146,38 @@ typedef struct {
     bool reversed;
 } Place;
 
-static Place place_of(Body *body, const Expr *index, const RValue *mask, AxisSet axes,
+// A GPU needs a vector's address to be aligned.
+static bool is_consecutive(const Body *body, int buffer, const Expr *index, const Expr *stride) {
+    const Target *target = body->kernel->target;
+    const Buffer *facts = &body->context->buffers[buffer];
+    if (!target->subgroup) return stride && (expr_is(stride, 1) || expr_is(stride, -1));
+    return !facts->misaligned &&
+           is_grouped(body, index,
+                      MIN(body->lanes, target->vector_bytes / dtype_size(facts->dtype)));
+}
+
+static Place place_of(Body *body, int buffer, const Expr *index, const RValue *mask, AxisSet axes,
                       bool storing) {
     bool varies = body->lanes > 1 && axes >> body->lane_axis & 1;
     Place place = {.mask = k_both(mask ? body_value(body, mask) : NULL,
                                   varies && !body->in_range ? body->live : NULL),
                    .lanes = body->lanes};
+    if (axes || storing) place.mask = k_both(place.mask, body->guard);
     const Expr *stride = lane_stride(body, index);
-    place.reversed = stride && expr_is(stride, -1);
     if (stride && !stride->count && !(storing && varies)) place.lanes = 1;
-    if (place.lanes > 1 && !place.reversed && !(stride && expr_is(stride, 1))) {
-        place.offset = k_splat(body_index_lanes(body, index, KF_I64), body->lanes);
+    if (place.lanes > 1 && !is_consecutive(body, buffer, index, stride)) {
+        place.offset = k_splat(body_index_lanes(body, index, body->index_dtype), body->lanes);
         return place;
     }
+    if (place.lanes == 1 && place.mask) place.mask = k_any(place.mask);
+    place.reversed = stride && expr_is(stride, -1);
     place.offset = k_offset(body_index(body, index), place.reversed ? 1 - body->lanes : 0);
     if (place.reversed && place.mask) place.mask = k_reverse(place.mask);
     return place;
 }
 
 Val body_load(Body *body, const RValue *load) {
-    Place place = place_of(body, load->index, load->mask, load->axes, false);
+    Place place = place_of(body, load->source, load->index, load->mask, load->axes, false);
     Val value = k_load(body_buffer(body, load->source), place.offset, place.lanes, place.mask);
     return k_convert(place.reversed ? k_reverse(value) : value, load->dtype);
 }
@@ -143,7 +199,8 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
     Place *places = NEW_ARRAY(body->kernel->arena, Place, count);
     for (int i = 0; i < count; i++) {
         body_value(body, stores[i]->value);
-        places[i] = place_of(body, stores[i]->index, stores[i]->mask, stores[i]->axes, true);
+        places[i] = place_of(body, stores[i]->buffer, stores[i]->index, stores[i]->mask,
+                             stores[i]->axes, true);
     }
     for (int i = 0; i < count; i++) {
         const Array *array = body_buffer(body, stores[i]->buffer);
@@ -158,14 +215,19 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
 }
 
 static Val kept_offset(Body *body, Kept kept) {
-    return k_sub(body_index(body, kept.index), kept.origin);
+    if (kept.index) return k_sub(body_index(body, kept.index), kept.origin);
+    return k_scale(kept.array->space == SPACE_SHARED ? body->shared_piece : body->piece,
+                   kept.lanes);
 }
 
 Val kept_load(Body *body, Kept kept, kf_dtype dtype) {
-    return k_convert(k_load(kept.array, kept_offset(body, kept), body->lanes, NULL), dtype);
+    return k_convert(
+        k_load(kept.array, kept_offset(body, kept), kept.index ? body->lanes : kept.lanes, NULL),
+        dtype);
 }
 
 void kept_store(Body *body, Kept kept, Val value) {
     k_store(kept.array, kept_offset(body, kept),
-            k_splat(k_convert(value, kept.array->dtype), body->lanes), NULL);
+            k_splat(k_convert(value, kept.array->dtype), kept.index ? body->lanes : kept.lanes),
+            NULL);
 }

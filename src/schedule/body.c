@@ -40,8 +40,13 @@ static void count_use(RValue *operand, void *uses) { ((int *)uses)[operand->id]+
 
 void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis) {
     Arena *arena = region->pool->arena;
-    *body = (Body){region, context, .kernel = kernel_new(arena, context->target),
-                   .lane_axis = lane_axis, .lanes = 1};
+    *body = (Body){region,
+                   context,
+                   .kernel = kernel_new(arena, context->target),
+                   .lane_axis = lane_axis,
+                   .lanes = 1,
+                   .index_dtype = KF_I64,
+                   .lead = expr_const(region->pool, 0)};
     body->built = NEW_ARRAY(arena, Built, region->values.count);
     body->kept = NEW_ARRAY(arena, Kept, region->values.count);
     body->tame = NEW_ARRAY(arena, bool, region->values.count);
@@ -53,32 +58,46 @@ void body_start(Body *body, Region *region, const ScheduleContext *context, int 
 
 // ---- Parameters ----
 
-static void **param(Body *body, SlotKind kind, int source) {
-    void **slot =
-        table_slot(&body->params, body->kernel->arena, (int[]){(int)kind, source}, 2 * sizeof(int));
-    if (!*slot) PUSH(body->kernel->arena, body->launch.slots, (Slot){kind, source});
+static void **param(Body *body, Slot wanted) {
+    uint64_t key[] = {wanted.kind, (uint64_t)wanted.source, (uintptr_t)wanted.size};
+    void **slot = table_slot(&body->params, body->kernel->arena, key, sizeof key);
+    if (!*slot) PUSH(body->kernel->arena, body->launch.slots, wanted);
     return slot;
 }
 
+Val body_size(Body *body, SlotKind kind, const Expr *size) {
+    Slot wanted = {kind, .size = size};
+    kf_dtype dtype = kind == SLOT_SIZE ? body->index_dtype : KF_U32;
+    if (expr_is_const(size, &(int64_t){0}))
+        return k_const(body->kernel, dtype,
+                       bits_from_int(dtype, (int64_t)slot_size_bits(&wanted, NULL)));
+    void **slot = param(body, wanted);
+    const char *name = kind == SLOT_SIZE ? "size" : kind == SLOT_SHIFT ? "shift" : "multiplier";
+    if (!*slot) *slot = k_named(k_param(body->kernel, dtype), name);
+    return *slot;
+}
+
 Val body_scalar(Body *body, SlotKind kind, int source, kf_dtype dtype) {
-    void **slot = param(body, kind, source);
+    void **slot = param(body, (Slot){kind, source});
     if (!*slot) *slot = k_param(body->kernel, dtype == KF_BOOL ? KF_U8 : dtype);
     return k_convert(*slot, dtype);
 }
 
 const Array *body_buffer(Body *body, int buffer) {
-    void **slot = param(body, SLOT_BUFFER, buffer);
+    void **slot = param(body, (Slot){SLOT_BUFFER, buffer});
     if (*slot) return *slot;
     bool written = false;
     EACH (store, body->region->stores) written |= store->buffer == buffer;
-    return *slot = (void *)k_binding(body->kernel, body->context->buffers[buffer].dtype, written);
+    const Buffer *facts = &body->context->buffers[buffer];
+    return *slot = (void *)k_named_array(k_binding(body->kernel, facts->dtype, written),
+                                         facts->name ? facts->name : "between");
 }
 
 const Array *body_workspace(Body *body, SlotKind kind, kf_dtype dtype, const Expr *count) {
     ExprPool *pool = body->region->pool;
     const Expr *bytes = expr_scale(pool, expr_offset(pool, count, MAX_LANES), dtype_size(dtype));
     PUSH(pool->arena, body->launch.slots, (Slot){kind, 0, bytes});
-    return k_binding(body->kernel, dtype, true);
+    return k_named_array(k_binding(body->kernel, dtype, true), "partials");
 }
 
 // ---- Positions ----
@@ -155,10 +174,15 @@ static Val check(Body *body, const RValue *value) {
     Val wrong = k_not(body_value(body, value->args[1]));
     if (value->mask) wrong = k_and(wrong, body_value(body, value->mask));
     if (wrong->type.lanes > 1) wrong = k_both(wrong, body->live);
-    void **fault = param(body, SLOT_FAULT, 0);
-    if (!*fault) *fault = (void *)k_binding(body->kernel, KF_I32, true);
-    k_store(*fault, k_int(body->kernel, 0), k_const(body->kernel, KF_I32, (Bits)value->source),
-            k_any(wrong));
+    void **fault = param(body, (Slot){SLOT_FAULT});
+    if (!*fault) *fault = (void *)k_named_array(k_binding(body->kernel, KF_I32, true), "fault");
+    Val code = k_const(body->kernel, KF_I32, (Bits)value->source);
+    Val branch = k_if(k_both(k_any(wrong), value->axes ? body->guard : NULL));
+    if (body->kernel->target->subgroup)
+        k_atomic(OP_MAX, *fault, k_int(body->kernel, 0), code);
+    else
+        k_store(*fault, k_int(body->kernel, 0), code, NULL);
+    k_end(branch);
     return body_value(body, value->args[0]);
 }
 
@@ -172,8 +196,9 @@ static bool is_nonpositive(const RValue *value) {
 
 // A NaN loses its payload, which makes it tame.
 static Val scalar(Body *body, const RValue *value) {
-    Val given = body_scalar(body, SLOT_SCALAR, value->source, value->dtype);
-    return is_float(value->dtype) && !is_narrow(value->dtype)
+    Val given = k_named(body_scalar(body, SLOT_SCALAR, value->source, value->dtype),
+                        body->context->buffers[value->source].name);
+    return is_float(value->dtype) && !is_narrow(value->dtype) && !body->kernel->target->has_bf16
                ? k_select(k_ne(given, given), k_real(given, NAN), given)
                : given;
 }

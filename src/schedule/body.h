@@ -11,6 +11,7 @@ typedef struct {
     const Array *array;
     const Expr *index;
     Val origin;
+    int lanes; // on a GPU there is no index, and each of Body.piece has this many elements
 } Kept;
 
 typedef struct {
@@ -32,11 +33,19 @@ typedef struct {
     Built *built;  // by value id
     Kept *kept;    // by value id
     Table params;
+    kf_dtype index_dtype;
+    // On a GPU:
+    Val guard;        // where the axes are in range, or NULL if they are
+    const Expr *lead; // this plus the first lane's position is a multiple of `lanes`
+    Val piece;        // among those that a thread holds
+    Val shared_piece; // among those that a block holds
 } Body;
 
 void body_start(Body *body, Region *region, const ScheduleContext *context, int lane_axis);
 // The parameter for a slot, made on first use.
 Val body_scalar(Body *body, SlotKind kind, int source, kf_dtype dtype);
+// For a SLOT_SIZE, SLOT_MULTIPLIER or SLOT_SHIFT.
+Val body_size(Body *body, SlotKind kind, const Expr *size);
 const Array *body_buffer(Body *body, int buffer);
 // A new SLOT_SCRATCH or SLOT_SHARED of `count` elements.
 const Array *body_workspace(Body *body, SlotKind kind, kf_dtype dtype, const Expr *count);
@@ -53,9 +62,15 @@ void body_hoist(Body *body, const RValue *value, AxisSet axes);
 
 // An index at the first lane, or a size.
 Val body_index(Body *body, const Expr *index);
+// For a dividend that is not negative.
+Val body_divide(Body *body, Val dividend, const Expr *divisor);
 // In every lane, as i64, or as i32 if it fits.
 Val body_index_lanes(Body *body, const Expr *index, kf_dtype dtype);
 Val body_test(Body *body, const Expr *index);
+// Whether `index` steps by one, up or down, through a whole group of `lanes` that starts at a
+// multiple of `lanes`, for vectors along `axis` that are placed as Body.lead says.
+bool fills_groups(const Region *region, Assumptions *assumptions, const Expr *index, int axis,
+                  const Expr *lead, int lanes);
 Val body_load(Body *body, const RValue *load);
 // Builds everything that the stores need before the first of them, since they may overwrite it.
 void body_store(Body *body, int count, const Store *const *stores, bool streaming);
@@ -69,7 +84,7 @@ void kept_store(Body *body, Kept kept, Val value);
 // ---- reducer.c ----
 
 // A reduction in progress. Argmin and argmax carry a position beside the extreme.
-enum { STATE_PARTS = 2 };
+enum { STATE_PARTS = 3 };
 typedef struct {
     Val parts[STATE_PARTS];
 } State;
@@ -80,8 +95,17 @@ State state_step(Body *body, const RValue *reduce, State state);
 // The result is as wide as `a`.
 State state_join(const RValue *reduce, State a, State b);
 State state_fold(const RValue *reduce, State state, int lanes);
-Val state_result(const RValue *reduce, State state);
+Val state_result(Body *body, const RValue *reduce, State state);
 
 // Carries `count` states through the loop just opened, and then out of it.
 State *states_carry(Val loop, int count, State *states);
 void states_end(Val loop, int count, const State *carried, State *states);
+
+// ---- online.c ----
+
+// Gives a `centre` to each sum that can then run a pass earlier.
+void make_sums_online(Region *region);
+State online_start(Kernel *kernel, const RValue *sum, int lanes);
+State online_element(const RValue *sum, Val x);
+State online_join(const RValue *sum, State a, State b);
+Val online_result(const RValue *sum, State state, Val centre);

@@ -3,25 +3,6 @@
 
 #include <inttypes.h>
 
-// All stores of elements happen in the last pass, so that nothing reads what they overwrite.
-static void plan_passes(Cpu *cpu) {
-    const Region *region = cpu->body.region;
-    Arena *arena = region->pool->arena;
-    AxisSet reduced = region_reduced(region);
-    int count = MAX(region->passes, 1);
-    EACH (store, region->stores)
-        if (store->axes & reduced) count = MAX(count, store->pass + 1);
-    for (int number = 1; number <= count; number++) PUSH(arena, cpu->passes, (Pass){number});
-    EACH (value, region->values)
-        if ((*value)->kind == R_REDUCE)
-            PUSH(arena, cpu->passes.items[(*value)->pass - 1].reductions, *value);
-    EACH (store, region->stores) {
-        Pass *pass =
-            !reduced || store->axes & reduced ? &cpu->passes.items[count - 1] : &cpu->results;
-        PUSH(arena, pass->stores, store);
-    }
-}
-
 // ---- Tasks ----
 
 // How many positions of an axis one task takes, and how many such parts there are.
@@ -128,7 +109,7 @@ Launch schedule_for_cpu(Region *region, const ScheduleContext *context) {
     const CpuSchedule *s = &cpu.schedule;
     Body *body = &cpu.body;
     body_start(body, region, context, s->lane_axis);
-    plan_passes(&cpu);
+    cpu.passes = plan_passes(region, &cpu.results);
     Part parts[MAX_AXES];
     int count = list_parts(&cpu, parts);
     body->launch.tasks = expr_const(region->pool, 1);

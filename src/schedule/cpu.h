@@ -6,9 +6,10 @@
 // accumulators lie in an array.
 #pragma once
 
-#include "schedule/body.h"
+#include "schedule/choose.h"
+#include "schedule/pass.h"
 
-enum { NO_AXIS = -1, LINE_BYTES = 64, PREFETCH_LEVEL = 2 };
+enum { LINE_BYTES = 64, PREFETCH_LEVEL = 2 };
 
 typedef struct {
     int lane_axis;
@@ -30,26 +31,13 @@ typedef struct {
 } CpuSchedule;
 
 typedef struct {
-    const RValue *value;
-    Kept place;
-} Keep;
-
-// What happens in one go over the elements.
-typedef struct {
-    int number; // from 1
-    VEC(const RValue *) reductions;
-    VEC(const Store *) stores;
-    VEC(Keep) keeps;
-} Pass;
-
-typedef struct {
     Val begin, end;
 } Range;
 
 typedef struct {
     Body body;
     CpuSchedule schedule;
-    VEC(Pass) passes;
+    Passes passes;
     Pass results;           // stores that do not vary with a reduced axis
     Range ranges[MAX_AXES]; // of this task
     Val task, chunk;
@@ -70,8 +58,6 @@ extern const Pattern row_pattern, column_pattern;
 // ---- cpu_choose.c ----
 
 CpuSchedule choose_cpu_schedule(Region *region, const ScheduleContext *context);
-// Whether `load` steps by one along `axis`, and neither by one nor not at all along the lanes.
-bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis);
 int value_cost(const Region *region, const RValue *value, int lane_axis);
 
 // ---- cpu_sweep.c ----
@@ -84,11 +70,6 @@ void sweep(Cpu *cpu, const Pass *pass, Range range, int unroll, State *states, S
            void *context);
 // A Step that does the pass's own work.
 void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context);
-// Builds here what the pass needs that does not vary with `axes`.
-void hoist_pass(Cpu *cpu, const Pass *pass, AxisSet axes);
-// Visits the values that a pass starts from.
-void pass_roots(const Cpu *cpu, const Pass *pass, void (*visit)(RValue *root, void *context),
-                void *context);
 // In a main loop over large data, prefetches what each dense load will read `steps` further along
 // `axis`. A lone pass that only reads is left to the hardware, which does that better.
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps);

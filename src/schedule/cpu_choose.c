@@ -5,7 +5,6 @@
 #include <math.h>
 
 enum {
-
     TASK_ELEMENTS = 4096,       // enough to make a task's own cost small
     SPLIT_ELEMENTS = 1 << 16,   // the least that is worth a meeting of threads for each pass
     SCRATCH_ELEMENTS = 1 << 18, // the longest row that is kept or staged
@@ -13,104 +12,13 @@ enum {
     GATHER_COST = 12,
 };
 
-typedef struct {
-    const Expr *index;
-    AxisSet axes;
-    const Buffer *buffer;
-    const RValue *load; // NULL for a store
-} Traffic;
-
-typedef struct {
-    Region *region;
-    const ScheduleContext *context;
-    VEC(Traffic) traffic;
-    CpuSchedule s;
-} Chooser;
-
-static void list_traffic(Chooser *c) {
-    const Buffer *buffers = c->context->buffers;
-    Arena *arena = c->region->pool->arena;
-    c->traffic.count = 0;
-    EACH (next, c->region->values)
-        if ((*next)->kind == R_LOAD)
-            PUSH(arena, c->traffic,
-                 (Traffic){(*next)->index, (*next)->axes, &buffers[(*next)->source], *next});
-    EACH (store, c->region->stores)
-        PUSH(arena, c->traffic, (Traffic){store->index, store->axes, &buffers[store->buffer]});
-}
-
-static int64_t hint(const Chooser *c, const Expr *size) {
-    Assumptions *assumptions = c->context->assumptions;
-    return c->region->passes ? size_class(assumptions, size) : size_hint(assumptions, size);
-}
-static const Expr *extent(const Chooser *c, int axis) { return c->region->axes[axis].atom->a; }
-static bool at_least(const Chooser *c, const Expr *size, int64_t least) {
-    return assume_at_least(c->context->assumptions, size, least);
-}
-static double points(const Chooser *c, AxisSet axes) {
-    return (double)hint(c, region_extent(c->region, axes));
-}
-
-// In bytes. An uneven step counts as a long one.
-static double step_of(const Chooser *c, const Traffic *t, int axis) {
-    const Expr *stride = region_stride(c->region, t->index, axis);
-    return stride ? fabs((double)hint(c, stride)) * dtype_size(t->buffer->dtype) : 4096;
-}
-
-static bool is_dense(const Expr *stride) { return stride && stride->lo >= -1 && stride->hi <= 1; }
-
-// ---- Order of axes ----
-
-// The mean logarithm of the steps that the accesses take along an axis, the larger weighing more.
-static double remoteness(const Chooser *c, int axis) {
-    double sum = 0, total = 1e-9;
-    EACH (t, c->traffic) {
-        double step = step_of(c, t, axis),
-               weight = step ? points(c, t->axes) * (t->load ? 1 : 1.5) : 0;
-        sum += weight * log2(1 + step);
-        total += weight;
-    }
-    return sum / total;
-}
-
-// Kept axes, then reduced ones, each from far to near in memory.
-static void order_axes(Chooser *c) {
-    Region *region = c->region;
-    double keys[MAX_AXES];
-    for (int a = 0; a < region->axis_count; a++)
-        keys[a] = remoteness(c, a) - 1000.0 * region->axes[a].reduced;
-    for (int a = 1; a < region->axis_count; a++) {
-        Axis axis = region->axes[a];
-        double key = keys[a];
-        int at = a;
-        for (; at > 0 && keys[at - 1] < key; at--) {
-            region->axes[at] = region->axes[at - 1];
-            keys[at] = keys[at - 1];
-        }
-        region->axes[at] = axis;
-        keys[at] = key;
-    }
-    region_analyse(region);
-    for (int a = region->axis_count - 2; a >= 0; a--) region_merge_axes(region, a);
-    list_traffic(c);
-}
-
 // ---- The lane axis ----
 
-bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis) {
-    if (load->kind != R_LOAD || load->mask ||
-        load->axes & region_reduced(region) & ~(1U << lane_axis))
-        return false;
-    const Expr *along = region_stride(region, load->index, axis),
-               *across = region_stride(region, load->index, lane_axis);
-    return along && expr_is(along, 1) && across && !is_dense(across);
-}
-
-static int staging_axis(const Chooser *c, const RValue *load, int lane_axis) {
+static int staging_axis(const Chooser *c, const CpuSchedule *s, const RValue *load, int lane_axis) {
     const Region *region = c->region;
     if (!load || (region->passes && !region->axes[lane_axis].reduced)) return NO_AXIS;
     for (int a = 0; a < region->axis_count; a++)
-        if (!region->axes[a].reduced && a != lane_axis && hint(c, extent(c, a)) >= c->s.lanes &&
+        if (!region->axes[a].reduced && a != lane_axis && hint(c, extent(c, a)) >= s->lanes &&
             wants_staging(region, load, a, lane_axis))
             return a;
     return NO_AXIS;
@@ -125,9 +33,9 @@ int value_cost(const Region *region, const RValue *value, int lane_axis) {
 }
 
 // Roughly, instructions for the whole region with this axis across the lanes.
-static double cost_with_lanes(const Chooser *c, int axis) {
+static double cost_with_lanes(const Chooser *c, const CpuSchedule *s, int axis) {
     const Region *region = c->region;
-    double lanes = c->s.lanes, length = (double)hint(c, extent(c, axis)),
+    double lanes = s->lanes, length = (double)hint(c, extent(c, axis)),
            all = points(c, ~(AxisSet)0);
     double vectors = ceil(length / lanes) / length, cost = 12 * all / length;
     EACH (next, region->values) {
@@ -143,7 +51,7 @@ static double cost_with_lanes(const Chooser *c, int axis) {
         double each = 2, step = step_of(c, t, axis), count = points(c, t->axes);
         if (!(t->axes >> axis & 1)) continue;
         if (!is_dense(region_stride(region, t->index, axis)))
-            each = staging_axis(c, t->load, axis) != NO_AXIS && length >= lanes
+            each = staging_axis(c, s, t->load, axis) != NO_AXIS && length >= lanes
                        ? lanes
                        : lanes * (t->load ? 2 * (region->passes + 1) : 5) *
                              (step >= LINE_BYTES ? 2 : 1);
@@ -152,7 +60,7 @@ static double cost_with_lanes(const Chooser *c, int axis) {
     return cost;
 }
 
-static void choose_lanes(Chooser *c) {
+static void choose_lanes(Chooser *c, CpuSchedule *s) {
     const Region *region = c->region;
     const Target *target = c->context->target;
     int widest = 1, cost = 0, live = region->stores.count;
@@ -162,18 +70,18 @@ static void choose_lanes(Chooser *c) {
         if (value->axes)
             widest = MAX(widest, converts || value->kind == R_TEST ? 4 : dtype_size(value->dtype));
     }
-    c->s.lanes = target->vector_bytes / MIN(widest, 4);
+    s->lanes = target->vector_bytes / MIN(widest, 4);
     double best = INFINITY;
     for (int a = region->axis_count - 1; a >= 0; a--) {
-        double estimate = cost_with_lanes(c, a);
-        if (estimate < best) c->s.lane_axis = a;
+        double estimate = cost_with_lanes(c, s, a);
+        if (estimate < best) s->lane_axis = a;
         best = fmin(best, estimate);
     }
-    int axis = c->s.lane_axis;
+    int axis = s->lane_axis;
     bool gathers = false;
     EACH (t, c->traffic)
         gathers |= !is_dense(region_stride(region, t->index, axis)) &&
-                   staging_axis(c, t->load, axis) == NO_AXIS &&
+                   staging_axis(c, s, t->load, axis) == NO_AXIS &&
                    t->axes & (region->passes ? region_reduced(region) : ~0U);
     EACH (next, region->values) {
         if ((*next)->axes >> axis & 1) cost += value_cost(region, *next, axis);
@@ -181,20 +89,20 @@ static void choose_lanes(Chooser *c) {
     }
     // Side by side, vectors hide each other's latency. Too many spill, and take long to compile.
     int unroll = gathers || cost > 200 ? 1 : cost > 90 || live > target->registers / 3 ? 2 : 4;
-    unroll = MIN(unroll, MAX_LANES / c->s.lanes);
-    c->s.unroll = !at_least(c, extent(c, axis), c->s.lanes)                    ? 0
-                  : at_least(c, extent(c, axis), (int64_t)unroll * c->s.lanes) ? unroll
-                                                                               : 1;
-    c->s.columns = region->passes && !region->axes[axis].reduced;
+    unroll = MIN(unroll, MAX_LANES / s->lanes);
+    s->unroll = !at_least(c, extent(c, axis), s->lanes)                    ? 0
+                : at_least(c, extent(c, axis), (int64_t)unroll * s->lanes) ? unroll
+                                                                           : 1;
+    s->columns = region->passes && !region->axes[axis].reduced;
 }
 
 // ---- Memory ----
 
-static void choose_streaming(Chooser *c) {
+static void choose_streaming(Chooser *c, CpuSchedule *s) {
     const Region *region = c->region;
     const Target *target = c->context->target;
     ExprPool *pool = region->pool;
-    const Expr *bytes = expr_const(pool, 0), *length = extent(c, c->s.lane_axis);
+    const Expr *bytes = expr_const(pool, 0), *length = extent(c, s->lane_axis);
     int element_size = 0;
     EACH (t, c->traffic) {
         if (__builtin_popcount(t->axes) < region->axis_count) continue;
@@ -204,20 +112,19 @@ static void choose_streaming(Chooser *c) {
         bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
         if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
     }
-    c->s.large = c->s.unroll && at_least(c, bytes, target->shared_cache);
+    s->large = s->unroll && at_least(c, bytes, target->shared_cache);
 
-    if (!c->s.large || !element_size || !target->has_streaming) return;
+    if (!s->large || !element_size || !target->has_streaming) return;
     // Part of a line that is streamed and part that is not cost more than neither.
-    int64_t step = (int64_t)c->s.unroll * c->s.lanes;
+    int64_t step = (int64_t)s->unroll * s->lanes;
     if (step * element_size < LINE_BYTES) return;
-    c->s.aligns = at_least(c, length, 2048 / element_size);
-    c->s.streams = c->s.aligns || expr_quotient(pool, length, expr_const(pool, step));
+    s->aligns = at_least(c, length, 2048 / element_size);
+    s->streams = s->aligns || expr_quotient(pool, length, expr_const(pool, step));
 }
 
-static void choose_staging(Chooser *c) {
-    CpuSchedule *s = &c->s;
+static void choose_staging(Chooser *c, CpuSchedule *s) {
     EACH (t, c->traffic) {
-        int axis = staging_axis(c, t->load, s->lane_axis);
+        int axis = staging_axis(c, s, t->load, s->lane_axis);
         int width = staged_width(c->context->target, t->buffer->dtype);
         const Expr *length = extent(c, s->lane_axis);
         if (axis == NO_AXIS || !at_least(c, extent(c, axis), width) || !at_least(c, length, width))
@@ -240,36 +147,35 @@ static void choose_staging(Chooser *c) {
 // ---- Threads ----
 
 // Threads share the reduced axes where there are fewer than `enough` tasks.
-static void choose_split(Chooser *c, const Expr *tasks, int enough) {
+static void choose_split(Chooser *c, CpuSchedule *s, const Expr *tasks, int enough) {
     const Region *region = c->region;
     int threads = c->context->threads;
     AxisSet reduced = region_reduced(region);
     if (threads == 1 || at_least(c, tasks, enough) ||
         !at_least(c, region_extent(region, ~(AxisSet)0), SPLIT_ELEMENTS))
         return;
-    c->s.chunks = threads;
+    s->chunks = threads;
     // The outermost axis that is long enough to share evenly, or else the longest.
     int64_t best = 0;
     for (int a = 0; a < region->axis_count; a++) {
         int64_t length =
-            MIN(hint(c, extent(c, a)) / (a == c->s.lane_axis ? MAX_LANES : 1) + 1, 8L * threads);
+            MIN(hint(c, extent(c, a)) / (a == s->lane_axis ? MAX_LANES : 1) + 1, 8L * threads);
         if (!(reduced >> a & 1) || length <= best) continue;
         best = length;
-        c->s.split_axis = a;
+        s->split_axis = a;
     }
 }
 
-static void choose_rows(Chooser *c) {
+static void choose_rows(Chooser *c, CpuSchedule *s) {
     const Region *region = c->region;
     ExprPool *pool = region->pool;
-    CpuSchedule *s = &c->s;
     AxisSet reduced = region_reduced(region), inner = reduced | 1U << s->lane_axis;
     const Expr *row = region_extent(region, inner);
-    if (reduced) choose_split(c, region_extent(region, ~reduced), 2 * c->context->threads - 1);
+    if (reduced) choose_split(c, s, region_extent(region, ~reduced), 2 * c->context->threads - 1);
     if (!reduced) s->tile = s->large ? 8 * TASK_ELEMENTS : TASK_ELEMENTS;
     if (s->split_axis != NO_AXIS) return;
     s->keeps = reduced && !at_least(c, row, SCRATCH_ELEMENTS);
-    choose_staging(c);
+    choose_staging(c, s);
     // Finding a task's place takes divisions, which a block of short rows shares.
     if (s->staged || row->lo >= TASK_ELEMENTS ||
         region->axis_count - __builtin_popcount(reduced) < 2)
@@ -280,11 +186,10 @@ static void choose_rows(Chooser *c) {
         pool, expr_offset(pool, expr_div(pool, expr_const(pool, TASK_ELEMENTS - 1), row), 1));
 }
 
-static void choose_columns(Chooser *c) {
+static void choose_columns(Chooser *c, CpuSchedule *s) {
     enum { WIDEST = 4096, NARROWEST_BYTES = 1024 };
     const Region *region = c->region;
     ExprPool *pool = region->pool;
-    CpuSchedule *s = &c->s;
     AxisSet reduced = region_reduced(region), lane = 1U << s->lane_axis;
     int streams = 0, passes = region->passes, column_bytes = 0, narrowest = 256;
     EACH (t, c->traffic) {
@@ -317,18 +222,17 @@ static void choose_columns(Chooser *c) {
     // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
     s->depth = width * column_bytes <= 512 ? 64 : streams > 2 ? 4 : 8;
     const Expr *tiles = expr_ceil_div(pool, extent(c, s->lane_axis), expr_const(pool, s->tile));
-    choose_split(c, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles),
+    choose_split(c, s, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles),
                  splits ? enough : 2);
 }
 
 CpuSchedule choose_cpu_schedule(Region *region, const ScheduleContext *context) {
-    Chooser c = {region, context,
-                 .s = {NO_AXIS, 1, .block_axis = NO_AXIS, .split_axis = NO_AXIS, .chunks = 1}};
-    if (!region->axis_count) return c.s;
-    list_traffic(&c);
-    order_axes(&c);
-    choose_lanes(&c);
-    choose_streaming(&c);
-    (c.s.columns ? choose_columns : choose_rows)(&c);
-    return c.s;
+    Chooser c = {region, context};
+    CpuSchedule s = {NO_AXIS, 1, .block_axis = NO_AXIS, .split_axis = NO_AXIS, .chunks = 1};
+    if (!region->axis_count) return s;
+    order_axes(&c, 1.5);
+    choose_lanes(&c, &s);
+    choose_streaming(&c, &s);
+    (s.columns ? choose_columns : choose_rows)(&c, &s);
+    return s;
 }

@@ -67,7 +67,7 @@ static void step_rows(Cpu *cpu, const Pass *pass, State *unused, void *context) 
     Body *body = &cpu->body;
     const Totals *totals = context;
     int count = pass->reductions.count;
-    hoist_pass(cpu, pass, 1U << totals->inner_axis);
+    hoist_pass(&cpu->body, pass, 1U << totals->inner_axis);
     State *states = NEW_ARRAY(body->kernel->arena, State, count);
     for (int r = 0; r < count; r++)
         states[r] = state_start(body, pass->reductions.items[r], body->lanes, false);
@@ -100,7 +100,7 @@ static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
     k_end(tile);
     body_bind_lanes(body, NULL, 1, NULL);
 
-    hoist_pass(cpu, pass, reduced | 1U << s->lane_axis);
+    hoist_pass(&cpu->body, pass, reduced | 1U << s->lane_axis);
     int open = 0;
     for (int a = 0; a < body->region->axis_count; a++) {
         if (!(reduced >> a & 1)) continue;
@@ -109,7 +109,7 @@ static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
         body_bind(body, a, position);
         totals->rows = range_from(position, k_whole(position, step), cpu->ranges[a].end);
     }
-    if (!reduces) hoist_pass(cpu, pass, 1U << s->lane_axis);
+    if (!reduces) hoist_pass(&cpu->body, pass, 1U << s->lane_axis);
     sweep(cpu, pass, cpu->ranges[s->lane_axis], s->unroll, NULL, reduces ? step_rows : step_row,
           totals);
     while (open) k_end(loops[--open]);
@@ -150,7 +150,7 @@ static void step_collect(Cpu *cpu, const Pass *unused, State *no_states, void *c
             state = state_join(reduce, state, load_total(cpu, pass, f->totals, r, task));
             states_end(task, 1, carried, &state);
         }
-        body_define(body, reduce, state_result(reduce, state));
+        body_define(body, reduce, state_result(&cpu->body, reduce, state));
     }
     EACH (keep, f->totals->results) kept_store(body, keep->place, body_value(body, keep->value));
 }

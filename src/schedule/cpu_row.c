@@ -9,75 +9,28 @@ enum {
 
 // ---- What is kept between passes ----
 
-typedef struct {
-    Cpu *cpu;
-    int pass, sum;
-    int *first_pass, *last_seen, *cost; // by value id
-    bool *kept;
-} Keeper;
-
-static void add_cost(RValue *operand, void *context) {
-    Keeper *k = context;
-    k->sum = MIN(k->sum + k->cost[operand->id], KEEP_COST);
-}
-
-static void find_keeps(RValue *value, void *context) {
-    Keeper *k = context;
-    Body *body = &k->cpu->body;
-    Region *region = body->region;
-    AxisSet reduced = region_reduced(region);
-    int id = value->id;
-    if (!(value->axes & reduced) || k->last_seen[id] == k->pass || k->kept[id] ||
-        body->kept[id].array)
-        return;
-    k->last_seen[id] = k->pass;
-    if (!k->first_pass[id]) k->first_pass[id] = k->pass;
-    if (k->first_pass[id] == k->pass || k->cost[id] < KEEP_COST ||
-        !(value->axes >> body->lane_axis & 1)) {
-        region_operands(region, value, find_keeps, k);
-        return;
-    }
-    // The lane axis is innermost, as it is in the loops.
-    const Expr *index = region->axes[body->lane_axis].atom->self,
-               *count = region->axes[body->lane_axis].atom->a;
-    for (int a = region->axis_count - 1; a >= 0; a--) {
-        if (!(reduced >> a & 1) || a == body->lane_axis) continue;
-        index = expr_add(region->pool, index,
-                         expr_mul(region->pool, count, region->axes[a].atom->self));
-        count = expr_mul(region->pool, count, region->axes[a].atom->a);
-    }
-    Kept place = {body_workspace(body, SLOT_SCRATCH, value->dtype, count), index,
-                  k_int(body->kernel, 0)};
-    PUSH(region->pool->arena, k->cpu->passes.items[k->first_pass[id] - 1].keeps,
-         (Keep){value, place});
-    k->kept[id] = true;
+static int own_cost(const Body *body, const RValue *value) {
+    return body->kept[value->id].array ? 1 : value_cost(body->region, value, body->lane_axis);
 }
 
 static void prepare(Cpu *cpu) {
     if (!cpu->schedule.keeps) return;
     Body *body = &cpu->body;
     const Region *region = body->region;
-    Arena *arena = region->pool->arena;
-    int count = region->values.count;
-
-    Keeper k = {cpu,
-                0,
-                0,
-                NEW_ARRAY(arena, int, count),
-                NEW_ARRAY(arena, int, count),
-                NEW_ARRAY(arena, int, count),
-                NEW_ARRAY(arena, bool, count)};
-    EACH (next, region->values) {
-        const RValue *value = *next;
-        if (!(value->axes & region_reduced(region))) continue;
-        k.sum = body->kept[value->id].array ? 1 : value_cost(region, value, body->lane_axis);
-        region_operands(region, value, add_cost, &k);
-        k.cost[value->id] = k.sum;
+    // The lane axis is innermost, as it is in the loops.
+    const Expr *index = region->axes[body->lane_axis].atom->self,
+               *count = region->axes[body->lane_axis].atom->a;
+    for (int a = region->axis_count - 1; a >= 0; a--) {
+        if (!region->axes[a].reduced || a == body->lane_axis) continue;
+        index = expr_add(region->pool, index,
+                         expr_mul(region->pool, count, region->axes[a].atom->self));
+        count = expr_mul(region->pool, count, region->axes[a].atom->a);
     }
-    EACH (pass, cpu->passes) {
-        k.pass = pass->number;
-        pass_roots(cpu, pass, find_keeps, &k);
-    }
+    find_keeps(body, cpu->passes, own_cost, KEEP_COST);
+    EACH (pass, cpu->passes)
+        EACH (keep, pass->keeps)
+            keep->place = (Kept){body_workspace(body, SLOT_SCRATCH, keep->value->dtype, count),
+                                 index, k_int(body->kernel, 0)};
 }
 
 // ---- Passes ----
@@ -137,7 +90,7 @@ static void reduce_from(Cpu *cpu, const Pass *pass, int axis, State *totals, boo
         states_end(position, count, carried, totals);
         return;
     }
-    hoist_pass(cpu, pass, 1U << s->lane_axis);
+    hoist_pass(&cpu->body, pass, 1U << s->lane_axis);
     Range range = cpu->ranges[s->lane_axis];
     int64_t block = (int64_t)BLOCK_STEPS * s->lanes * MAX(s->unroll, 1);
     Val first = needs_blocks(cpu, pass, block) ? k_loop(range.begin, range.end, block) : NULL;
@@ -158,7 +111,7 @@ static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
         step_pass(cpu, pass, NULL, NULL);
         return;
     }
-    hoist_pass(cpu, pass, region_reduced(body->region) | 1U << body->lane_axis);
+    hoist_pass(&cpu->body, pass, region_reduced(body->region) | 1U << body->lane_axis);
     for (int r = 0; r < pass->reductions.count; r++)
         totals->states[r] = state_start(body, pass->reductions.items[r], cpu->schedule.lanes, true);
     reduce_from(cpu, pass, 0, totals->states, false);
@@ -195,7 +148,7 @@ static void collect(Cpu *cpu, const Pass *pass, void *context) {
     if (cpu->chunk) join_chunks(cpu, pass, totals);
     for (int r = 0; r < pass->reductions.count; r++)
         body_define(&cpu->body, pass->reductions.items[r],
-                    state_result(pass->reductions.items[r], totals->states[r]));
+                    state_result(&cpu->body, pass->reductions.items[r], totals->states[r]));
 }
 
 static void store_results(Cpu *cpu) { step_pass(cpu, &cpu->results, NULL, NULL); }

@@ -5,26 +5,6 @@ Range range_from(Val begin, Val length, Val end) {
     return (Range){begin, k_lesser(k_add(begin, length), end)};
 }
 
-void pass_roots(const Cpu *cpu, const Pass *pass, void (*visit)(RValue *root, void *context),
-                void *context) {
-    EACH (reduce, pass->reductions) region_operands(cpu->body.region, *reduce, visit, context);
-    EACH (store, pass->stores) region_store_operands(cpu->body.region, *store, visit, context);
-}
-
-typedef struct {
-    Body *body;
-    AxisSet axes;
-} Hoisting;
-
-static void hoist_root(RValue *root, void *context) {
-    Hoisting *hoisting = context;
-    body_hoist(hoisting->body, root, hoisting->axes);
-}
-
-void hoist_pass(Cpu *cpu, const Pass *pass, AxisSet axes) {
-    pass_roots(cpu, pass, hoist_root, &(Hoisting){&cpu->body, axes});
-}
-
 static bool in_main_loop(const Cpu *cpu) {
     return !cpu->body.live && cpu->body.lanes == cpu->schedule.lanes * cpu->schedule.unroll;
 }
@@ -53,11 +33,7 @@ void prefetch_ahead(Cpu *cpu, int axis, int64_t steps) {
 void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context) {
     (void)context;
     Body *body = &cpu->body;
-    EACH (keep, pass->keeps) body_value(body, keep->value);
-    for (int r = 0; r < pass->reductions.count; r++)
-        states[r] = state_step(body, pass->reductions.items[r], states[r]);
-    EACH (keep, pass->keeps) kept_store(body, keep->place, body_value(body, keep->value));
-
+    pass_step(body, pass, states);
     body_store(body, pass->stores.count, pass->stores.items,
                cpu->schedule.streams && pass->number && in_main_loop(cpu));
 }

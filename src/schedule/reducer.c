@@ -18,6 +18,7 @@ static bool meets_in_order(const Body *body, const RValue *positions) {
 }
 
 State state_start(Body *body, const RValue *reduce, int lanes, bool wide) {
+    if (reduce->centre) return online_start(body->kernel, reduce, lanes);
     kf_dtype dtype = reduce->args[0]->dtype;
     if (wide && dtype == KF_F32 && reduce->op == OP_ADD) dtype = KF_F64;
     State state = {
@@ -45,6 +46,9 @@ static State better(Op op, State a, State b, bool in_order) {
 
 State state_join(const RValue *reduce, State a, State b) {
     if (reduce->args[1]) return better(reduce->op, a, b, false);
+    if (reduce->centre) return online_join(reduce, a, b);
+    if ((reduce->op == OP_MIN || reduce->op == OP_MAX) && k_has_extremes(a.parts[0]))
+        return (State){{k_primitive(reduce->op, KF_F32, a.parts[0], b.parts[0], NULL)}};
     if (reduce->nan_optional)
         return (State){{(reduce->op == OP_MIN ? k_lesser : k_greater)(b.parts[0], a.parts[0])}};
     return (State){{k_op2(reduce->op, a.parts[0], k_convert(b.parts[0], a.parts[0]->type.dtype))}};
@@ -53,8 +57,11 @@ State state_join(const RValue *reduce, State a, State b) {
 State state_step(Body *body, const RValue *reduce, State state) {
     const RValue *element = reduce->args[0];
     State next = {0};
-    if (reduce->op == OP_ADD && is_float(element->dtype) && element->kind == R_OP &&
-        element->op == OP_MUL && body->kernel->target->has_fma && !body->kept[element->id].array) {
+    if (reduce->centre) {
+        next = online_join(reduce, state, online_element(reduce, body_value(body, element)));
+    } else if (reduce->op == OP_ADD && is_float(element->dtype) && element->kind == R_OP &&
+               element->op == OP_MUL && body->kernel->target->has_fma &&
+               !body->kept[element->id].array) {
         Val factor = body_value(body, element->args[0]);
         next.parts[0] = k_fma(factor, body_value(body, element->args[1]), state.parts[0]);
     } else if (reduce->args[1]) {
@@ -67,7 +74,8 @@ State state_step(Body *body, const RValue *reduce, State state) {
     } else {
         next = state_join(reduce, state, (State){{body_value(body, element)}});
     }
-    return body->live ? selected(body->live, next, state) : next;
+    // On a GPU, lanes that are not live belong to no result.
+    return body->live && !body->kernel->target->subgroup ? selected(body->live, next, state) : next;
 }
 
 State state_fold(const RValue *reduce, State state, int lanes) {
@@ -82,7 +90,8 @@ State state_fold(const RValue *reduce, State state, int lanes) {
     return state;
 }
 
-Val state_result(const RValue *reduce, State state) {
+Val state_result(Body *body, const RValue *reduce, State state) {
+    if (reduce->centre) return online_result(reduce, state, body_value(body, reduce->centre));
     Val at = state.parts[1];
     if (!at) return k_convert(state.parts[0], reduce->dtype);
     // If no element beat the starting value then all equal it, and the first wins.

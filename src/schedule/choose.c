@@ -1,0 +1,62 @@
+#include "schedule/choose.h"
+
+#include <math.h>
+
+void list_traffic(Chooser *c) {
+    const Buffer *buffers = c->context->buffers;
+    Arena *arena = c->region->pool->arena;
+    c->traffic.count = 0;
+    EACH (next, c->region->values)
+        if ((*next)->kind == R_LOAD)
+            PUSH(arena, c->traffic,
+                 (Traffic){(*next)->index, (*next)->axes, &buffers[(*next)->source], *next});
+    EACH (store, c->region->stores)
+        PUSH(arena, c->traffic, (Traffic){store->index, store->axes, &buffers[store->buffer]});
+}
+
+double step_of(const Chooser *c, const Traffic *t, int axis) {
+    const Expr *stride = region_stride(c->region, t->index, axis);
+    return stride ? fabs((double)hint(c, stride)) * dtype_size(t->buffer->dtype) : 4096;
+}
+
+double remoteness(const Chooser *c, int axis, double store_weight) {
+    double sum = 0, total = 1e-9;
+    EACH (t, c->traffic) {
+        double step = step_of(c, t, axis),
+               weight = step ? points(c, t->axes) * (t->load ? 1 : store_weight) : 0;
+        sum += weight * log2(1 + step);
+        total += weight;
+    }
+    return sum / total;
+}
+
+void order_axes(Chooser *c, double store_weight) {
+    list_traffic(c);
+    Region *region = c->region;
+    double keys[MAX_AXES];
+    for (int a = 0; a < region->axis_count; a++)
+        keys[a] = remoteness(c, a, store_weight) - 1000.0 * region->axes[a].reduced;
+    for (int a = 1; a < region->axis_count; a++) {
+        Axis axis = region->axes[a];
+        double key = keys[a];
+        int at = a;
+        for (; at > 0 && keys[at - 1] < key; at--) {
+            region->axes[at] = region->axes[at - 1];
+            keys[at] = keys[at - 1];
+        }
+        region->axes[at] = axis;
+        keys[at] = key;
+    }
+    region_analyse(region);
+    for (int a = region->axis_count - 2; a >= 0; a--) region_merge_axes(region, a);
+    list_traffic(c);
+}
+
+bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis) {
+    if (load->kind != R_LOAD || load->mask ||
+        load->axes & region_reduced(region) & ~(1U << lane_axis))
+        return false;
+    const Expr *along = region_stride(region, load->index, axis),
+               *across = region_stride(region, load->index, lane_axis);
+    return along && expr_is(along, 1) && across && !is_dense(across);
+}

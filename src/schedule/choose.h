@@ -1,0 +1,48 @@
+// What every schedule asks before it chooses: how the region meets memory, and how large it is.
+#pragma once
+
+#include "schedule/schedule.h"
+
+enum { NO_AXIS = -1 };
+
+typedef struct {
+    const Expr *index;
+    AxisSet axes;
+    const Buffer *buffer;
+    const RValue *load; // NULL for a store
+} Traffic;
+
+typedef struct {
+    Region *region;
+    const ScheduleContext *context;
+    VEC(Traffic) traffic;
+} Chooser;
+
+// Call after any change of axes.
+void list_traffic(Chooser *c);
+// Puts kept axes before reduced ones, each from far to near in memory, and merges what it can.
+// A store weighs `store_weight` loads.
+void order_axes(Chooser *c, double store_weight);
+// The mean logarithm of the steps that the accesses take along an axis, the larger weighing more.
+double remoteness(const Chooser *c, int axis, double store_weight);
+// In bytes. An uneven step counts as a long one.
+double step_of(const Chooser *c, const Traffic *t, int axis);
+// Whether `load` steps by one along `axis`, and neither by one nor not at all along the lanes.
+bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis);
+
+static inline int64_t hint(const Chooser *c, const Expr *size) {
+    Assumptions *assumptions = c->context->assumptions;
+    return c->region->passes ? size_class(assumptions, size) : size_hint(assumptions, size);
+}
+static inline const Expr *extent(const Chooser *c, int axis) {
+    return c->region->axes[axis].atom->a;
+}
+static inline bool at_least(const Chooser *c, const Expr *size, int64_t least) {
+    return assume_at_least(c->context->assumptions, size, least);
+}
+static inline double points(const Chooser *c, AxisSet axes) {
+    return (double)hint(c, region_extent(c->region, axes));
+}
+static inline bool is_dense(const Expr *stride) {
+    return stride && stride->lo >= -1 && stride->hi <= 1;
+}
