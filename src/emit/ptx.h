@@ -17,6 +17,7 @@ typedef struct {
     Operand **values;   // by value id, then by lane
     Operand *bases;     // by array id: its address
     Operand **promoted; // by array id, then by element: the registers that stand for it, or NULL
+    bool *read;         // by array id: whether anything but a store reaches it
     int registers[REGISTER_CLASSES], labels;
 } Asm;
 

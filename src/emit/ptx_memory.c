@@ -16,6 +16,10 @@ static void find_moving(Val inst, void *moving) {
         offset->imm + (Bits)value->type.lanes > (Bits)inst->array->length;
 }
 
+static void find_read(Val inst, void *read) {
+    if (inst->array) ((bool *)read)[inst->array->id] |= inst->kind != I_STORE;
+}
+
 static void declare_table(Text *head, const Array *array) {
     text_printf(head, "    .global .align 16 .b%d a%d[%" PRId64 "] = {", dtype_bits(array->dtype),
                 array->id, array->length);
@@ -28,6 +32,7 @@ void asm_arrays(Asm *p, Text *head) {
     const Kernel *kernel = p->kernel;
     bool *moving = NEW_ARRAY(p->arena, bool, kernel->arrays.count);
     kernel_walk(kernel->root, find_moving, moving);
+    kernel_walk(kernel->root, find_read, p->read = NEW_ARRAY(p->arena, bool, kernel->arrays.count));
     EACH (next, kernel->arrays) {
         const Array *array = *next;
         int id = array->id;
@@ -171,7 +176,7 @@ static void transfer_promoted(Asm *p, Val inst, Operand *lanes, int count) {
     kf_dtype dtype = inst->array->dtype;
     Operand *elements = p->promoted[inst->array->id] + inst->args[0]->imm;
     const char *guard = predicate(p, inst->args[1]);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && p->read[inst->array->id]; i++) {
         bool loads = inst->kind == I_LOAD;
         if (!elements[i]) elements[i] = asm_register(p, dtype);
         if (loads) lanes[i] = *guard ? asm_copy(p, dtype, "0") : asm_register(p, dtype);

@@ -69,7 +69,7 @@ static Operand cast(Asm *p, kf_dtype to, kf_dtype from, Operand a) {
     a = asm_held(p, from, a);
     Operand result = asm_register(p, to);
     if (from == KF_BF16) {
-        PTX(p, "mov.b32 %s, {%s, %s}", result, asm_copy(p, KF_U16, "0"), a);
+        PTX(p, "mov.b32 %s, {0, %s}", result, a);
         return result;
     }
     const char *rounding = !is_float(to) ? is_float(from) ? ".rzi" : ""

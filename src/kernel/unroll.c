@@ -1,9 +1,12 @@
 // Rebuilds a kernel with its marked loops unrolled, for printers whose reader will not do that.
 #include "kernel/build.h"
 
+typedef VEC(Val) Stores;
+
 typedef struct {
     Kernel *kernel; // the copy
     Val *copies;    // by the original's id; for a carry whose loop has ended, its result
+    Stores *stores; // by array id: those to a local array whose values it is known to hold
 } Unroller;
 
 static Val copy_of(const Unroller *u, Val original) {
@@ -42,7 +45,8 @@ static void copy_loop(Unroller *u, Val loop) {
     Val begin = copy_of(u, loop->args[0]), end = copy_of(u, loop->args[1]),
         step = copy_of(u, loop->args[2]);
     advance_carries(u, loop, 0);
-    if (loop->imm && !loop->args[3] && begin->kind == I_CONST && end->kind == I_CONST && step->kind == I_CONST) {
+    if (loop->imm && !loop->args[3] && begin->kind == I_CONST && end->kind == I_CONST &&
+        step->kind == I_CONST) {
         for (Val index = begin; k_is(k_lt(index, end), 1); index = k_add(index, step)) {
             u->copies[loop->id] = index;
             copy_block(u, loop->body);
@@ -76,6 +80,37 @@ static void copy_branch(Unroller *u, Val branch) {
             k_merge(copy, copy_of(u, (*merge)->args[0]), copy_of(u, (*merge)->args[1]));
 }
 
+// ---- A load from a local array takes the value of the store that it follows ----
+
+static void note_store(Unroller *u, Val store) {
+    Stores *stores = &u->stores[store->array->id];
+    Val offset = store->args[0];
+    int count = 0;
+    EACH (old, *stores) {
+        int64_t gap = (int64_t)(offset->imm - (*old)->args[0]->imm);
+        if (offset->kind == I_CONST &&
+            (gap >= (*old)->args[2]->type.lanes || -gap >= store->args[2]->type.lanes))
+            stores->items[count++] = *old;
+    }
+    stores->count = count;
+    if (store->kind == I_STORE && offset->kind == I_CONST && !store->args[1])
+        PUSH(u->kernel->arena, *stores, store);
+}
+
+// Within a loop that began after the store, a later store may come first.
+static Val stored_value(const Unroller *u, const Inst *load) {
+    EACH (store, u->stores[load->array->id]) {
+        Val value = (*store)->args[2];
+        if (!k_is(load->args[0], (*store)->args[0]->imm) || load->args[1] ||
+            value->type.lanes != load->type.lanes)
+            continue;
+        const Block *block = u->kernel->current;
+        while (block && block != (*store)->home && !block->is_loop) block = block->parent;
+        return block == (*store)->home ? value : NULL;
+    }
+    return NULL;
+}
+
 static Val copy_inst(Unroller *u, Val inst) {
     Inst copy = *inst;
     copy.live = false;
@@ -85,7 +120,12 @@ static Val copy_inst(Unroller *u, Val inst) {
     if (inst->kind == I_SPLAT) return k_splat(a, inst->type.lanes);
     if (inst->kind == I_EXTRACT) return k_extract(a, b);
     if (inst->array && !inst->tile && b && k_is(b, 1)) copy.args[1] = NULL;
-    return k_inst(u->kernel, copy);
+    bool local = inst->array && inst->array->space == SPACE_LOCAL;
+    Val known = local && inst->kind == I_LOAD ? stored_value(u, &copy) : NULL;
+    if (known) return known;
+    Val made = k_inst(u->kernel, copy);
+    if (local && copy.args[2]) note_store(u, made);
+    return made;
 }
 
 static void copy_block(Unroller *u, const Block *block) {
@@ -98,7 +138,8 @@ static void copy_block(Unroller *u, const Block *block) {
 }
 
 Kernel *kernel_unroll(const Kernel *kernel, Arena *arena) {
-    Unroller u = {kernel_like(kernel, arena), NEW_ARRAY(arena, Val, kernel->value_count)};
+    Unroller u = {kernel_like(kernel, arena), NEW_ARRAY(arena, Val, kernel->value_count),
+                  NEW_ARRAY(arena, Stores, kernel->arrays.count)};
     for (int i = 0; i < kernel->params.count; i++)
         if (kernel->params.items[i].scalar)
             u.copies[kernel->params.items[i].scalar->id] = u.kernel->params.items[i].scalar;

@@ -117,7 +117,6 @@ static void build_passes(Gpu *gpu, Passes passes, const Pass *results, Val first
         }
         State *states = sweep_pass(gpu, pass);
         if (pass->reductions.count) team_combine(gpu, pass, states);
-        if (first_column) bind_columns(gpu, first_column, NULL);
         if (partials) {
             partials_leave(gpu, pass, partials, states);
             if (!pass->reductions.count && !in_place && !stored) store_results(gpu, results);
@@ -127,8 +126,9 @@ static void build_passes(Gpu *gpu, Passes passes, const Pass *results, Val first
             bool last = pass->number == passes.count;
             phases = pass->number + (last && !stored);
             if (last) branches[open++] = k_if(k_eq(gpu->chunk, k_whole(gpu->chunk, 0)));
-            if (pass->reductions.count) states = partials_gather(gpu, pass, partials);
         }
+        if (first_column) bind_columns(gpu, first_column, NULL);
+        if (partials && pass->reductions.count) states = partials_gather(gpu, pass, partials);
         for (int r = 0; r < pass->reductions.count; r++) {
             const RValue *reduce = pass->reductions.items[r];
             body_define(body, reduce, k_named(state_result(body, reduce, states[r]), "total"));
@@ -181,6 +181,19 @@ static const char *describe(const Gpu *gpu, int passes) {
     return text_string(&text);
 }
 
+// In the order of the function's arguments, for those who call the kernel themselves.
+static void declare_buffers(Body *body) {
+    Chooser c = {body->region, body->context};
+    list_traffic(&c);
+    for (const Buffer *last = NULL;;) {
+        const Buffer *next = NULL;
+        EACH (t, c.traffic)
+            if ((!last || t->buffer > last) && (!next || t->buffer < next)) next = t->buffer;
+        if (!next) return;
+        body_buffer(body, (int)((last = next) - body->context->buffers));
+    }
+}
+
 Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     static const char *const patterns[] = {"map", "map", "row", "column"};
     Gpu gpu = {.schedule = choose_gpu_schedule(region, context), .swept = swept_axes(region)};
@@ -195,20 +208,7 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     kernel->block_size[0] = s->threads;
     kernel->block_size[1] = kernel->block_size[2] = 1;
     kernel->cluster_size = s->cluster > 1 ? s->cluster : 0;
-    // Parameters come in the order of the function's.
-    for (int buffer = 0, left = 1; left; buffer++) {
-        bool used = false;
-        left = 0;
-        EACH (value, region->values) {
-            used |= (*value)->kind == R_LOAD && (*value)->source == buffer;
-            left |= (*value)->kind == R_LOAD && (*value)->source > buffer;
-        }
-        EACH (store, region->stores) {
-            used |= store->buffer == buffer;
-            left |= store->buffer > buffer;
-        }
-        if (used) body_buffer(body, buffer);
-    }
+    declare_buffers(body);
     gpu.thread = k_position(kernel, POSITION_THREAD);
     gpu.edge_loads = NEW_ARRAY(kernel->arena, Val, region->values.count);
     Pass results = {0};

@@ -154,7 +154,8 @@ static void place_pieces(const Chooser *c, GpuSchedule *s, bool may) {
     }
 }
 
-// As many pieces as fit in `registers`, and as keep the code short.
+// As many pieces as fit in `registers`, and as keep the code short. Narrow elements are widened, so
+// they are never more than HELD_REGISTERS.
 static int most_pieces(const Chooser *c, const GpuSchedule *s, int registers) {
     int streamed = 0, cost = 1, pieces = MOST_PIECES;
     EACH (t, c->traffic)
@@ -163,7 +164,8 @@ static int most_pieces(const Chooser *c, const GpuSchedule *s, int registers) {
         if ((*value)->axes & swept_axes(c->region))
             cost += s->lanes * ((*value)->kind == R_OP ? op_info[(*value)->op].cost : 2);
     while (pieces > 1 &&
-           (pieces * MAX(streamed, s->lanes / 2) > registers || pieces * cost > 100 * registers))
+           (pieces * MAX(streamed, s->lanes * registers / HELD_REGISTERS) > registers ||
+            pieces * cost > 100 * registers))
         pieces /= 2;
     return pieces;
 }
@@ -300,10 +302,14 @@ static void choose_chunks(const Chooser *c, GpuSchedule *s) {
 static bool revisits(const Region *region) { return plan_passes(region, &(Pass){0}).count > 1; }
 
 // Columns whose rows start anywhere. Rows a grain apart start alike, and have one member.
+// Blocks overlap, so nothing that they read may be written.
 static bool may_shift(const Chooser *c, const GpuSchedule *s) {
     const Region *region = c->region;
     bool stores = false;
-    EACH (store, region->stores) stores |= store->axes & region_reduced(region);
+    EACH (store, region->stores) {
+        stores |= store->axes & region_reduced(region);
+        EACH (t, c->traffic) stores |= t->load && t->load->source == store->buffer;
+    }
     return !stores && region->passes == 1 && __builtin_popcount(region_reduced(region)) == 1 &&
            s->lanes <= SHIFT_GRAIN &&
            c->context->target->max_threads >= SHIFT_GRAIN * SHIFT_UNITS &&
