@@ -21,10 +21,11 @@ typedef struct {
     // GPUs only:
     int subgroup;        // threads that exchange values; 0 on a CPU
     int generation;      // NVIDIA's compute capability times ten, or 0
-    int ptx_version; // the first that has all we print for it, times ten
+    int ptx_version;     // the first that has all we print for it, times ten
     int multiprocessors; // each runs several blocks at once
     int max_threads;     // of a block
     int max_cluster;    // blocks that reach each other's shared memory; 1 if there is no such thing
+    bool wide_indices;  // use 64 bits even where 32 would do
     int64_t max_blocks; // along the grid's first dimension
     int64_t shared_bytes; // the most that one block may have
 } Target;

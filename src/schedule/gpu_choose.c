@@ -83,7 +83,8 @@ static kf_dtype index_dtype(const Chooser *c) {
     const Region *region = c->region;
     Assumptions *assumptions = c->context->assumptions;
     const int64_t most = INT32_MAX - (1 << 12), longest = INT32_MAX - (1 << 24);
-    bool fits = !at_least(c, region_extent(region, swept_axes(region)), longest) &&
+    bool fits = !c->context->target->wide_indices &&
+                !at_least(c, region_extent(region, swept_axes(region)), longest) &&
                 !at_least(c, region_extent(region, ~swept_axes(region)), longest);
     EACH (value, region->values)
         fits = fits && (!(*value)->index || assume_within(assumptions, (*value)->index, most));

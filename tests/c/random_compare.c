@@ -25,7 +25,7 @@ typedef struct {
     Program *programs[2];
     Memory memory[MOST_ARGS];
     kf_tensor args[2][MOST_ARGS];
-    bool through_c;
+    const char *device, *codegen;
     int compared;
 } Trial;
 
@@ -77,6 +77,7 @@ static void make_argument(Trial *t, int a, const int64_t *sizes) {
     size_t size = (size_t)dtype_size(arg->dtype), bytes = (size_t)m->length * size,
            inner = (bytes / PAGE + 2) * PAGE;
     size_t offset = pick(t, 2) ? inner - bytes : pick(t, 2) ? 0 : (size_t)pick(t, 70);
+    if (t->programs[1]->device.target.subgroup) offset -= offset % (pick(t, 2) ? size : 16);
     bool special = arg->role == KF_INPUT && !pick(t, 6);
     m->mapped = inner + 2L * PAGE;
     for (int side = 0; side < 2; side++) {
@@ -121,33 +122,52 @@ static void compare_call(Trial *t, const int64_t *sizes) {
 }
 
 // A small cache and odd numbers of threads bring out the schedules for large tensors.
+static void vary_cpu(Trial *t, Device *device) {
+    // Kernels for 512-bit vectors with masks run anywhere, in narrower parts.
+    if (!pick(t, 4)) {
+        device->target.vector_bytes = 64;
+        device->target.registers = 32;
+        device->target.has_bf16_load = false;
+        device->target.least_masked_size = 1;
+    }
+    device->printer->restrict_target(&device->target);
+    if (pick(t, 2)) device->target.shared_cache = 4096;
+    omp_set_num_threads(pick(t, 8) ? 2 : 1 + 2 * (int)pick(t, 2));
+}
+
+// So does a small GPU.
+static void vary_gpu(Trial *t, Target *target) {
+    if (pick(t, 2)) target->max_threads = MAX(target->subgroup, 32) << pick(t, 2);
+    if (pick(t, 2)) target->multiprocessors = 1;
+    if (pick(t, 2)) target->max_cluster = MIN(target->max_cluster, 1 + (int)pick(t, 2));
+    if (!pick(t, 3)) target->shared_bytes = MIN(target->shared_bytes, 32 << 10);
+    if (!pick(t, 4)) target->max_blocks = 9;
+    if (!pick(t, 4)) target->wide_indices = true;
+}
+
 static void run_trial(void *context) {
     Trial *t = context;
     Device reference = device_open("reference", NULL);
     for (int side = 0; side < 2; side++)
         program_create(t->source.graph, &reference, NULL, &t->programs[side]);
     Device *compiled = &t->programs[1]->device;
-    *compiled = device_open("cpu", t->through_c ? "cc" : NULL);
-    // Kernels for 512-bit vectors with masks run anywhere, in narrower parts.
-    if (!pick(t, 4)) {
-        compiled->target.vector_bytes = 64;
-        compiled->target.registers = 32;
-        compiled->target.has_bf16_load = false;
-        compiled->target.least_masked_size = 1;
-    }
-    compiled->printer->restrict_target(&compiled->target);
-    if (pick(t, 2)) compiled->target.shared_cache = 4096;
-    omp_set_num_threads(pick(t, 8) ? 2 : 1 + 2 * (int)pick(t, 2));
+    *compiled = device_open(t->device, t->codegen);
+    if (compiled->target.subgroup)
+        vary_gpu(t, &compiled->target);
+    else
+        vary_cpu(t, compiled);
     int64_t sizes[RANDOM_SYMBOLS];
     memcpy(sizes, t->source.sizes, sizeof sizes);
     compare_call(t, sizes);
+    int64_t multiple = compiled->target.subgroup ? 8 : 2;
     for (int i = 0; i < RANDOM_SYMBOLS; i++)
-        sizes[i] = pick(t, 2) ? pick(t, sizes[i] + 1) : sizes[i] - sizes[i] % 2;
+        sizes[i] = pick(t, 2) ? pick(t, sizes[i] + 1)
+                              : sizes[i] - sizes[i] % (sizes[i] < multiple ? 2 : multiple);
     compare_call(t, sizes);
 }
 
-int compare_random_program(uint64_t seed, bool through_c) {
-    Trial trial = {.through_c = through_c};
+int compare_random_program(uint64_t seed, const char *device, const char *codegen) {
+    Trial trial = {.device = device, .codegen = codegen};
     random_program(&trial.source, seed);
     kf_status status = attempt(run_trial, &trial);
     if (status != KF_OK) {

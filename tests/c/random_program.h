@@ -24,5 +24,5 @@ typedef struct {
 void random_program(RandomProgram *program, uint64_t seed);
 
 // Runs the program of this seed at several sizes and layouts. Fails, printing the program, where
-// the two devices differ. Returns how many calls were compared.
-int compare_random_program(uint64_t seed, bool through_c);
+// the two devices differ. Returns how many calls were compared. `codegen` may be NULL.
+int compare_random_program(uint64_t seed, const char *device, const char *codegen);

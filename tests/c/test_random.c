@@ -5,22 +5,23 @@
 
 #include <stdlib.h>
 
-static void compare_seeds(int first, int count, bool through_c) {
+static void compare_seeds(int first, int count, const char *device, const char *codegen) {
     int compared = 0;
     if (!KF_HAVE_LLVM) count = MIN(count, 60);
     for (int seed = first; seed < first + count; seed++)
-        compared += compare_random_program((uint64_t)seed, through_c);
+        compared += compare_random_program((uint64_t)seed, device, codegen);
     assert_true(compared > count * 3 / 2);
 }
 
-GUARDED_TEST(random_programs_agree) { compare_seeds(0, 400, false); }
-GUARDED_TEST(random_programs_agree_through_c) { compare_seeds(1000, 40, true); }
+GUARDED_TEST(random_programs_agree) { compare_seeds(0, 400, "cpu", NULL); }
+GUARDED_TEST(random_programs_agree_through_c) { compare_seeds(1000, 40, "cpu", "cc"); }
+GUARDED_TEST(random_programs_agree_on_the_simulator) { compare_seeds(5000, 400, "sim", "ptx"); }
 
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
 #if defined(__x86_64__)
     for (int level = __builtin_cpu_supports("avx512f") ? 0 : 1; level < 2; level++) {
         setenv("KERNFUSE_ISA", level ? "sse2" : "avx2", 1);
-        compare_seeds(2000 + 1000 * level, 100, false);
+        compare_seeds(2000 + 1000 * level, 100, "cpu", NULL);
     }
     unsetenv("KERNFUSE_ISA");
 #else
@@ -32,6 +33,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_programs_agree),
         cmocka_unit_test(random_programs_agree_through_c),
+        cmocka_unit_test(random_programs_agree_on_the_simulator),
         cmocka_unit_test(random_programs_agree_on_narrower_vectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-// tool_random FIRST COUNT [c]: compares the random programs of these seeds with the reference.
+// tool_random FIRST COUNT [DEVICE [CODEGEN]]: compares the random programs of these seeds with the
+// reference.
 #include "random_program.h"
 
 #include <stdio.h>
@@ -6,18 +7,19 @@
 
 typedef struct {
     uint64_t seed;
-    bool through_c;
+    const char *device, *codegen;
     int compared;
 } Sweep;
 
 static void compare(void *context) {
     Sweep *sweep = context;
-    sweep->compared += compare_random_program(sweep->seed, sweep->through_c);
+    sweep->compared += compare_random_program(sweep->seed, sweep->device, sweep->codegen);
 }
 
 int main(int argc, char **argv) {
-    if (argc < 3) return fprintf(stderr, "usage: tool_random FIRST COUNT [c]\n"), 2;
-    Sweep sweep = {strtoull(argv[1], NULL, 10), argc > 3};
+    if (argc < 3) return fprintf(stderr, "usage: tool_random FIRST COUNT [DEVICE [CODEGEN]]\n"), 2;
+    Sweep sweep = {strtoull(argv[1], NULL, 10), argc > 3 ? argv[3] : "cpu",
+                   argc > 4 ? argv[4] : NULL};
     int failures = 0;
     for (uint64_t end = sweep.seed + strtoull(argv[2], NULL, 10); sweep.seed < end; sweep.seed++) {
         printf("%lu\r", sweep.seed);
