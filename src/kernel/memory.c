@@ -76,20 +76,20 @@ static bool is_one_access(Val offset, Val mask) {
            (!mask || mask->type.lanes == 1 || mask->kind == I_SPLAT || mask->kind == I_CONST);
 }
 
+// With no branch, and into different registers, so that neither kind of load waits for the other.
 static Val gpu_load(const Array *array, Val offset, int lanes, Val mask) {
     Kernel *kernel = offset->kernel;
     if (is_one_access(offset, mask))
         return plain_load(array, offset, lanes, lane_mask(mask, k_int(kernel, 0)), true);
-    Val branch = offset->type.lanes == 1 ? k_if(all_lanes(mask)) : NULL;
-    Val whole = branch ? plain_load(array, offset, lanes, NULL, true) : NULL;
-    if (branch) k_else(branch);
+    Val all = offset->type.lanes == 1 ? all_lanes(mask) : NULL;
+    Val whole = all ? plain_load(array, offset, lanes, all, true) : NULL;
     Val each = k_splat(k_const(kernel, array->dtype, 0), lanes);
+    if (all) mask = k_and(mask, k_not(all));
     for (int i = 0; i < lanes; i++) {
         Val lane = k_int(kernel, i), at = lane_offset(consecutive(offset, lanes), lane);
         each = k_insert(each, lane, plain_load(array, at, 1, lane_mask(mask, lane), true));
     }
-    if (branch) k_end(branch);
-    return branch ? k_merge(branch, whole, each) : each;
+    return all ? k_select(all, whole, each) : each;
 }
 
 static void gpu_store(const Array *array, Val offset, Val value, Val mask) {
