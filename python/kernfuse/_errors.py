@@ -23,8 +23,12 @@ class UnsupportedError(Error, NotImplementedError):
     pass
 
 
+class NoResourcesError(Error):
+    pass
+
+
 _FAULT = 1
-_BY_STATUS: dict[int, type[Error]] = {2: BadInputError, 3: UnsupportedError}
+_BY_STATUS: dict[int, type[Error]] = {2: BadInputError, 3: UnsupportedError, 4: NoResourcesError}
 
 
 def make_error(status: int, message: str) -> Error:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from kernfuse import _native, _report
+from kernfuse import _cuda, _native, _report
 from kernfuse._dtypes import MUT, NAMES, OUTPUT, SCALAR
 from kernfuse._errors import BadInputError, UnsupportedError
 
 
 def load(path: str | os.PathLike[str], *, fn: str | None = None, device: str = "cpu") -> Function:
-    """The function `fn` of a `.kf` file, or its last, as a callable on arrays or tensors."""
+    """The function `fn` of a `.kf` file, or its last, as a callable on arrays or tensors.
+
+    Those in host memory run on `device`, and CUDA tensors on their own GPU.
+    """
     with open(path, "rb") as file:
         return Function(_native.parse(file.read(), os.fsencode(path), fn), device)
 
@@ -27,7 +32,7 @@ class Function:
         self._device = device
         self._parameters = {name: role for name, role, _ in signature if role != OUTPUT}
         self._outputs = [NAMES[code] for _, role, code in signature if role == OUTPUT]
-        self._program: _native.Program | None = None
+        self._programs: dict[Any, _native.Program] = {}  # by GPU; None for host memory
         self._compiling = threading.Lock()
 
     def __repr__(self) -> str:
@@ -37,24 +42,33 @@ class Function:
         if kwargs or len(args) != len(self._parameters):
             args = self._in_order(args, kwargs)
         torch: Any = sys.modules.get("torch")
-        allocate, written = _new_array, []
+        allocate: Callable[[list[int], str], Any] = _new_array
+        written, gpu = [], None
         for (name, role), value in zip(self._parameters.items(), args, strict=True):
             if role == SCALAR:
                 continue
             if torch and isinstance(value, torch.Tensor):
                 _check_tensor(name, value)
                 allocate = _new_tensor
+                if not value.is_cpu:
+                    gpu = gpu or value.device
                 if role == MUT:
                     written.append(value)
             else:
                 _check_array(name, value, role)
+        if gpu:
+            args = self._on_gpu(args, gpu)
+            allocate = partial(_new_tensor, device=gpu)
         shapes = _native.output_shapes(self._graph, args)
         outputs = tuple(map(allocate, shapes, self._outputs))
         args += outputs
-        program = self._program or self._compile(args)
+        program = self._programs.get(gpu) or self._compile(args, gpu)
         if written:
             torch.autograd.graph.increment_version(written)
-        _native.run(self._graph, program, args)
+        if gpu:
+            _cuda.run(self._graph, program, args, device=gpu)
+        else:
+            _native.run(self._graph, program, args)
         if _report.recordings:
             _report.record([program], [])
         return outputs[0] if len(outputs) == 1 else outputs or None
@@ -70,16 +84,32 @@ class Function:
                 raise TypeError(f"'{name}' is given twice")
         return args + tuple(kwargs.get(name) for name in names[len(args) :])
 
-    def _compile(self, like: tuple[Any, ...]) -> _native.Program:
+    def _on_gpu(self, args: tuple[Any, ...], gpu: Any) -> tuple[Any, ...]:
+        """As in eager, a CPU tensor of no dimensions may stand beside those of a GPU."""
+        torch, moved = sys.modules["torch"], list(args)
+        for at, ((name, role), value) in enumerate(
+            zip(self._parameters.items(), args, strict=True)
+        ):
+            is_tensor = isinstance(value, torch.Tensor)
+            if role == SCALAR or (is_tensor and value.device == gpu):
+                continue
+            if not is_tensor or not value.is_cpu or value.dim() or role == MUT:
+                place = value.device if is_tensor else "cpu"
+                raise BadInputError(f"'{name}' is on '{place}', but another tensor is on '{gpu}'")
+            moved[at] = torch.full((), value.item(), dtype=value.dtype, device=gpu)
+        return tuple(moved)
+
+    def _compile(self, like: tuple[Any, ...], gpu: Any) -> _native.Program:
         with self._compiling:
-            self._program = self._program or _native.compile(self._graph, self._device, like)
-            return self._program
+            if gpu not in self._programs:
+                self._programs[gpu] = _native.compile(self._graph, str(gpu or self._device), like)
+            return self._programs[gpu]
 
 
 def _check_tensor(name: str, tensor: Any) -> None:
     torch = sys.modules["torch"]
-    if not tensor.is_cpu or tensor.layout != torch.strided:
-        raise UnsupportedError(f"'{name}' must be a dense tensor on the CPU")
+    if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided:
+        raise UnsupportedError(f"'{name}' must be a dense tensor on the CPU or on a CUDA device")
     if tensor.is_neg():
         raise UnsupportedError(f"'{name}' is negated lazily: call resolve_neg() on it")
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -101,9 +131,9 @@ def _check_array(name: str, array: Any, role: int) -> None:
         raise BadInputError(f"'{name}' is updated in place, but the array is read-only")
 
 
-def _new_tensor(shape: list[int], dtype: str) -> Any:
+def _new_tensor(shape: list[int], dtype: str, device: Any = "cpu") -> Any:
     torch = sys.modules["torch"]
-    return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
 
 def _new_array(shape: list[int], dtype: str) -> Any:

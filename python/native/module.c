@@ -2,6 +2,8 @@
 // integers. _native.pyi has the signatures.
 #include "arguments.h"
 
+#include "api/host.h"
+
 #define METHOD(name) static PyObject *name(PyObject *self __attribute__((unused)), PyObject *args)
 
 static const char GRAPH[] = "kernfuse graph", PROGRAM[] = "kernfuse program";
@@ -176,18 +178,31 @@ METHOD(compile) {
     return capsule;
 }
 
+// With a stream, the tensors are in the device's memory; without, in the host's.
 METHOD(run) {
     kf_graph *graph;
     kf_program *program;
-    PyObject *tuple;
+    PyObject *tuple, *stream = NULL;
     Arguments given;
-    if (!PyArg_ParseTuple(args, "O&O&O", as_graph, &graph, as_program, &program, &tuple) ||
-        !arguments_read(&given, graph, tuple, false))
+    if (!PyArg_ParseTuple(args, "O&O&O|O!", as_graph, &graph, as_program, &program, &tuple,
+                          &PyLong_Type, &stream))
         return NULL;
+    void *queue = stream ? PyLong_AsVoidPtr(stream) : NULL;
+    if ((stream && PyErr_Occurred()) || !arguments_read(&given, graph, tuple, false)) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    kf_status status = kf_run(program, given.tensors, given.count, NULL);
+    kf_status status = stream ? kf_run(program, given.tensors, given.count, queue)
+                              : run_from_host(program, given.tensors, given.count);
     PyEval_RestoreThread(thread);
     arguments_free(&given);
+    return status ? raise_failure() : Py_NewRef(Py_None);
+}
+
+METHOD(synchronize) {
+    const char *device;
+    if (!PyArg_ParseTuple(args, "s", &device)) return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    kf_status status = synchronize_device(device);
+    PyEval_RestoreThread(thread);
     return status ? raise_failure() : Py_NewRef(Py_None);
 }
 
@@ -204,9 +219,9 @@ METHOD(explain) {
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph), ROW(parse),  ROW(literal),   ROW(dtype),         ROW(named),   ROW(call),
-    ROW(parameter), ROW(output), ROW(signature), ROW(output_shapes), ROW(compile), ROW(run),
-    ROW(explain),   {0},
+    ROW(new_graph), ROW(parse),     ROW(literal), ROW(dtype),       ROW(named),
+    ROW(call),      ROW(parameter), ROW(output),  ROW(signature),   ROW(output_shapes),
+    ROW(compile),   ROW(run),       ROW(explain), ROW(synchronize), {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

@@ -1,6 +1,8 @@
 // The public calls that compile and run.
 #include "runtime/program.h"
 
+#include "api/host.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -35,6 +37,17 @@ static void run(void *context) {
 static void synchronize(void *context) {
     const Request *r = context;
     program_synchronize(r->program, r->stream);
+}
+
+static void run_staged(void *context) {
+    const Request *r = context;
+    check_count(r->program->graph, r);
+    program_run_from_host(r->program, r->args);
+}
+
+static void synchronize_named(void *context) {
+    Program none = {.device = device_open(((const Request *)context)->name, NULL)};
+    program_synchronize(&none, NULL);
 }
 
 static void describe(void *context) {
@@ -80,3 +93,12 @@ kf_status kf_emit(kf_program *program, const char *target, char **text) {
 }
 
 void kf_free(char *text) { free(text); }
+
+kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count) {
+    return attempt(program->device.kind->allocate ? run_staged : run,
+                   &(Request){.program = program, .args = args, .count = count});
+}
+
+kf_status synchronize_device(const char *name) {
+    return attempt(synchronize_named, &(Request){.name = name});
+}

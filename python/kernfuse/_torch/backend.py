@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from kernfuse import _report
 from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch.builder import Builder
-from kernfuse._torch.partition import Partition
+from kernfuse._torch.partition import Partition, Place
 from kernfuse._torch.segment import Segment
 from kernfuse._torch.symbols import Symbols
 from kernfuse._torch.updates import update_in_place
@@ -67,10 +67,10 @@ def _compile_aten(
     update_in_place(graph, symbols, training)
 
     partition = Partition(graph, symbols)
-    segments: dict[int, Segment] = {}
-    for stage, nodes in partition.stages().items():
+    segments: dict[Place, Segment] = {}
+    for place, nodes in partition.programs().items():
         try:
-            segments[stage] = Segment(partition, nodes, device, strict)
+            segments[place] = Segment(partition, nodes, device, strict)
         except UnsupportedError as error:
             partition.refuse(nodes, str(error))
     fallbacks = partition.fallbacks()
@@ -95,7 +95,7 @@ def _compile_aten(
 _STATIC_ASSERTION = torch.ops.aten._assert_tensor_metadata.default
 
 
-def _scheduled(partition: Partition, segments: dict[int, Segment]) -> Graph:
+def _scheduled(partition: Partition, segments: dict[Place, Segment]) -> Graph:
     """The graph that runs: each stage's program, then what PyTorch does with its results."""
     graph = Graph()
     placed: dict[Node, Node] = {}

@@ -17,6 +17,7 @@ from kernfuse._dtypes import CODES, INPUT, MUT, NAMES, OUTPUT, SCALAR
 from kernfuse._errors import UnsupportedError
 from kernfuse._torch.symbols import Symbols, expression, free_symbols
 
+CPU = torch.device("cpu")
 _SIZE_FUNCTIONS = {
     sympy.Add: "add",
     sympy.Mul: "mul",
@@ -47,6 +48,12 @@ def fake(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def device_of(node: Node) -> torch.device:
+    """Where the node's tensors are."""
+    leaves = torch.utils._pytree.tree_leaves(fake(node))
+    return next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)), CPU)
+
+
 def dtype_code(dtype: torch.dtype) -> int:
     try:
         return CODES[dtype][0]
@@ -55,7 +62,7 @@ def dtype_code(dtype: torch.dtype) -> int:
 
 
 def layout(tensor: torch.Tensor) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "cuda"):
         raise UnsupportedError(f"a tensor is on the device '{tensor.device.type}'")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise UnsupportedError("a tensor is not a plain dense one")
@@ -74,7 +81,10 @@ def _is_size(size: Any) -> bool:
 
 
 class Builder:
-    def __init__(self, symbols: Symbols, written: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, symbols: Symbols, written: Sequence[Node] = (), device: torch.device = CPU
+    ) -> None:
+        self.device = device
         self.graph = _native.new_graph("torch")
         self.inputs: list[Node] = []  # one for each parameter
         self.values: dict[Node, Any] = {}
@@ -127,6 +137,8 @@ class Builder:
     def _read(self, node: Node) -> Any:
         value = fake(node)
         if isinstance(value, torch.Tensor):
+            if value.device == CPU and self.device != CPU and not value.dim():
+                return self._host_scalar(node)
             return self._tensor_parameter(node, INPUT)
         if isinstance(value, (bool, int, float)):
             return value
@@ -137,9 +149,17 @@ class Builder:
         hint = value.node.hint
         return self._parameter(node, SCALAR, _NUMBER_TYPES[type(value)], None, hint or 0)
 
+    def _host_scalar(self, node: Node) -> Value:
+        """A CPU tensor of no dimensions beside a GPU's: its value goes with the launch."""
+        dtype = fake(node).dtype
+        carrier = torch.float64 if dtype.is_floating_point else torch.int64
+        return self("to", self._parameter(node, SCALAR, carrier, None, 0), dtype)
+
     def _tensor_parameter(self, node: Node, role: int) -> Value:
         tensor = fake(node)
         like = self._placeholder(tensor)
+        if tensor.device != self.device:
+            raise UnsupportedError(f"it brings a tensor from '{tensor.device}' to '{self.device}'")
         return self._parameter(node, role, tensor.dtype, list(tensor.shape), like)
 
     def _parameter(
@@ -183,5 +203,6 @@ class Builder:
                     f"{NAMES[wanted[0]]}{list(wanted[1])}"
                 )
 
-    def compile(self, device: str) -> _native.Program:
+    def compile(self, device_for_cpu: str) -> _native.Program:
+        device = device_for_cpu if self.device == CPU else str(self.device)
         return _native.compile(self.graph, device, tuple(self._like))

@@ -14,6 +14,7 @@ import torch
 from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
+from kernfuse._torch import cuda_ops
 from kernfuse._torch.builder import Builder, Value, fake
 
 Row = Callable[..., Any]
@@ -171,7 +172,9 @@ def is_view(node: Node) -> bool:
 def lower(b: Builder, node: Node) -> Any:
     if node.target is operator.getitem:
         return b("getitem", *node.args)
-    row = TABLE.get(op_name(node) or "") or getattr(node.target, "lower", None)
+    name = op_name(node) or ""
+    row = cuda_ops.TABLE.get(name) if b.device.type == "cuda" else None
+    row = row or TABLE.get(name) or getattr(node.target, "lower", None)
     if row is None:
         raise UnsupportedError("kernfuse has no such op")
     return row(b, fake(node), *node.args, **node.kwargs)

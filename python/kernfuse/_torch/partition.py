@@ -1,7 +1,8 @@
 """Decides which nodes are ours, and puts them in as few stages as their dependencies allow.
 
-A stage is one program, followed by the PyTorch ops that can run once it has. Views belong to no
-stage: each program repeats those that it reads through, and PyTorch makes the ones that it needs.
+A stage is one program for each device, followed by the PyTorch ops that can run once they have.
+Views belong to no stage: each program repeats those that it reads through, and PyTorch makes the
+ones that it needs.
 """
 
 from __future__ import annotations
@@ -16,10 +17,13 @@ from torch.fx import Graph, Node
 from kernfuse._errors import Error
 from kernfuse._report import Fallback
 from kernfuse._torch import ops, updates
-from kernfuse._torch.builder import Builder, fake
+from kernfuse._torch.builder import CPU, Builder, device_of, fake
 from kernfuse._torch.symbols import Symbols, expression
 
 BEFORE_ANY_PROGRAM = -1
+
+# A stage's number, and a device.
+Place = tuple[int, torch.device]
 
 
 def _computes(node: Node) -> bool:
@@ -73,7 +77,7 @@ class Partition:
                 self._reads[node] = node.all_input_nodes
             return
         try:
-            b = Builder(self.symbols, updates.written_by(node))
+            b = Builder(self.symbols, updates.written_by(node), device_of(node))
             ops.probe(b, node)
             self._reads[node] = b.inputs
         except Error as error:
@@ -148,16 +152,19 @@ class Partition:
             if self._is_fused(node) and node.target is operator.getitem:
                 self._stage[node] = self._stage[node.all_input_nodes[0]]
 
-    def stages(self) -> dict[int, list[Node]]:
-        """The nodes of each program."""
-        stages = defaultdict(list)
+    def _place(self, node: Node) -> Place:
+        return self._stage[node], device_of(node)
+
+    def programs(self) -> dict[Place, list[Node]]:
+        """The nodes of each program. The CPU's come first, since a GPU's may read their scalars."""
+        programs = defaultdict(list)
         for node in filter(self._is_fused, self._nodes):
-            stages[self._stage[node]].append(node)
-        return stages
+            programs[self._place(node)].append(node)
+        return dict(sorted(programs.items(), key=lambda item: item[0][1] != CPU))
 
     def is_needed_outside(self, node: Node) -> bool:
         return any(
-            not self._is_fused(user) or self._stage[user] != self._stage[node]
+            not self._is_fused(user) or self._place(user) != self._place(node)
             for user in self._users[node]
             if node in self._sources(user)
         )
@@ -179,13 +186,14 @@ class Partition:
             if n in self._reasons and _computes(n)
         ]
 
-    def order(self) -> Iterator[int | Node]:
-        """Each stage's number, then its nodes that PyTorch runs."""
+    def order(self) -> Iterator[Place | Node]:
+        """Each stage's programs, then its nodes that PyTorch runs."""
         *body, output = filter(self._is_pytorch, self._nodes)
         by_stage = defaultdict(list)
         for node in body:
             by_stage[self._stage[node]].append(node)
+        places = list(self.programs())
         for stage in range(BEFORE_ANY_PROGRAM, max(self._stage.values()) + 1):
-            yield stage
+            yield from (place for place in places if place[0] == stage)
             yield from by_stage[stage]
         yield output

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 from torch.fx import Node
 
-from kernfuse import _native, _report
+from kernfuse import _cuda, _native, _report
 from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch import ops, updates
-from kernfuse._torch.builder import Builder, fake, layout
+from kernfuse._torch.builder import CPU, Builder, device_of, fake, layout
 from kernfuse._torch.partition import Partition
 from kernfuse._torch.symbols import evaluator, free_symbols
 
@@ -21,7 +22,7 @@ _OVERLAP = _report.Fallback("aten.copy_.default", "an updated input overlaps ano
 
 def _share(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether any byte belongs to both."""
-    if not a.numel() or not b.numel():
+    if not a.numel() or not b.numel() or a.device != b.device:
         return False
     spans = [
         (t.data_ptr(), sum((n - 1) * s for n, s in zip(t.shape, t.stride(), strict=True)) + 1)
@@ -31,7 +32,7 @@ def _share(a: torch.Tensor, b: torch.Tensor) -> bool:
     ends = [start + n * t.itemsize for (start, n), t in zip(spans, (a, b), strict=True)]
     if max(starts) >= min(ends):
         return False
-    marks = torch.zeros(max(ends) - min(starts), dtype=torch.bool)
+    marks = torch.zeros(max(ends) - min(starts), dtype=torch.bool, device="cpu")
 
     def bytes_of(t: torch.Tensor) -> torch.Tensor:
         strides = [stride * t.itemsize for stride in t.stride()]
@@ -47,11 +48,12 @@ class Segment:
         written = [
             target for node in nodes for target in updates.written_by(node) if target not in own
         ]
-        b = Builder(partition.symbols, written)
+        b = Builder(partition.symbols, written, device_of(nodes[0]))
 
         def lower(node: Node) -> None:
             for operand in partition.operands(node):
-                if partition.is_inlined(operand) and operand not in b.values:
+                inlined = partition.is_inlined(operand) and device_of(operand) == b.device
+                if inlined and operand not in b.values:
                     lower(operand)
             b.values[node] = b.resized(ops.lower(b, node), fake(node))
             for target in updates.written_by(node):
@@ -69,6 +71,11 @@ class Segment:
         self.results = made + updated
         self.program = b.compile(device)
         self._graph = b.graph
+        self._empty = _empty_strided_cpu
+        self._run: Callable[..., None] = _native.run
+        if b.device != CPU:
+            self._empty = partial(_cuda.empty, device=b.device)
+            self._run = partial(_cuda.run, device=b.device)
         self._strict = strict
         self._written = list(position.values())
         self._returned = [position[b.storage[node]] for node in updated]
@@ -80,18 +87,15 @@ class Segment:
 
     def function(self) -> Callable[..., Any]:
         graph, program, layouts, dtypes = self._graph, self.program, self._layouts, self._dtypes
-        symbols, returned = self._symbols, self._returned
+        symbols, returned, empty, run = self._symbols, self._returned, self._empty, self._run
 
         def kernfuse_program(*args: Any) -> tuple[Any, ...]:
             sized = layouts(*[args[at] for at in symbols]) if symbols else layouts()
             outputs = tuple(
-                [
-                    _empty_strided_cpu(*pair, dtype)
-                    for pair, dtype in zip(sized, dtypes, strict=True)
-                ]
+                [empty(*pair, dtype) for pair, dtype in zip(sized, dtypes, strict=True)]
             )
             try:
-                _native.run(graph, program, args + outputs)
+                run(graph, program, args + outputs)
             except BadInputError:
                 if not self._written:
                     raise
@@ -110,7 +114,7 @@ class Segment:
                     "when the function was compiled: compile it again for such arguments"
                 )
         copies = tuple(arg.clone() if at in self._written else arg for at, arg in enumerate(args))
-        _native.run(self._graph, self.program, copies + outputs)
+        self._run(self._graph, self.program, copies + outputs)
         if self._strict:
             raise UnsupportedError(
                 f"strict: {_OVERLAP.op} would be left to PyTorch ({_OVERLAP.reason})"

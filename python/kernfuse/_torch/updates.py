@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 
 from kernfuse._errors import Error, UnsupportedError
 from kernfuse._torch import ops
-from kernfuse._torch.builder import Builder, Value, fake
+from kernfuse._torch.builder import Builder, Value, device_of, fake
 from kernfuse._torch.symbols import Symbols
 
 aten = torch.ops.aten
@@ -103,7 +103,7 @@ def _add_update(after: Node, tensor: Node, path: list[Step], source: Any) -> Nod
 
 def _can_update(tensor: Node, path: list[Step], source: Any, symbols: Symbols) -> bool:
     try:
-        b = Builder(symbols, [tensor])
+        b = Builder(symbols, [tensor], device_of(tensor))
         b.finish([_lower_update(b, None, tensor, path, source)], [fake(tensor)])
     except Error:
         return False
