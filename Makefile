@@ -34,6 +34,8 @@ test-sanitized:
 
 # The nvcc from PyPI serves where the machine has none.
 test-python: build python
+	$(CMAKE) -B $(BUILD) -DKF_TESTS=ON
+	cmake --build $(BUILD) --target cuda_stand_in
 	PATH="$$PATH:$$(echo "$(abspath $(VENV))"/lib/python3*/site-packages/nvidia/cu*/bin)" \
 	KERNFUSE_COMMAND="$(abspath $(BUILD))/kernfuse" $(VENV)/bin/pytest -q -rs
 

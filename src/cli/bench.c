@@ -89,8 +89,13 @@ static Timing measure(const Job *job, const Copy *copy, bool fits_in_cache) {
     return (Timing){median(ours, rounds), median(copies, rounds), median(streams, rounds), rounds};
 }
 
+static void queue_program(void *context) {
+    const Job *job = context;
+    program_run(job->program, job->staging.args, NULL);
+}
+
 void command_bench(Job *job) {
-    job_prepare(job, ELEMENTS_TO_TIME);
+    job_prepare(job, on_simulator(&job->options) ? ELEMENTS_TO_SIMULATE : ELEMENTS_TO_TIME);
     job_allocate(job);
     job_compile(job);
     report_heading(job);
@@ -100,6 +105,16 @@ void command_bench(Job *job) {
     }
     job_explain(job);
     double bytes = number_in(job->plan, "bytes_minimum"), flops = number_in(job->plan, "flops");
+    const Device *device = &job->program->device;
+    if (device->kind == &sim_kind) {
+        bench_on_sim(job);
+        return;
+    }
+    if (device->kind->copy) {
+        stage_tensors(&job->staging, job->arena, job->program, job->args);
+        bench_on_gpu(job, device, queue_program, bytes);
+        return;
+    }
     int64_t cache = host_target().shared_cache;
     bool fits_in_cache = bytes <= (double)cache;
     Copy copy = new_copy(job->arena, CACHES_PER_COPY * cache);

@@ -27,6 +27,7 @@ typedef struct {
     size_t length;
     Graph *graph;
     kf_program *program;
+    Staging staging; // its arguments on a device, while it is timed
     Session session; // with --kernel, in place of the program
     Sizes sizes;
     kf_tensor *args;      // one for each of the graph's
@@ -68,6 +69,9 @@ Setting read_setting(Arena *arena, const char *word);
 int64_t read_integer(const char *text, const char *what);
 bool ends_with(const char *text, const char *end);
 
+// Whether the options name the device `sim`, as any chip.
+bool on_simulator(const Options *options);
+
 // ---- job.c ----
 
 // Sizes that nobody gave put about this many elements in the largest tensor.
@@ -81,6 +85,13 @@ void job_compile(Job *job);
 void job_run(const Job *job);
 // Fills job->plan.
 void job_explain(Job *job);
+
+// ---- bench_gpu.c ----
+
+// Times what `queue` puts on the device's default stream, which must move `bytes`.
+void bench_on_gpu(Job *job, const Device *device, void (*queue)(void *job), double bytes);
+// Reports the counters of the program's launches.
+void bench_on_sim(Job *job);
 
 // ---- files.c ----
 

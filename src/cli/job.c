@@ -81,7 +81,7 @@ void job_prepare(Job *job, int64_t elements) {
     job->args = NEW_ARRAY(job->arena, kf_tensor, graph->args.count);
     job->origins = NEW_ARRAY(job->arena, const char *, graph->args.count);
     read_inputs(job);
-    settle_sizes(job, job->options.kernel ? ELEMENTS_TO_SIMULATE : elements);
+    settle_sizes(job, elements);
     for (int a = 0; a < graph->param_count; a++) {
         kf_tensor wanted = tensor_for(job->arena, &graph->args.items[a], job->sizes.values);
         if (job->args[a].data) {
@@ -106,7 +106,9 @@ void job_allocate(Job *job) {
         kf_tensor *tensor = &job->args[a];
         if (tensor->data) continue;
         tensor_allocate(job->arena, tensor);
-        if (a < job->graph->param_count)
+        // What a sample's counters say depends on indices, but not on floats.
+        bool idle = job->options.sample && !job->options.kernel && is_float(tensor->dtype);
+        if (a < job->graph->param_count && !idle)
             fill_random(job->arena, job->graph, job->sizes.values, job->options.seed, a, tensor);
     }
 }

@@ -115,6 +115,7 @@ int main(int argc, char **argv) {
     json_decref(job->report);
     json_decref(job->plan);
     session_close(&job->session);
+    staging_free(&job->staging);
     kf_program_free(job->program);
     kf_graph_free(job->graph);
     arena_free(&arena);

@@ -86,6 +86,11 @@ bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && !strcasecmp(text + strlen(text) - strlen(end), end);
 }
 
+bool on_simulator(const Options *options) {
+    return !strncmp(options->device, "sim", 3) &&
+           (!options->device[3] || options->device[3] == ':');
+}
+
 static void set_option(Arena *arena, Options *options, Flag flag, const char *value) {
     switch (flag) {
     case IN: PUSH(arena, options->inputs, value); break;
@@ -131,12 +136,14 @@ static int read_flag(Arena *arena, const Command *command, Options *options, int
     return 1 + follows;
 }
 
-static void check_own_kernel(const Options *options) {
-    bool simulated = !strcmp(options->device, "sim");
+static void check_own_kernel(const Command *command, const Options *options) {
+    bool simulated = on_simulator(options);
+    if (options->sample && !simulated) fail(KF_BAD_INPUT, "--sample needs the device 'sim'");
     if (!options->kernel) {
-        if (options->launches.count || options->zeroed.count || options->scratch.count ||
-            options->sample)
-            fail(KF_BAD_INPUT, "--launch, --zero, --scratch and --sample need --kernel");
+        if (options->launches.count || options->zeroed.count || options->scratch.count)
+            fail(KF_BAD_INPUT, "--launch, --zero and --scratch need --kernel");
+        if (options->sample && command->perform != command_bench)
+            fail(KF_BAD_INPUT, "--sample needs --kernel, except in bench");
         return;
     }
     if (!simulated)
@@ -163,6 +170,6 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
     if (!options.device) options.device = options.kernel ? "sim" : "cpu";
-    check_own_kernel(&options);
+    check_own_kernel(command, &options);
     return options;
 }

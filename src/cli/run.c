@@ -103,7 +103,7 @@ static void verify_results(Job *job, const kf_tensor *before, bool sampled) {
 }
 
 void command_run(Job *job) {
-    job_prepare(job, ELEMENTS_TO_RUN);
+    job_prepare(job, on_simulator(&job->options) ? ELEMENTS_TO_SIMULATE : ELEMENTS_TO_RUN);
     check_outputs(job);
     job_allocate(job);
     job_compile(job);

@@ -107,11 +107,32 @@ static json_t *report_traffic(const Job *job, const char *title, const SimTraffi
                      "widths", widths);
 }
 
+static json_t *report_buffers(const Job *job) {
+    json_t *buffers = json_array();
+    int count;
+    const SimBufferTraffic *traffic = sim_buffer_traffic(&count);
+    for (int i = 0; i < count; i++) {
+        const char *name = traffic[i].name ? variable_name(job->arena, traffic[i].name) : "?";
+        json_t *entry = json_pack("{s:o?}", "name", json_string(name));
+        if (traffic[i].loads.requests)
+            json_object_set_new(
+                entry, "loads",
+                report_traffic(job, formatted(job->arena, "  from %s ", name), &traffic[i].loads));
+        if (traffic[i].stores.requests)
+            json_object_set_new(
+                entry, "stores",
+                report_traffic(job, formatted(job->arena, "  to %s ", name), &traffic[i].stores));
+        json_array_append_new(buffers, entry);
+    }
+    return buffers;
+}
+
 void report_counters(const Job *job, const SimCounters *counters, json_t *launch) {
     json_object_set_new(launch, "global_loads",
                         report_traffic(job, "global loads", &counters->global_loads));
     json_object_set_new(launch, "global_stores",
                         report_traffic(job, "global stores", &counters->global_stores));
+    json_object_set_new(launch, "buffers", report_buffers(job));
     say(job, "    shared memory  %" PRIu64 " requests, %" PRIu64 " bank conflicts\n",
         counters->shared_requests, counters->bank_conflicts);
     say(job, "    instructions   %" PRIu64 " by warps, %" PRIu64 " by threads\n",

@@ -74,6 +74,7 @@ static void find_or_start(void *context) {
     CuContext callers;
     check(sim_driver.context_get(&callers));
     check(sim_driver.context_create(&sim->gpu.context, 0, 0));
+    sim_present_as((SimChip){chip->generation, (int)chip->shared_bytes, chip->multiprocessors});
     check(sim_driver.context_set(callers));
     started = opening->found = sim;
 }
@@ -92,9 +93,15 @@ static void open_sim(Device *device, const char *which, const char *codegen) {
 // ---- Running ----
 
 typedef struct {
+    const char *name;
+    CuPointer pointer;
+    size_t bytes;
+} Mapped;
+
+typedef struct {
     GpuCall call;
     Watch watch;
-    VEC(WatchedBuffer) buffers; // the arguments, the lots, and the fault word
+    VEC(Mapped) buffers; // the arguments, the lots, and the fault word
     int32_t fault;
     bool sampled;
     Arena arena;
@@ -118,7 +125,7 @@ void sample_blocks(Arena *arena, SimOptions *options, uint64_t total, uint64_t s
 
 // Each buffer has its own stretch of addresses, so a step outside it is seen. An empty one is null.
 static CuPointer add_buffer(Run *run, const char *name, void *host, size_t bytes, unsigned flags) {
-    PUSH(&run->arena, run->buffers, (WatchedBuffer){name, 0, bytes});
+    PUSH(&run->arena, run->buffers, (Mapped){name, 0, bytes});
     CuPointer *pointer = &run->buffers.items[run->buffers.count - 1].pointer;
     if (!bytes) return 0;
     check(host ? sim_map(pointer, host, bytes, (unsigned)((uintptr_t)host % 256))
@@ -167,7 +174,7 @@ static void run_phase(Run *run, WatchedLaunch *seen) {
 // Only the elements count, not the gaps between them.
 static void check_written(Run *run, int a) {
     const kf_tensor *tensor = &run->call.args[a];
-    const WatchedBuffer *buffer = &run->buffers.items[a];
+    const Mapped *buffer = &run->buffers.items[a];
     if (!buffer->bytes) return;
     uint8_t *written = arena_alloc(&run->arena, buffer->bytes, 1);
     check(sim_written(buffer->pointer, buffer->bytes, written));
@@ -189,13 +196,10 @@ static void run_stages(void *context) {
     add_buffers(run);
     for (int i = 0; i < plan->stages.count; i++) {
         const Launch *launch = &plan->stages.items[i].launch;
-        WatchedLaunch seen = {i,
-                              .block = launch->kernel->block_size,
+        const GpuKernel *kernel = variant->kernels[i].code;
+        WatchedLaunch seen = {i, .block = launch->kernel->block_size,
                               .cluster = MAX(launch->kernel->cluster_size, 1),
-                              .dynamic_shared =
-                                  ((GpuKernel *)variant->kernels[i].code)->dynamic_shared,
-                              .buffer_count = run->buffers.count - 1,
-                              .buffers = run->buffers.items};
+                              .dynamic_shared = kernel->dynamic_shared};
         if (!launch_grid(launch, run->call.sizes, seen.grid)) continue;
         for (; seen.phase < launch->phases; seen.phase++) run_phase(run, &seen);
         report_fault(run->fault);

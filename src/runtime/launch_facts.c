@@ -3,6 +3,7 @@
 
 #include "plan/plan.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 json_t *text_json(const char *text) {
@@ -80,8 +81,47 @@ static json_t *lot_facts(Arena *arena, const Lot *lot, int index) {
                      text_json(bytes));
 }
 
+// Of `margin` >= 0, if that is a bound on one symbol: narrows that symbol's range.
+static bool narrows(const Expr *margin, int64_t (*ranges)[2]) {
+    const Term *terms = margin->terms;
+    if (!margin->count || margin->count > 2 || terms[0].product->count != 1 ||
+        terms[0].product->atoms[0]->kind != ATOM_SYMBOL ||
+        (margin->count == 2 && terms[1].product->count))
+        return false;
+    int64_t *range = ranges[terms[0].product->atoms[0]->slot];
+    int64_t step = llabs(terms[0].coef), rest = margin->count == 2 ? terms[1].coef : 0;
+    int64_t bound = rest / step - (rest % step < 0);
+    if (terms[0].coef > 0) range[0] = MAX(range[0], -bound);
+    if (terms[0].coef < 0) range[1] = MIN(range[1], bound);
+    return true;
+}
+
+static void add_guard(Arena *arena, json_t *guards, const Expr *margin, int64_t (*ranges)[2]) {
+    if (!narrows(margin, ranges))
+        json_array_append_new(guards,
+                              text_json(formatted(arena, "%s >= 0", expr_string(arena, margin))));
+}
+
+json_t *guard_facts(Arena *arena, const Plan *plan) {
+    int count = plan->pool.symbol_count;
+    int64_t(*ranges)[2] = arena_alloc(arena, (size_t)count, sizeof *ranges);
+    for (int slot = 0; slot < count; slot++)
+        ranges[slot][0] = INT64_MIN, ranges[slot][1] = INT64_MAX;
+    json_t *guards = json_array();
+    EACH (requirement, plan->graph->requirements)
+        add_guard(arena, guards, requirement->margin, ranges);
+    EACH (guard, plan->assumptions.guards) add_guard(arena, guards, *guard, ranges);
+    for (int slot = 0; slot < count; slot++)
+        for (int end = 0; end < 2; end++)
+            if (ranges[slot][end] != (end ? INT64_MAX : INT64_MIN))
+                json_array_append_new(
+                    guards, text_json(formatted(arena, "%s %s %lld", symbol_name(arena, plan, slot),
+                                                end ? "<=" : ">=", (long long)ranges[slot][end])));
+    return guards;
+}
+
 json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names) {
-    json_t *tensors = json_array(), *guards = json_array(), *lots = json_array();
+    json_t *tensors = json_array(), *guards = guard_facts(arena, plan), *lots = json_array();
     json_t *kernels = json_array();
     bool vector = true;
     for (int a = 0; a < plan->graph->args.count; a++) {
@@ -95,9 +135,6 @@ json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names) {
                                "strides", dims_json(arena, &plan->layouts.strides[a]), "alignment",
                                misaligned ? dtype_size(arg->dtype) : plan->target.vector_bytes));
     }
-    EACH (guard, plan->assumptions.guards)
-        json_array_append_new(guards,
-                              text_json(formatted(arena, "%s >= 0", expr_string(arena, *guard))));
     for (int i = 0; i < plan->lots.count; i++)
         json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));
     for (int i = 0; i < plan->stages.count; i++)

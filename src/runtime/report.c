@@ -84,15 +84,11 @@ static void explain(void *context) {
     const Plan *plan = report->variant->plan;
     int variants = 0;
     for (const Variant *variant = report->variant; variant; variant = variant->older) variants++;
-    json_t *json = report->json =
-        json_pack("{so ss ss ss si s[] s[] sf}", "name", text_json(plan->graph->name), "device",
-                  report->program->device.name, "isa", plan->target.isa, "codegen",
-                  report->program->device.codegen, "variants", variants, "guards", "kernels",
-                  "compile_ms", report->variant->compile_ms);
-    EACH (guard, plan->assumptions.guards)
-        json_array_append_new(
-            json_object_get(json, "guards"),
-            text_json(formatted(&report->arena, "%s >= 0", expr_string(&report->arena, *guard))));
+    json_t *json = report->json = json_pack(
+        "{so ss ss ss si so s[] sf}", "name", text_json(plan->graph->name), "device",
+        report->program->device.name, "isa", plan->target.isa, "codegen",
+        report->program->device.codegen, "variants", variants, "guards",
+        guard_facts(&report->arena, plan), "kernels", "compile_ms", report->variant->compile_ms);
     Moved *least = NEW_ARRAY(&report->arena, Moved, plan->fusion.buffers.count);
     int64_t moved = 0, minimum = 0, flops = 0;
     for (int i = 0; i < plan->stages.count; i++) {

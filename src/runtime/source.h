@@ -25,7 +25,9 @@ typedef struct Plan Plan;
 
 // What a host needs to call a plan for a GPU. `names` are its kernels'.
 json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names);
-// The same for people, about the kernel of one stage.
+// The conditions on sizes that a call must meet, as an array of inequalities.
+json_t *guard_facts(Arena *arena, const Plan *plan);
+// An entry for people, with the kernel of one stage.
 const char *entry_comment(Arena *arena, const json_t *entry, size_t stage);
 // Names are the user's bytes, which need not be UTF-8.
 json_t *text_json(const char *text);

@@ -5,19 +5,11 @@
 #include "sim/sim.h"
 
 typedef struct {
-    const char *name; // an argument's, or a lot's of the workspace
-    CuPointer pointer;
-    size_t bytes;
-} WatchedBuffer;
-
-typedef struct {
     int stage, phase;
     int64_t grid[3];
     const int *block;
     int cluster;
     unsigned dynamic_shared;
-    int buffer_count; // the graph's arguments, then the lots
-    const WatchedBuffer *buffers;
 } WatchedLaunch;
 
 typedef struct Watch {

@@ -24,3 +24,11 @@ foreach(source ${programs})
                          "KERNFUSE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
   endif()
 endforeach()
+
+# The stand-in for NVIDIA's driver. A program that links it finds it under the driver's name.
+add_library(cuda_stand_in SHARED stand_in/libcuda.c stand_in/work.c)
+target_link_libraries(cuda_stand_in PRIVATE kf_test_support)
+set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                               LIBRARY_OUTPUT_DIRECTORY stand_in)
+target_link_libraries(test_cuda PRIVATE cuda_stand_in)
+target_compile_definitions(test_cuda PRIVATE STAND_IN_DIR="$<TARGET_FILE_DIR:cuda_stand_in>")

@@ -4,12 +4,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#define assert_refused(call, status, words)                                                        \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_int_equal(kf_error_status(), status);                                               \
-        if (!strstr(kf_error(), words)) fail_msg("'%s' lacks '%s'", kf_error(), words);            \
-    } while (0)
 #define SIZES(...) ((const int64_t[]){__VA_ARGS__})
 #define MATRIX(data, rows, columns) ((kf_tensor){data, KF_F32, 2, SIZES(rows, columns)})
 #define DEFAULT ((kf_tensor){0})
@@ -160,8 +154,14 @@ TEST(every_layout_gives_the_same_result_and_leaves_the_gaps_alone) {
                 }
             }
             const int64_t *shape = SIZES(ROWS, COLUMNS);
-            assert_ok(RUN(program, {element(x, from, 0, 0), KF_F32, 2, shape, from->strides},
-                          {element(y, to, 0, 0), KF_F32, 2, shape, to->strides}));
+            kf_status status =
+                RUN(program, {element(x, from, 0, 0), KF_F32, 2, shape, from->strides},
+                    {element(y, to, 0, 0), KF_F32, 2, shape, to->strides});
+            if (!strcmp(*state, "sim") && (from->misalignment || to->misalignment)) {
+                assert_refused(status, KF_BAD_INPUT, "a multiple of 4 bytes");
+                continue;
+            }
+            assert_ok(status);
             assert_memory_equal(y, wanted, sizeof y);
         }
     }
@@ -236,7 +236,8 @@ TEST(a_program_explains_and_prints_itself) {
 }
 
 #define ON_DEVICE(test, device) {#test " on " device, test, NULL, NULL, device}
-#define ON_EACH_DEVICE(test) ON_DEVICE(test, "cpu"), ON_DEVICE(test, "reference")
+#define ON_EACH_DEVICE(test)                                                                       \
+    ON_DEVICE(test, "cpu"), ON_DEVICE(test, "reference"), ON_DEVICE(test, "sim")
 
 int main(void) {
     const struct CMUnitTest tests[] = {

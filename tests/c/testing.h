@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -16,6 +17,12 @@
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 #define assert_ok(call) ((call) == KF_OK ? (void)0 : fail_msg("%s", failure_message()))
+#define assert_refused(call, status, words)                                                        \
+    do {                                                                                           \
+        assert_int_equal(call, status);                                                            \
+        assert_int_equal(kf_error_status(), status);                                               \
+        if (!strstr(kf_error(), words)) fail_msg("'%s' lacks '%s'", kf_error(), words);            \
+    } while (0)
 
 // A test whose body may call the library's `fail`.
 #define GUARDED_TEST(name)                                                                         \
