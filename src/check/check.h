@@ -104,12 +104,12 @@ typedef enum { RULE_BOUNDS, RULE_TOLERANCE, RULE_SOL, RULE_KERNELBENCH } RuleKin
 // A zeroed Rule is the default.
 typedef struct {
     RuleKind kind;
-    double atol, rtol; // |got - expected| <= atol + rtol |expected|; see rule_for_benchmark
+    double atol, rtol; // |got - expected| <= atol + rtol |expected|
     bool strict;       // what would be a warning fails
 } Rule;
 
-// With the benchmark's default tolerances for this graph.
-Rule rule_for_benchmark(RuleKind kind, const Graph *graph);
+// "sol" or "kernelbench", with its default tolerances for this graph.
+Rule benchmark_rule(Arena *arena, const char *name, const Graph *graph);
 
 #define FOR_EACH_FINDING(X)                                                                        \
     X(FAULT, "fault")         /* the device or the simulator reported one */                       \

@@ -51,6 +51,7 @@ static double error_of(Op op, const double *x, double result) {
 static void include_result(Bound *bound, Op op, Precision precision, const double *x, double y) {
     bound_include(bound, y);
     if (!isfinite(y)) return;
+    if ((op == OP_MIN || op == OP_MAX) && x[0] == x[1]) bound_include(bound, x[0]); // -0 and +0
     double error = error_of(op, x, y) * precision.unit, size = fabs(y);
     bool vanished = y == 0 && x[0] != 0 && (op_info[op].flags & OPF_APPROXIMATE);
     if (error > 0) {
@@ -117,13 +118,6 @@ static void include_between(Bound *bound, Op op, const Bound *const *args) {
     case OP_TAN: reach = passes(a, M_PI_2, M_PI) ? INFINITY : 0; break;
     case OP_REM: reach = remainder_jumps(a, b) ? fmax(-b->lo.real, b->hi.real) : 0; break;
     case OP_POW: reach = a->lo.real < 0 && !bound_is_exact(b) ? INFINITY : 0; break;
-    case OP_MIN:
-    case OP_MAX: // Between zeros, either is right.
-        if (bound->value.real == 0 && a->value.real == b->value.real) {
-            bound_include(bound, a->value.real);
-            bound_include(bound, b->value.real);
-        }
-        break;
     default: break;
     }
     if (!(reach > 0)) return;

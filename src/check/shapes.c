@@ -150,8 +150,10 @@ static bool shrink_one(const Problem *problem, int64_t *sizes, const bool *along
     return chosen != NULL;
 }
 
+// So that a function of each element meets many values.
 static void grow(const Problem *problem, int64_t *sizes, int64_t least) {
-    EACH (symbol, problem->graph->symbols) {
+    for (int i = problem->graph->symbols.count - 1; i >= 0; i--) {
+        const Atom *const *symbol = &problem->graph->symbols.items[i];
         int64_t *size = &sizes[(*symbol)->slot];
         while (size_is_free(problem, *symbol) && *size < least &&
                sizes_cost(problem->graph, sizes) < (double)least) {
@@ -177,7 +179,7 @@ int64_t *sizes_near(Arena *arena, const Problem *problem, Shape shape, const Ato
     const bool *along = assign(arena, problem, shape, sizes);
     if (focus) sizes[focus->slot] = edge;
     snap(problem, sizes);
-    grow(problem, sizes, shape.least);
+    if (!problem->survey->reduces) grow(problem, sizes, shape.least);
     while (sizes_cost(graph, sizes) > budget)
         if (!shrink_one(problem, sizes, along, focus)) return NULL;
     if (!sizes_settle(problem, sizes)) return NULL;

@@ -207,7 +207,31 @@ static _Noreturn void refuse_sizes(void) {
          "found no sizes that meet both the function's requirements and those stated");
 }
 
+static void check_limits(Arena *arena, const Problem *problem) {
+    const Graph *graph = problem->graph;
+    EACH (symbol, graph->symbols) {
+        const SizeLimits *limits = &problem->sizes[(*symbol)->slot];
+        int64_t value = problem->fixed.values[(*symbol)->slot];
+        bool outside = limits->range.given &&
+                       ((double)value < limits->range.lo || (double)value > limits->range.hi);
+        if (problem->fixed.known[(*symbol)->slot] && (outside || value % MAX(limits->multiple, 1)))
+            fail(KF_BAD_INPUT, "'%s' is given as %lld, which is not what was stated of it",
+                 (*symbol)->name, (long long)value);
+    }
+    for (int a = 0; a < graph->param_count; a++) {
+        const Arg *arg = &graph->args.items[a];
+        const Expr *const *end = arg->shape.at + arg->shape.rank;
+        if (problem->inputs[a].symmetric && (arg->shape.rank < 2 || end[-1] != end[-2]))
+            fail(KF_BAD_INPUT,
+                 "'%s' cannot be symmetric: its shape %s does not end in two equal sizes",
+                 arg->name, dims_string(arena, &arg->shape));
+        if (problem->inputs[a].range.lo > problem->inputs[a].range.hi)
+            fail(KF_BAD_INPUT, "the range of '%s' is empty", arg->name);
+    }
+}
+
 Cases derive_cases(Arena *arena, const Problem *problem) {
+    check_limits(arena, problem);
     Cases cases = {0};
     if (anything_varies(problem)) {
         for (int r = 0; r < COUNT_OF(rows); r++) add_row(arena, problem, &cases, &rows[r]);

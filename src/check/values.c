@@ -54,15 +54,12 @@ static void locate(Spot *spot, const kf_tensor *tensor, uint32_t along) {
     }
 }
 
-static void set(const kf_tensor *tensor, int64_t at, Bits bits) {
-    bits_store(tensor->dtype, (char *)tensor->data + at * dtype_size(tensor->dtype), bits);
-}
-
 static void make_symmetric(const kf_tensor *tensor) {
     int64_t size = tensor->shape[tensor->rank - 1];
     for (int64_t at = 0, count = tensor_count(tensor); at < count; at++) {
         int64_t row = at / size % size, column = at % size;
-        if (row < column) set(tensor, at + (column - row) * (size - 1), tensor_element(tensor, at));
+        if (row < column)
+            tensor_set(tensor, at + (column - row) * (size - 1), tensor_element(tensor, at));
     }
 }
 
@@ -96,7 +93,7 @@ static void fill(Arena *arena, const Case *test, int a, int retry) {
             Bits patterned = integer_bits(&spot, test->recipe, bits);
             if (patterned || !use.nonzero) bits = patterned;
         }
-        set(tensor, spot.at, within(&spot, limits->range, bits));
+        tensor_set(tensor, spot.at, within(&spot, limits->range, bits));
     }
     if (limits->symmetric) make_symmetric(tensor);
 }
@@ -116,9 +113,9 @@ void make_inputs(Arena *arena, Case *test, int retry) {
         }
         tensor_allocate(arena, tensor);
         if (arg->symbol)
-            set(tensor, 0, bits_from_int(arg->dtype, test->sizes[arg->symbol->slot]));
+            tensor_set(tensor, 0, bits_from_int(arg->dtype, test->sizes[arg->symbol->slot]));
         else if (arg->has_default && !problem->inputs[a].range.given)
-            set(tensor, 0, arg->fallback);
+            tensor_set(tensor, 0, arg->fallback);
         else
             fill(arena, test, a, retry);
     }

@@ -1,6 +1,7 @@
 // Judges what a call left behind, by the oracle's bounds or by a benchmark's rule.
 #include "check/check.h"
 #include "check/interval.h"
+#include "lang/spelling.h"
 
 #include <string.h>
 
@@ -14,7 +15,9 @@ const char *finding_name(Finding finding) {
 }
 
 // KernelBench has one precision for a problem: its get_tolerance_for_precision.
-Rule rule_for_benchmark(RuleKind kind, const Graph *graph) {
+Rule benchmark_rule(Arena *arena, const char *name, const Graph *graph) {
+    if (!word_among(name, "sol kernelbench")) refuse_choice(arena, "rule", name, "sol kernelbench");
+    RuleKind kind = strcmp(name, "sol") == 0 ? RULE_SOL : RULE_KERNELBENCH;
     double tolerance = kind == RULE_SOL ? sol_tolerance : 1e-4;
     EACH (arg, graph->args)
         if (arg->role != KF_SCALAR && is_narrow(arg->dtype)) tolerance = 1e-2;

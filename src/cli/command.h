@@ -1,13 +1,11 @@
 // The `kernfuse` command: what its parts share.
 #pragma once
 
-#include "check/inputs.h"
+#include "check/inquiry.h"
 #include "runtime/program.h"
-#include "user/session.h"
+#include "user/candidate.h"
 
 #include <jansson.h>
-
-typedef VEC(const char *) Words;
 
 typedef struct {
     const char *operand; // the `.kf` file, or what `cache` is to do
@@ -16,7 +14,9 @@ typedef struct {
     const char *kernel;
     Words launches, zeroed, scratch;
     uint64_t seed, sample;
-    bool verify, json;
+    Words ranges, multiples, symmetric, suites;
+    const char *rule, *atol, *rtol, *html, *save;
+    bool verify, json, strict;
 } Options;
 
 // One use of the command. `main` frees what is here, however the command ends.
@@ -29,6 +29,7 @@ typedef struct {
     kf_program *program;
     Staging staging; // its arguments on a device, while it is timed
     Session session; // with --kernel, in place of the program
+    OwnKernel own;
     Sizes sizes;
     kf_tensor *args;      // one for each of the graph's
     const char **origins; // of each parameter's value: a file, "given", "default" or "random"
@@ -47,6 +48,7 @@ typedef struct {
 void command_run(Job *job);
 void command_explain(Job *job);
 void command_bench(Job *job);
+void command_check(Job *job);
 void command_emit(Job *job);
 void command_devices(Job *job);
 void command_cache(Job *job);
@@ -101,10 +103,16 @@ void read_inputs(Job *job);
 // Refuses an --out that cannot work, before any time is spent.
 void check_outputs(const Job *job);
 void write_outputs(const Job *job);
+void check_writable(const Job *job, const char *path);
+// The case's inputs, and for each result `expected.NAME` and `got.NAME`.
+void write_failure(const Job *job, const char *path, Trial *trial);
+void write_text(const Job *job, const char *path, const char *text);
 
 // ---- own_kernel.c ----
 
-// Reads the launches and loads the kernels. The job's tensors have their memory.
+// Fills job->own from the flags.
+void open_own_kernel(Job *job);
+// The same, then reads the launches and loads the kernels. The job's tensors have their memory.
 void load_own_kernel(Job *job);
 // Runs and reports the launches, with either the checks or the counters. Returns whether --sample
 // left out any block.

@@ -21,6 +21,7 @@ typedef struct {
     FILE *file;
     NamedTensor *tensors;
     int count;
+    const char *text; // to write in place of tensors
 } Transfer;
 
 static FILE *open_to_read(const char *path) {
@@ -178,20 +179,23 @@ static Transfer output_for(const Job *job, const char *word) {
     return (Transfer){job->arena, path, NULL, results.items, results.count};
 }
 
+void check_writable(const Job *job, const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *folder = slash ? arena_string(job->arena, path, (size_t)(slash - path) + 1) : ".";
+    struct stat status;
+    bool exists = !stat(path, &status);
+    if (exists && !S_ISREG(status.st_mode)) fail(KF_BAD_INPUT, "%s: it is not a file", path);
+    if (access(exists ? path : folder, W_OK)) fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
+}
+
 void check_outputs(const Job *job) {
     Words paths = {0};
     EACH (word, job->options.outputs) {
-        const char *path = output_for(job, *word).path, *slash = strrchr(path, '/');
+        const char *path = output_for(job, *word).path;
         EACH (other, paths)
             if (!strcmp(*other, path)) fail(KF_BAD_INPUT, "%s: two outputs go there", path);
         PUSH(job->arena, paths, path);
-        const char *folder =
-            slash ? arena_string(job->arena, path, (size_t)(slash - path) + 1) : ".";
-        struct stat status;
-        bool exists = !stat(path, &status);
-        if (exists && !S_ISREG(status.st_mode)) fail(KF_BAD_INPUT, "%s: it is not a file", path);
-        if (access(exists ? path : folder, W_OK))
-            fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
+        check_writable(job, path);
     }
 }
 
@@ -203,9 +207,11 @@ static void drop_unfinished(int number) {
     raise(number);
 }
 
-static void write_tensors(void *context) {
+static void write_contents(void *context) {
     const Transfer *transfer = context;
-    if (is_npy(transfer->path))
+    if (transfer->text)
+        fputs(transfer->text, transfer->file);
+    else if (is_npy(transfer->path))
         npy_write(transfer->arena, transfer->file, &transfer->tensors->tensor);
     else
         safetensors_write(transfer->arena, transfer->file, transfer->tensors, transfer->count);
@@ -215,6 +221,10 @@ static void write_tensors(void *context) {
 
 // Under another name first, so that the file is either as it was or complete.
 static void write_whole(Transfer transfer) {
+    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+    for (int i = 0; i < COUNT_OF(endings); i++)
+        if (signal(endings[i], drop_unfinished) == SIG_IGN) signal(endings[i], SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); // The write then fails, and is reported.
     char resolved[PATH_MAX];
     const char *target = realpath(transfer.path, resolved) ? resolved : transfer.path;
     const char *temporary = formatted(transfer.arena, "%s.%d.part", target, (int)getpid());
@@ -223,7 +233,7 @@ static void write_whole(Transfer transfer) {
     unfinished = temporary;
     struct stat old;
     if (!stat(target, &old)) fchmod(fileno(transfer.file), old.st_mode & ACCESSPERMS);
-    kf_status status = attempt(write_tensors, &transfer);
+    kf_status status = attempt(write_contents, &transfer);
     fclose(transfer.file);
     if (status == KF_OK && rename(temporary, target))
         status = refuse(KF_NO_RESOURCES, "%s", strerror(errno));
@@ -233,9 +243,15 @@ static void write_whole(Transfer transfer) {
 }
 
 void write_outputs(const Job *job) {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    for (int i = 0; i < COUNT_OF(endings); i++)
-        if (signal(endings[i], drop_unfinished) == SIG_IGN) signal(endings[i], SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); // The write then fails, and is reported.
     EACH (word, job->options.outputs) write_whole(output_for(job, *word));
+}
+
+void write_failure(const Job *job, const char *path, Trial *trial) {
+    int count;
+    NamedTensor *tensors = trial_tensors(trial, &count);
+    write_whole((Transfer){job->arena, path, NULL, tensors, count});
+}
+
+void write_text(const Job *job, const char *path, const char *text) {
+    write_whole((Transfer){job->arena, path, .text = text});
 }

@@ -5,7 +5,8 @@
 #include <string.h>
 
 #define PROBLEM_FLAGS "--fn --in --dim --device --json"
-#define RUNNING_FLAGS PROBLEM_FLAGS " --seed --kernel --launch --zero --scratch --sample"
+#define KERNEL_FLAGS PROBLEM_FLAGS " --seed --kernel --launch --zero --scratch"
+#define RUNNING_FLAGS KERNEL_FLAGS " --sample"
 
 static const Command commands[] = {
     {"run", command_run, true, RUNNING_FLAGS " --out --verify", "F.kf [flags]",
@@ -17,6 +18,11 @@ static const Command commands[] = {
     {"bench", command_bench, true, RUNNING_FLAGS, "F.kf [flags]",
      "Time a function against this machine's memory bandwidth, or count a simulated kernel's work",
      "add_rms_norm.kf --dim rows=8192"},
+    {"check", command_check, true,
+     KERNEL_FLAGS
+     " --range --multiple --symmetric --suite --rule --atol --rtol --strict --save --html",
+     "F.kf [flags]", "Test kernels on shapes and values that are derived from the function",
+     "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},
     {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
     {"devices", command_devices, false, "--json", "[flags]", "List the devices that can run code",
@@ -45,7 +51,7 @@ static const Command *find_command(Arena *arena, const char *name) {
         if (!strcmp(name, commands[i].name)) return &commands[i];
         text_printf(&names, "%s%s", i ? " " : "", commands[i].name);
     }
-    check_choice(arena, "command", name, text_string(&names), "check tune export solve");
+    check_choice(arena, "command", name, text_string(&names), "tune export solve");
     fail(KF_BAD_INPUT, "'%s' is not a command", name);
 }
 

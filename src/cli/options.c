@@ -22,6 +22,16 @@ typedef enum {
     ZERO,
     SCRATCH,
     SAMPLE,
+    RANGE,
+    MULTIPLE,
+    SYMMETRIC,
+    SUITE,
+    RULE,
+    ATOL,
+    RTOL,
+    STRICT,
+    SAVE,
+    HTML,
     JSON,
     FLAG_COUNT
 } Flag;
@@ -45,6 +55,16 @@ static const struct {
     [ZERO] = {"--zero", "NAME", "start this output or scratch buffer as zeros; may be repeated"},
     [SCRATCH] = {"--scratch", "NAME=BYTES", "a further buffer for launches; may be repeated"},
     [SAMPLE] = {"--sample", "N", "simulate only N blocks: the last, the first, and random ones"},
+    [RANGE] = {"--range", "NAME=LO..HI", "keep an input's values, or a size, in this range"},
+    [MULTIPLE] = {"--multiple", "NAME=N", "keep a size to multiples of N"},
+    [SYMMETRIC] = {"--symmetric", "NAME", "keep an input symmetric in its last two dimensions"},
+    [SUITE] = {"--suite", "NAME", "run only this suite; may be repeated"},
+    [RULE] = {"--rule", "NAME", "judge as a benchmark does: sol or kernelbench"},
+    [ATOL] = {"--atol", "X", "judge by |got - expected| <= atol + rtol |expected|"},
+    [RTOL] = {"--rtol", "X", "see --atol"},
+    [STRICT] = {"--strict", NULL, "fail on NaN and infinite inputs and on the sign of zero too"},
+    [SAVE] = {"--save", "FILE", "where a failing case goes (default: NAME.failure.safetensors)"},
+    [HTML] = {"--html", "FILE", "write the report as a page, with maps of the errors"},
     [JSON] = {"--json", NULL, "print the report as JSON"},
 };
 
@@ -115,6 +135,16 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
         if (options->sample < 1 || options->sample > MAX_SAMPLE)
             fail(KF_BAD_INPUT, "--sample takes from 1 to %d blocks", MAX_SAMPLE);
         break;
+    case RANGE: PUSH(arena, options->ranges, value); break;
+    case MULTIPLE: PUSH(arena, options->multiples, value); break;
+    case SYMMETRIC: PUSH(arena, options->symmetric, value); break;
+    case SUITE: PUSH(arena, options->suites, value); break;
+    case RULE: options->rule = value; break;
+    case ATOL: options->atol = value; break;
+    case RTOL: options->rtol = value; break;
+    case STRICT: options->strict = true; break;
+    case SAVE: options->save = value; break;
+    case HTML: options->html = value; break;
     default: options->json = true;
     }
 }

@@ -4,77 +4,27 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void add_name(Job *job, Scope *scope, Operand operand) {
-    EACH (known, *scope)
-        if (!strcmp(known->text, operand.text))
-            fail(KF_BAD_INPUT, "'%s' names two things that a launch could mean", operand.text);
-    PUSH(job->arena, *scope, operand);
-}
-
-static void add_buffer(Job *job, Scope *scope, DeviceBuffer buffer) {
-    add_name(
-        job, scope,
-        (Operand){OPERAND_BUFFER, buffer.name, buffer.tensor.dtype, job->session.buffers.count});
-    PUSH(job->arena, job->session.buffers, buffer);
-}
-
-static Scope function_scope(Job *job) {
-    Scope scope = {0};
-    EACH (symbol, job->graph->symbols) {
-        int64_t value = job->sizes.values[(*symbol)->slot];
-        add_name(job, &scope,
-                 (Operand){OPERAND_INTEGER, (*symbol)->name, KF_I64, value, (double)value});
+void open_own_kernel(Job *job) {
+    const Options *options = &job->options;
+    job->session = (Session){job->arena, &sim_driver};
+    job->own =
+        (OwnKernel){&job->session, job->graph, options->kernel, options->launches, options->zeroed};
+    EACH (word, options->scratch) {
+        Setting setting = read_setting(job->arena, *word);
+        if (!setting.name) fail(KF_BAD_INPUT, "--scratch takes NAME=BYTES, not '%s'", *word);
+        PUSH(job->arena, job->own.scratch, (ScratchSpace){setting.name, setting.value});
     }
-    for (int a = 0; a < job->graph->args.count; a++) {
-        const Arg *arg = &job->graph->args.items[a];
-        if (arg->role != KF_SCALAR) {
-            add_buffer(job, &scope, (DeviceBuffer){arg->name, arg->role, job->args[a]});
-        } else if (!arg->symbol) {
-            Bits bits = tensor_element(&job->args[a], 0);
-            bool real = is_float(arg->dtype);
-            add_name(job, &scope,
-                     (Operand){real ? OPERAND_REAL : OPERAND_INTEGER, arg->name, arg->dtype,
-                               real ? 0 : bits_to_int(arg->dtype, bits),
-                               bits_to_double(arg->dtype, bits)});
-        }
-    }
-    return scope;
-}
-
-static void add_scratch(Job *job, Scope *scope, const char *word) {
-    Setting setting = read_setting(job->arena, word);
-    if (!setting.name) fail(KF_BAD_INPUT, "--scratch takes NAME=BYTES, not '%s'", word);
-    int64_t bytes = read_amount(job->arena, scope, setting.value);
-    add_buffer(
-        job, scope,
-        (DeviceBuffer){setting.name, KF_OUTPUT, tensor_shaped(job->arena, KF_U8, 1, &bytes)});
-}
-
-static void mark_zeroed(Job *job, const char *name) {
-    Text names = {job->arena};
-    EACH (buffer, job->session.buffers) {
-        if (buffer->role != KF_OUTPUT) continue;
-        text_printf(&names, "%s%s", names.length ? " " : "", buffer->name);
-        if (strcmp(buffer->name, name) != 0) continue;
-        if (buffer->tensor.data && job->options.sample && job->options.verify)
-            fail(KF_BAD_INPUT,
-                 "a sample of the blocks leaves only a part of a sum in '%s', so "
-                 "--verify cannot judge it",
-                 name);
-        buffer->zeroed = true;
-    }
-    check_choice(job->arena, "output", name, text_string(&names), "");
 }
 
 void load_own_kernel(Job *job) {
-    const Options *options = &job->options;
-    job->session = (Session){job->arena, &sim_driver};
-    Scope scope = function_scope(job);
-    EACH (word, options->scratch) add_scratch(job, &scope, *word);
-    EACH (name, options->zeroed) mark_zeroed(job, *name);
-    Launches launches = {0};
-    EACH (text, options->launches) read_launches(job->arena, &scope, *text, &launches);
-    session_load(&job->session, options->kernel, &launches);
+    open_own_kernel(job);
+    own_kernel_bind(&job->own, job->sizes.values, job->args);
+    EACH (buffer, job->session.buffers)
+        if (buffer->zeroed && buffer->tensor.data && job->options.sample && job->options.verify)
+            fail(KF_BAD_INPUT,
+                 "a sample of the blocks leaves only a part of a sum in '%s', so "
+                 "--verify cannot judge it",
+                 buffer->name);
     REPORT(job, "{s:b, s:[]}", "cached", job->session.cached, "launches");
 }
 
@@ -84,7 +34,7 @@ static const char *extent_text(const Job *job, const uint32_t *extent) {
 }
 
 static void launch_current(void *context) {
-    const Job *job = context;
+    Job *job = context;
     size_t done = json_array_size(json_object_get(job->report, "launches"));
     session_launch(&job->session, &job->session.calls.items[done]);
 }

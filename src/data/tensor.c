@@ -41,6 +41,10 @@ Bits tensor_element(const kf_tensor *tensor, int64_t at) {
     return bits_load(tensor->dtype, (const char *)tensor->data + at * dtype_size(tensor->dtype));
 }
 
+void tensor_set(const kf_tensor *tensor, int64_t at, Bits bits) {
+    bits_store(tensor->dtype, (char *)tensor->data + at * dtype_size(tensor->dtype), bits);
+}
+
 const char *shape_text(Arena *arena, const kf_tensor *tensor) {
     Text text = {arena};
     for (int d = 0; d < tensor->rank; d++)

@@ -18,6 +18,7 @@ kf_tensor tensor_copy(Arena *arena, const kf_tensor *tensor);
 int64_t tensor_count(const kf_tensor *tensor);
 size_t tensor_bytes(const kf_tensor *tensor);
 Bits tensor_element(const kf_tensor *tensor, int64_t at);
+void tensor_set(const kf_tensor *tensor, int64_t at, Bits bits);
 
 // "[2, 3]": the shape, or the position of an element.
 const char *shape_text(Arena *arena, const kf_tensor *tensor);

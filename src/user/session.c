@@ -1,9 +1,8 @@
 #include "user/session.h"
 
-#include "base/random.h"
-#include "base/table.h"
 #include "data/tensor.h"
 #include "runtime/process.h"
+#include "runtime/watch.h"
 #include "user/nvcc.h"
 
 #include <errno.h>
@@ -11,11 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_simulated(const Session *session) { return session->driver == &sim_driver; }
-
 static void check(const Session *session, CuResult result) {
     if (result == CU_SUCCESS) return;
-    if (is_simulated(session)) propagate(failure_status());
+    if (session_is_simulated(session)) propagate(failure_status());
     const char *meaning = "unknown error";
     session->driver->error_string(result, &meaning);
     fail(result == CU_ERROR_OUT_OF_MEMORY ? KF_NO_RESOURCES : KF_FAULT, "%s", meaning);
@@ -63,25 +60,38 @@ void session_load(Session *session, const char *path, const Launches *launches) 
     if (is_cuda) ptx = compile_cuda(arena, &source);
     session->cached = ptx.cached;
 
-    CuModule module;
-    if (session->driver->module_load(&module, ptx.text) != CU_SUCCESS) {
+    if (session->driver->module_load(&session->module, ptx.text) != CU_SUCCESS) {
         // What nvcc wrote is no mistake of the user's.
         bool ours = is_cuda && failure_status() == KF_BAD_INPUT;
         fail(ours ? KF_UNSUPPORTED : failure_status(), "%s: %s", path, failure_message());
     }
+    session->ptx = ptx.text;
+    session->instances = ptx.instances;
+}
+
+void session_replace_ptx(Session *session, const char *ptx) {
+    CuModule module;
+    check(session, session->driver->module_load(&module, ptx));
+    session_unbind(session);
+    session->driver->module_unload(session->module);
+    session->module = module;
+    session->ptx = ptx;
+}
+
+void session_resolve(Session *session, const Launches *launches) {
     int count;
-    const SimKernel *kernels = sim_kernels(module, &count);
-    const char **instance = ptx.instances;
+    const SimKernel *kernels = sim_kernels(session->module, &count);
+    const char **instance = session->instances;
     EACH (launch, *launches)
-        PUSH(arena, session->calls,
-             resolve_launch(arena, kernels, count, launch,
+        PUSH(&session->bound, session->calls,
+             resolve_launch(&session->bound, kernels, count, launch,
                             instance && *launch->templates ? *instance++ : NULL));
 }
 
-void session_launch(const Session *session, const KernelCall *call) {
+void session_launch(Session *session, const KernelCall *call) {
     const Driver *driver = session->driver;
     const Launch *launch = call->launch;
-    void **params = NEW_ARRAY(session->arena, void *, launch->arguments.count);
+    void **params = NEW_ARRAY(&session->bound, void *, launch->arguments.count);
     for (int i = 0; i < launch->arguments.count; i++) {
         const Operand *given = &launch->arguments.items[i];
         params[i] = given->kind == OPERAND_BUFFER
@@ -98,7 +108,16 @@ void session_launch(const Session *session, const KernelCall *call) {
     check(session, driver->synchronize());
 }
 
+void session_unbind(Session *session) {
+    EACH (buffer, session->buffers)
+        if (buffer->pointer) session->driver->mem_free(buffer->pointer - buffer->fence);
+    session->buffers = (__typeof__(session->buffers)){0};
+    session->calls = (__typeof__(session->calls)){0};
+    arena_free(&session->bound);
+}
+
 void session_close(Session *session) {
+    session_unbind(session);
     if (session->context) session->driver->context_destroy(session->context);
     session->context = NULL;
 }
@@ -108,27 +127,35 @@ void session_close(Session *session) {
 void session_upload(Session *session) {
     const Driver *driver = session->driver;
     EACH (buffer, session->buffers) {
-        size_t size = tensor_bytes(&buffer->tensor);
-        const void *data = buffer->tensor.data;
+        size_t size = tensor_bytes(&buffer->tensor), fence = buffer->fence;
+        const char *data = buffer->tensor.data;
         if (!size) continue;
-        if (!buffer->pointer) check(session, driver->mem_alloc(&buffer->pointer, size));
+        if (!buffer->pointer) {
+            check(session, driver->mem_alloc(&buffer->pointer, size + 2 * fence));
+            buffer->pointer += fence;
+        }
         unsigned flags = buffer->role == KF_INPUT ? SIM_READ_ONLY : data ? SIM_OUTPUT : 0;
+        if (buffer->role != KF_OUTPUT || buffer->poisoned)
+            check(session,
+                  driver->copy_to_device(buffer->pointer - fence, data - fence, size + 2 * fence));
         if (buffer->zeroed)
             check(session, driver->mem_set(buffer->pointer, 0, size, NULL));
         else if (buffer->role == KF_OUTPUT)
             flags |= SIM_UNWRITTEN;
-        else
-            check(session, driver->copy_to_device(buffer->pointer, data, size));
-        if (is_simulated(session))
-            check(session, sim_describe(buffer->pointer, buffer->name, flags));
+        if (session_is_simulated(session))
+            check(session, sim_describe(buffer->pointer - fence, buffer->name, fence ? 0 : flags));
     }
 }
 
 void session_download(const Session *session) {
-    EACH (buffer, session->buffers)
-        if (buffer->role != KF_INPUT && buffer->tensor.data && buffer->pointer)
-            check(session, session->driver->copy_to_host(buffer->tensor.data, buffer->pointer,
-                                                         tensor_bytes(&buffer->tensor)));
+    EACH (buffer, session->buffers) {
+        size_t fence = buffer->fence;
+        char *data = buffer->tensor.data;
+        if ((buffer->role != KF_INPUT || fence) && data && buffer->pointer)
+            check(session,
+                  session->driver->copy_to_host(data - fence, buffer->pointer - fence,
+                                                tensor_bytes(&buffer->tensor) + 2 * fence));
+    }
 }
 
 // ---- The simulator ----
@@ -142,27 +169,9 @@ uint8_t *session_written(const Session *session, const DeviceBuffer *buffer) {
     return written;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
-void session_configure(const Session *session, SimOptions options, const Launch *launch,
-                       uint64_t sample, uint64_t seed) {
+void session_configure(Session *session, SimOptions options, const Launch *launch, uint64_t sample,
+                       uint64_t seed) {
     uint64_t total = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    if (sample && sample < total) {
-        uint64_t *blocks = NEW_ARRAY(session->arena, uint64_t, sample);
-        Random random = {seed};
-        Table taken = {0};
-        for (size_t count = 0; count < sample;) {
-            blocks[count] = count == 0 ? total - 1 : count == 1 ? 0 : random_bits(&random) % total;
-            void **slot = table_slot(&taken, session->arena, &blocks[count], sizeof *blocks);
-            count += !*slot;
-            *slot = blocks;
-        }
-        qsort(blocks, sample, sizeof *blocks, ascending);
-        options.blocks = blocks;
-        options.block_count = sample;
-    }
+    sample_blocks(&session->bound, &options, total, sample, seed);
     check(session, sim_configure(&options));
 }

@@ -1,0 +1,230 @@
+// kernfuse check
+#include "cli/command.h"
+
+#include "check/device.h"
+#include "lang/lexer.h"
+#include "lang/spelling.h"
+
+#include <math.h>
+#include <string.h>
+
+// ---- What the flags state ----
+
+// The slot of a free size, or else ~ the number of a parameter.
+static int find_name(const Job *job, const char *flag, const char *name, bool sizes, bool params) {
+    const Graph *graph = job->graph;
+    Text names = {job->arena};
+    EACH (symbol, graph->symbols) {
+        if (!sizes) break;
+        if (!strcmp((*symbol)->name, name)) return (*symbol)->slot;
+        text_printf(&names, "%s%s", names.length ? " " : "", (*symbol)->name);
+    }
+    for (int a = 0; params && a < graph->param_count; a++) {
+        if (!strcmp(graph->args.items[a].name, name)) return ~a;
+        text_printf(&names, "%s%s", names.length ? " " : "", graph->args.items[a].name);
+    }
+    refuse_choice(job->arena, formatted(job->arena, "name for %s,", flag), name,
+                  text_string(&names));
+}
+
+static double read_end(const char *text, double otherwise, const char *word) {
+    double value = otherwise;
+    if (*text && (!read_real(text, &value) || isnan(value)))
+        fail(KF_BAD_INPUT, "--range takes NAME=LOW..HIGH, not '%s'", word);
+    return value;
+}
+
+static void state_range(const Job *job, Problem *problem, const char *word) {
+    Setting setting = read_setting(job->arena, word);
+    const char *dots = strstr(setting.value, "..");
+    if (!setting.name || !dots) fail(KF_BAD_INPUT, "--range takes NAME=LOW..HIGH, not '%s'", word);
+    const char *low = arena_string(job->arena, setting.value, (size_t)(dots - setting.value));
+    Span range = {true, read_end(low, -INFINITY, word), read_end(dots + 2, INFINITY, word)};
+    int found = find_name(job, "--range", setting.name, true, true);
+    *(found < 0 ? &problem->inputs[~found].range : &problem->sizes[found].range) = range;
+}
+
+static void state_multiple(const Job *job, Problem *problem, const char *word) {
+    Setting setting = read_setting(job->arena, word);
+    if (!setting.name) fail(KF_BAD_INPUT, "--multiple takes NAME=N, not '%s'", word);
+    int64_t multiple = read_integer(setting.value, "a multiple");
+    if (multiple < 1) fail(KF_BAD_INPUT, "a multiple must be positive, not '%s'", setting.value);
+    problem->sizes[find_name(job, "--multiple", setting.name, true, false)].multiple = multiple;
+}
+
+static Problem *stated_problem(const Job *job) {
+    const Options *options = &job->options;
+    Problem *problem = problem_new(job->arena, job->graph);
+    problem->seed = options->seed;
+    problem->fixed = job->sizes;
+    for (int a = 0; a < job->graph->param_count; a++)
+        if (!word_among(job->origins[a], "random default chosen"))
+            problem->inputs[a].pinned = job->args[a];
+    EACH (word, options->ranges) state_range(job, problem, *word);
+    EACH (word, options->multiples) state_multiple(job, problem, *word);
+    EACH (name, options->symmetric)
+        problem->inputs[~find_name(job, "--symmetric", *name, false, true)].symmetric = true;
+    return problem;
+}
+
+static double read_tolerance(const char *text, const char *flag, double otherwise) {
+    double value = otherwise;
+    if (text && (!read_real(text, &value) || !isfinite(value) || value < 0))
+        fail(KF_BAD_INPUT, "%s must be a number that is not negative, not '%s'", flag, text);
+    return value;
+}
+
+static Rule stated_rule(const Job *job) {
+    const Options *options = &job->options;
+    Rule rule = options->rule
+                    ? benchmark_rule(job->arena, options->rule, job->graph)
+                    : (Rule){options->atol || options->rtol ? RULE_TOLERANCE : RULE_BOUNDS};
+    rule.atol = read_tolerance(options->atol, "--atol", rule.atol);
+    rule.rtol = read_tolerance(options->rtol, "--rtol", rule.rtol);
+    rule.strict = options->strict;
+    return rule;
+}
+
+static Cases chosen_cases(const Job *job, const Problem *problem) {
+    const char *names = suite_names(job->arena);
+    Text wanted = {job->arena};
+    EACH (name, job->options.suites) {
+        check_choice(job->arena, "suite", *name, names, "");
+        text_printf(&wanted, "%s%s", wanted.length ? " " : "", *name);
+    }
+    Cases all = derive_cases(job->arena, problem), cases = {0};
+    EACH (test, all)
+        if (!wanted.length || word_among(test->suite, wanted.chars)) PUSH(job->arena, cases, *test);
+    if (!cases.count)
+        fail(KF_BAD_INPUT, "with these sizes and inputs there is no case in: %s", wanted.chars);
+    return cases;
+}
+
+// ---- The replay ----
+
+static void add_word(Text *line, const char *word) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+    bool bare = *word && !word[strspn(word, plain)];
+    text_printf(line, bare ? " " : " '");
+    for (const char *at = word; *at; at++) text_printf(line, *at == '\'' ? "'\\''" : "%c", *at);
+    if (!bare) text_printf(line, "'");
+}
+
+static void add_flag(Text *line, const char *flag, const char *value) {
+    if (!value) return;
+    add_word(line, flag);
+    add_word(line, value);
+}
+
+static const char *replay_command(const Job *job, const char *path) {
+    const Options *options = &job->options;
+    Text line = {job->arena};
+    text_printf(&line, "kernfuse check");
+    add_word(&line, options->operand);
+    add_flag(&line, "--fn", options->entry);
+    add_flag(&line, "--device", options->device);
+    add_flag(&line, "--kernel", options->kernel);
+    EACH (word, options->launches) add_flag(&line, "--launch", *word);
+    EACH (word, options->scratch) add_flag(&line, "--scratch", *word);
+    EACH (word, options->zeroed) add_flag(&line, "--zero", *word);
+    add_flag(&line, "--rule", options->rule);
+    add_flag(&line, "--atol", options->atol);
+    add_flag(&line, "--rtol", options->rtol);
+    if (options->strict) add_word(&line, "--strict");
+    // A path that looks like NAME=VALUE would be taken for one.
+    bool mistakable = read_setting(job->arena, path).name || *path == '-';
+    add_flag(&line, "--in", formatted(job->arena, "%s%s", mistakable ? "./" : "", path));
+    return line.chars;
+}
+
+// ---- The command ----
+
+typedef struct {
+    Job *job;
+    Inquiry inquiry;
+    Generated generated;
+    Candidate candidate;
+    const char *path; // for a failing case
+} Checking;
+
+static void save_failure(void *context) {
+    Checking *checking = context;
+    Job *job = checking->job;
+    write_failure(job, checking->path, &checking->inquiry.smallest);
+    REPORT(job, "{s:o?, s:o?}", "file", json_string(checking->path), "replay",
+           json_string(replay_command(job, checking->path)));
+}
+
+static void show_suite(void *context, const json_t *suite) {
+    const Job *job = context;
+    say(job, "  %s\n", suite_in_words(job->arena, suite));
+    fflush(stdout);
+}
+
+typedef struct {
+    const Checking *checking;
+    const CandidateCall *call;
+} OwnCall;
+
+static void call_own(void *context) {
+    const OwnCall *own = context;
+    own->checking->candidate.run(own->checking->candidate.context, own->call);
+}
+
+// Words a fault as `run` does. The report keeps the details of the first.
+static void run_explained(void *context, const CandidateCall *call) {
+    const Checking *checking = context;
+    Job *job = checking->job;
+    kf_status status = attempt(call_own, &(OwnCall){checking, call});
+    if (status != KF_FAULT || !session_is_simulated(&job->session) || !sim_fault())
+        propagate(status);
+    if (status == KF_OK) return;
+    Job quiet = *job;
+    if (json_object_get(job->report, "fault")) quiet.report = NULL;
+    fail_with_fault(&quiet, job->own.running, sim_fault());
+}
+
+static void check(void *context) {
+    Checking *checking = context;
+    Job *job = checking->job;
+    const Options *options = &job->options;
+    Inquiry *inquiry = &checking->inquiry;
+    *inquiry = (Inquiry){chosen_cases(job, stated_problem(job)), .rule = stated_rule(job),
+                         job->report, show_suite, job};
+    if (options->kernel) {
+        open_own_kernel(job);
+        checking->candidate = own_kernel_candidate(&job->own);
+        inquiry->candidate = (Candidate){run_explained, checking};
+    } else {
+        propagate(kf_compile(job->graph, options->device, NULL, 0, &job->program));
+        checking->generated.program = job->program;
+        inquiry->candidate = checking->candidate = generated_candidate(&checking->generated);
+    }
+    REPORT(job, "{s:s, s:s, s:o*}", "name", job->graph->name, "device", options->device, "kernel",
+           json_string(options->kernel));
+    say(job, "%s on %s\n", job->graph->name, options->device);
+    inquiry_run(inquiry);
+    if (inquiry->failed && attempt(save_failure, checking) != KF_OK)
+        fprintf(stderr, "kernfuse: the failing case was not saved: %s\n", failure_message());
+    say(job, "%s", verdict_in_words(job->arena, job->report));
+    if (options->html) write_text(job, options->html, report_page(job->arena, job->report));
+    if (inquiry->failed) fail(KF_FAULT, "'%s' failed the check", job->graph->name);
+}
+
+void command_check(Job *job) {
+    const Options *options = &job->options;
+    job_prepare(job, ELEMENTS_TO_SIMULATE);
+    Checking checking = {job};
+    checking.path = options->save
+                        ? options->save
+                        : formatted(job->arena, "%s.failure.safetensors", job->graph->name);
+    if (!ends_with(checking.path, ".safetensors"))
+        fail(KF_BAD_INPUT, "%s: --save takes a name that ends in .safetensors", checking.path);
+    if (options->save) check_writable(job, options->save);
+    if (options->html) check_writable(job, options->html);
+    kf_status status = attempt(check, &checking);
+    inquiry_free(&checking.inquiry);
+    generated_free(&checking.generated);
+    propagate(status);
+}
