@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -13,8 +12,7 @@ static void reserve(Text *text, size_t extra) {
     text->capacity = capacity;
 }
 
-__attribute__((format(printf, 2, 0))) static void append(Text *text, const char *format,
-                                                         va_list args) {
+void text_append(Text *text, const char *format, va_list args) {
     va_list again;
     va_copy(again, args);
     reserve(text, 15);
@@ -31,7 +29,7 @@ __attribute__((format(printf, 2, 0))) static void append(Text *text, const char 
 void text_printf(Text *text, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    append(text, format, args);
+    text_append(text, format, args);
     va_end(args);
 }
 
@@ -41,7 +39,7 @@ const char *formatted(Arena *arena, const char *format, ...) {
     Text text = {arena};
     va_list args;
     va_start(args, format);
-    append(&text, format, args);
+    text_append(&text, format, args);
     va_end(args);
     return text.chars;
 }

@@ -3,6 +3,8 @@
 
 #include "base/arena.h"
 
+#include <stdarg.h>
+
 // Start with `Text text = {arena}`.
 typedef struct {
     Arena *arena;
@@ -11,5 +13,7 @@ typedef struct {
 } Text;
 
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_append(Text *text, const char *format, va_list args)
+    __attribute__((format(printf, 2, 0)));
 const char *text_string(const Text *text);
 const char *formatted(Arena *arena, const char *format, ...) PRINTF_LIKE(2);

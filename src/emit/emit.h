@@ -12,15 +12,26 @@ typedef struct {
     const char *comment; // lines for readers, or NULL; it may hold any bytes
 } NamedKernel;
 
+// Where a host puts one parameter.
+typedef struct {
+    int index;           // of the kernel's argument
+    bool offset_follows; // The next is an i64: where element 0 lies in the buffer, in elements.
+    bool in_struct;      // The argument is a struct, which has it `offset` bytes in.
+    int offset;
+} ParamPlace;
+
 typedef struct {
     const char *name;
     // Takes from a target what this printer cannot spell. Kernels are built for the result.
     void (*restrict_target)(Target *target);
     // One file. Names are the caller's to make safe.
     void (*print)(Text *text, int count, const NamedKernel *kernels);
+    // Fills in one place for each parameter. NULL: each is the argument of its own number.
+    void (*place)(const Kernel *kernel, ParamPlace *places);
 } Printer;
 
-extern const Printer llvm_printer, c_printer, ptx_printer;
+extern const Printer llvm_printer, c_printer, cuda_printer, hip_printer, metal_printer,
+    opencl_printer, ptx_printer;
 
 // What `--target` names.
 typedef struct {

@@ -16,6 +16,7 @@ typedef struct {
     bool has_extremes;     // OP_MIN and OP_MAX of f32 are instructions; they put -0 below +0
     bool has_exp2;         // OP_EXP2 of f32 is an instruction: within 2 ULP, or 0 if subnormal
     bool has_geometry;     // I_DOT, I_LENGTH and I_NORMALIZE exist, for 2 or 4 lanes of f32
+    bool lacks_f64;        // nothing may be f64 unless the user asked, and that is refused
     bool has_streaming;    // stores that pass the caches by
     int64_t shared_cache;  // bytes of the last level
     // GPUs only:
