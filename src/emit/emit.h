@@ -33,6 +33,8 @@ typedef struct {
 extern const Printer llvm_printer, c_printer, cuda_printer, hip_printer, metal_printer,
     opencl_printer, ptx_printer;
 
+ParamPlace *param_places(Arena *arena, const Printer *printer, const Kernel *kernel);
+
 // What `--target` names.
 typedef struct {
     const Printer *printer;

@@ -11,3 +11,10 @@ const Language languages[] = {
     {&opencl_printer, "cl"},
     {0},
 };
+
+ParamPlace *param_places(Arena *arena, const Printer *printer, const Kernel *kernel) {
+    ParamPlace *places = NEW_ARRAY(arena, ParamPlace, kernel->params.count + 1);
+    for (int i = 0; i < kernel->params.count; i++) places[i].index = i;
+    if (printer->place) printer->place(kernel, places);
+    return places;
+}

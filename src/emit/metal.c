@@ -71,8 +71,7 @@ static const char *member_declaration(Writer *w, Param param) {
 
 static void print_head(Writer *w, const char *name) {
     const Kernel *kernel = w->kernel;
-    ParamPlace *places = NEW_ARRAY(w->arena, ParamPlace, kernel->params.count + 1);
-    place_params(kernel, places);
+    ParamPlace *places = param_places(w->arena, &metal_printer, kernel);
     Words params = {0};
     Text members = {w->arena};
     for (int i = 0; i < kernel->params.count; i++) {

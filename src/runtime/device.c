@@ -20,7 +20,8 @@ static void open_reference(Device *device, const char *which, const char *codege
 
 static const DeviceKind reference_kind = {"reference", list_reference, open_reference};
 
-static const DeviceKind *const kinds[] = {&cpu_kind, &reference_kind, &cuda_kind, &sim_kind};
+static const DeviceKind *const kinds[] = {&cpu_kind, &reference_kind, &cuda_kind, &sim_kind,
+                                          &opencl_kind};
 
 // Each kind reads only its own of these, so that one setting leaves the others alone.
 static const char codegens[] = "llvm cc ptx cuda";
@@ -42,6 +43,7 @@ static void open_named(void *context) {
         text_printf(&names, "%s%s", i ? " " : "", kinds[i]->name);
         if (!strcmp(kinds[i]->name, kind)) device->kind = kinds[i];
     }
+    if (fibers_compiler() && !strcmp(kind, fibers_kind.name)) device->kind = &fibers_kind;
     if (!device->kind) refuse_choice(&opening->arena, "device", kind, names.chars);
     if (*opening->codegen && !word_among(opening->codegen, codegens))
         refuse_choice(&opening->arena, "KERNFUSE_CODEGEN", opening->codegen, codegens);

@@ -48,7 +48,9 @@ struct Device {
     const struct Watch *watch; // for `sim`, or NULL; see watch.h
 };
 
-extern const DeviceKind cpu_kind, cuda_kind, sim_kind;
+extern const DeviceKind cpu_kind, cuda_kind, sim_kind, opencl_kind, fibers_kind;
+// NULL but under the tests, and `fibers` does not exist then.
+const char *fibers_compiler(void);
 
 // `name` is a kind's, perhaps with a colon and more. `codegen` is NULL for KERNFUSE_CODEGEN.
 Device device_open(const char *name, const char *codegen);

@@ -56,14 +56,28 @@ static json_t *grid_facts(Arena *arena, const Launch *launch) {
     return json_pack("[o s s]", text_json(blocks), "1", "1");
 }
 
-static json_t *kernel_facts(Arena *arena, const Plan *plan, const Launch *launch,
-                            const char *name) {
+static void add_places(Arena *arena, const Printer *printer, const Kernel *kernel,
+                       json_t *parameters) {
+    ParamPlace *places = param_places(arena, printer, kernel);
+    for (int i = 0; i < kernel->params.count; i++) {
+        json_t *parameter = json_array_get(parameters, (size_t)i);
+        json_object_set_new(parameter, "index", json_integer(places[i].index));
+        if (places[i].offset_follows)
+            json_object_set_new(parameter, "offset_index", json_integer(places[i].index + 1));
+        if (places[i].in_struct)
+            json_object_set_new(parameter, "byte_offset", json_integer(places[i].offset));
+    }
+}
+
+static json_t *kernel_facts(Arena *arena, const Printer *printer, const Plan *plan,
+                            const Launch *launch, const char *name) {
     const Kernel *kernel = launch->kernel;
     const int *block = kernel->block_size;
     json_t *parameters = json_array();
     for (int i = 0; i < launch->slots.count; i++)
         json_array_append_new(parameters, parameter_facts(arena, plan, &launch->slots.items[i],
                                                           &kernel->params.items[i]));
+    add_places(arena, printer, kernel, parameters);
     return json_pack("{ss so so s[iii] si sI sI si so}", "name", name, "schedule",
                      text_json(launch->description), "grid", grid_facts(arena, launch), "block",
                      block[0], MAX(block[1], 1), MAX(block[2], 1), "cluster",
@@ -120,7 +134,8 @@ json_t *guard_facts(Arena *arena, const Plan *plan) {
     return guards;
 }
 
-json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names) {
+json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
+                    const char *const *names) {
     json_t *tensors = json_array(), *guards = guard_facts(arena, plan), *lots = json_array();
     json_t *kernels = json_array();
     bool vector = true;
@@ -138,8 +153,8 @@ json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names) {
     for (int i = 0; i < plan->lots.count; i++)
         json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));
     for (int i = 0; i < plan->stages.count; i++)
-        json_array_append_new(kernels,
-                              kernel_facts(arena, plan, &plan->stages.items[i].launch, names[i]));
+        json_array_append_new(
+            kernels, kernel_facts(arena, printer, plan, &plan->stages.items[i].launch, names[i]));
     return json_pack("{ss so so so so}", "name", vector ? "vector" : "scalar", "tensors", tensors,
                      "guards", guards, "workspace", lots, "kernels", kernels);
 }

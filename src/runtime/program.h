@@ -50,6 +50,9 @@ typedef struct {
 } Extent;
 
 Extent extent_of(const Arg *arg, const kf_tensor *tensor);
+// In staging.c: where to download a result's extent to, and the step from there to its elements.
+char *result_landing(Arena *arena, const kf_tensor *tensor, Extent extent);
+void result_landed(const kf_tensor *tensor, Extent extent, const char *landing);
 
 // ---- report.c ----
 

@@ -83,7 +83,8 @@ static json_t *add_entry(File *file, const Plan *plan, const Plan *vector_plan) 
         names[i] = symbol_for(file->arena, plan->graph->name, i,
                               vector_plan && !shared[i] ? "_scalar" : "");
     }
-    json_t *entry = plan->target.subgroup ? entry_facts(file->arena, plan, names) : NULL;
+    json_t *entry =
+        plan->target.subgroup ? entry_facts(file->arena, file->printer, plan, names) : NULL;
     for (int i = 0; i < count; i++)
         if (!shared[i])
             PUSH(file->arena, file->kernels,

@@ -24,7 +24,8 @@ const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts);
 typedef struct Plan Plan;
 
 // What a host needs to call a plan for a GPU. `names` are its kernels'.
-json_t *entry_facts(Arena *arena, const Plan *plan, const char *const *names);
+json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
+                    const char *const *names);
 // The conditions on sizes that a call must meet, as an array of inequalities.
 json_t *guard_facts(Arena *arena, const Plan *plan);
 // An entry for people, with the kernel of one stage.

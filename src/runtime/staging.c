@@ -33,6 +33,15 @@ static void copy_elements(const kf_tensor *tensor, int dim, char *to, const char
         copy_elements(tensor, dim + 1, to + i * step, from + i * step);
 }
 
+char *result_landing(Arena *arena, const kf_tensor *tensor, Extent extent) {
+    return tensor_is_row_major(tensor) ? extent.first : arena_alloc(arena, extent.bytes, 1);
+}
+
+void result_landed(const kf_tensor *tensor, Extent extent, const char *landing) {
+    if (landing != extent.first)
+        copy_elements(tensor, 0, tensor->data, landing + ((char *)tensor->data - extent.first));
+}
+
 void fetch_results(const Staging *staging, Arena *arena) {
     const Graph *graph = staging->program->graph;
     const Device *device = &staging->program->device;
@@ -41,12 +50,11 @@ void fetch_results(const Staging *staging, Arena *arena) {
         const kf_tensor *tensor = &staging->host[a];
         if (!staging->blocks[a] || !arg_is_written(&graph->args.items[a])) continue;
         Extent extent = extent_of(&graph->args.items[a], tensor);
-        char *to = tensor_is_row_major(tensor) ? extent.first : arena_alloc(arena, extent.bytes, 1);
+        char *to = result_landing(arena, tensor, extent);
         device->kind->download(device, to,
                                staging->blocks[a] + (uintptr_t)extent.first % KEPT_ALIGNMENT,
                                extent.bytes);
-        if (to != extent.first)
-            copy_elements(tensor, 0, tensor->data, to + ((char *)tensor->data - extent.first));
+        result_landed(tensor, extent, to);
     }
 }
 
