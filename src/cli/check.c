@@ -208,6 +208,8 @@ static void check(void *context) {
     if (inquiry->failed && attempt(save_failure, checking) != KF_OK)
         fprintf(stderr, "kernfuse: the failing case was not saved: %s\n", failure_message());
     say(job, "%s", verdict_in_words(job->arena, job->report));
+    if (options->mutants && !inquiry->failed)
+        report_mutants(job, inquiry->cases, checking->candidate, inquiry->rule);
     if (options->html) write_text(job, options->html, report_page(job->arena, job->report));
     if (inquiry->failed) fail(KF_FAULT, "'%s' failed the check", job->graph->name);
 }

@@ -16,7 +16,7 @@ typedef struct {
     uint64_t seed, sample;
     Words ranges, multiples, symmetric, suites;
     const char *rule, *atol, *rtol, *html, *save;
-    bool verify, json, strict;
+    bool verify, json, strict, mutants;
 } Options;
 
 // One use of the command. `main` frees what is here, however the command ends.
@@ -121,6 +121,11 @@ bool run_own_kernel(Job *job, bool counting);
 void check_all_written(Job *job);
 // For each result, the elements that a sample of blocks is known to have written.
 const uint8_t *const *sampled_elements(const Job *job, const kf_tensor *before);
+
+// ---- mutants.c ----
+
+// `candidate` is the job's kernel, on the simulator, and has passed these cases.
+void report_mutants(Job *job, Cases cases, Candidate candidate, Rule rule);
 
 // ---- sim_report.c ----
 

@@ -30,6 +30,7 @@ typedef enum {
     ATOL,
     RTOL,
     STRICT,
+    MUTANTS,
     SAVE,
     HTML,
     JSON,
@@ -62,6 +63,7 @@ static const struct {
     [RULE] = {"--rule", "NAME", "judge as a benchmark does: sol or kernelbench"},
     [ATOL] = {"--atol", "X", "judge by |got - expected| <= atol + rtol |expected|"},
     [RTOL] = {"--rtol", "X", "see --atol"},
+    [MUTANTS] = {"--mutants", NULL, "plant faults in the kernel, and count those that are found"},
     [STRICT] = {"--strict", NULL, "fail on NaN and infinite inputs and on the sign of zero too"},
     [SAVE] = {"--save", "FILE", "where a failing case goes (default: NAME.failure.safetensors)"},
     [HTML] = {"--html", "FILE", "write the report as a page, with maps of the errors"},
@@ -142,6 +144,7 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case RULE: options->rule = value; break;
     case ATOL: options->atol = value; break;
     case RTOL: options->rtol = value; break;
+    case MUTANTS: options->mutants = true; break;
     case STRICT: options->strict = true; break;
     case SAVE: options->save = value; break;
     case HTML: options->html = value; break;
@@ -199,7 +202,9 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
     if (command->takes_file && !options.operand)
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
-    if (!options.device) options.device = options.kernel ? "sim" : "cpu";
+    if (!options.device) options.device = options.kernel || options.mutants ? "sim" : "cpu";
+    if (options.mutants && strncmp(options.device, "sim", strlen("sim")) != 0)
+        fail(KF_BAD_INPUT, "--mutants needs the device 'sim', not '%s'", options.device);
     check_own_kernel(command, &options);
     return options;
 }

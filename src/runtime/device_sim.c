@@ -199,7 +199,7 @@ static void run_stages(void *context) {
         const GpuKernel *kernel = variant->kernels[i].code;
         WatchedLaunch seen = {i, .block = launch->kernel->block_size,
                               .cluster = MAX(launch->kernel->cluster_size, 1),
-                              .dynamic_shared = kernel->dynamic_shared};
+                              .dynamic_shared = kernel->dynamic_shared, .variant = variant};
         if (!launch_grid(launch, run->call.sizes, seen.grid)) continue;
         for (; seen.phase < launch->phases; seen.phase++) run_phase(run, &seen);
         report_fault(run->fault);

@@ -10,6 +10,7 @@ typedef struct {
     const int *block;
     int cluster;
     unsigned dynamic_shared;
+    const struct Variant *variant;
 } WatchedLaunch;
 
 typedef struct Watch {

@@ -147,6 +147,15 @@ CuResult sim_function_set_attribute(CuFunction function, CuFunctionAttribute whi
                           (DriverCall){.handle = function, .in = &value, .number = which});
 }
 
+static void list_lines(DriverCall *call) {
+    sim_list_lines(&call->context->results, kernel_of(call), sim_given(call->out), (int)call->size);
+}
+
+CuResult sim_lines(CuFunction kernel, SimPlace *lines, int count) {
+    return sim_in_context(list_lines,
+                          (DriverCall){.out = lines, .handle = kernel, .size = (size_t)count});
+}
+
 // ---- Launches ----
 
 typedef struct {

@@ -32,6 +32,13 @@ static Functions reachable(Arena *arena, const Function *kernel) {
     return found;
 }
 
+void sim_list_lines(Arena *arena, const Function *kernel, SimPlace *lines, int count) {
+    Functions functions = reachable(arena, kernel);
+    EACH (function, functions)
+        EACH (inst, (*function)->insts)
+            if (inst->ptx_line < count) lines[inst->ptx_line] = sim_line_of(kernel->module, inst);
+}
+
 static Variables shared_variables(Arena *arena, Functions functions) {
     Variables variables = {0};
     Table seen = {0};

@@ -390,6 +390,7 @@ INLINE void copy_slot(Slot *restrict to, const Slot *restrict from, Mask mask) {
 void sim_launch(Launch *launch, void **params);
 void sim_run_grid(Launch *launch, int threads, GridResult *result);
 uint64_t sim_static_shared(Arena *arena, const Function *kernel);
+void sim_list_lines(Arena *arena, const Function *kernel, SimPlace *lines, int count);
 INLINE int sim_dynamic_shared_limit(const Function *kernel, uint64_t fixed) {
     if (kernel->max_dynamic_shared >= 0) return kernel->max_dynamic_shared;
     return DEFAULT_SHARED_BYTES - (int)MIN(fixed, DEFAULT_SHARED_BYTES);
@@ -556,6 +557,7 @@ _Noreturn void sim_fault_unwritten(Warp *warp, const Inst *inst, unsigned lane, 
 
 // ---- report.c ----
 
+SimPlace sim_line_of(const Module *module, const Inst *inst);
 SimPlace sim_place(const Launch *launch, const Inst *inst, uint64_t ordinal, uint32_t thread);
 INLINE SimPlace place_in(const Warp *warp, const Inst *inst, unsigned lane) {
     return sim_place(warp->launch, inst, warp->block->ordinal, thread_of(warp, lane));

@@ -24,12 +24,15 @@ static SimSource source_of(const Module *module, Line line) {
     return file ? (SimSource){file, line.line} : (SimSource){0};
 }
 
+SimPlace sim_line_of(const Module *module, const Inst *inst) {
+    return (SimPlace){inst->ptx_line, source_of(module, inst->source),
+                      source_of(module, inst->innermost)};
+}
+
 SimPlace sim_place(const Launch *launch, const Inst *inst, uint64_t ordinal, uint32_t thread) {
-    const Module *module = launch->kernel->module;
-    const uint32_t *sizes = launch->block;
-    SimPlace place = {
-        inst->ptx_line, source_of(module, inst->source), source_of(module, inst->innermost),
-        .thread = {thread % sizes[0], thread / sizes[0] % sizes[1], thread / sizes[0] / sizes[1]}};
+    SimPlace place = sim_line_of(launch->kernel->module, inst);
+    for (int axis = 0; axis < 3; thread /= launch->block[axis++])
+        place.thread[axis] = thread % launch->block[axis];
     sim_block_index(launch, ordinal, place.block);
     return place;
 }

@@ -131,6 +131,10 @@ typedef struct {
     SimPlace other;
 } SimFault;
 
+// Sets lines[n].ptx_line and its sources, for each of the first `count` lines of the module's text
+// that has an instruction which `kernel` can reach. The files' names live as long as the module.
+CuResult sim_lines(CuFunction kernel, SimPlace *lines, int count);
+
 // The fault of the latest launch, or NULL. Valid until the next launch.
 const SimFault *sim_fault(void);
 // What the latest launch printed with printf, block by block. Valid until the next launch.

@@ -10,7 +10,7 @@ typedef struct {
     const char *name, *bytes;
 } ScratchSpace;
 
-typedef struct {
+typedef struct OwnKernel {
     Session *session;
     const Graph *graph;
     const char *path;
