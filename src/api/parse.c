@@ -2,6 +2,8 @@
 #include "lang/lower.h"
 #include "lang/spelling.h"
 
+#include <string.h>
+
 typedef struct {
     Lowering lowering;
     const char *entry;
@@ -21,7 +23,11 @@ static const Definition *find_entry(const Lowering *lowering, const char *entry)
 static void parse(void *context) {
     Parsing *parsing = context;
     Lowering *lowering = &parsing->lowering;
-    lowering->module = parse_module(lowering->source);
+    Source *source = lowering->source; // Kernels are lowered later, and their errors quote it.
+    source->path = arena_string(source->arena, source->path, strlen(source->path));
+    if (source->length)
+        source->text = arena_copy(source->arena, source->text, (size_t)source->length);
+    lowering->module = parse_module(source);
     const Definition *entry = find_entry(lowering, parsing->entry);
     lowering->graph = graph_new(entry->name);
     if (!lowering->graph) propagate(failure_status());
@@ -59,6 +65,10 @@ kf_status kf_parse(const char *text, size_t length, const char *path, const char
     kf_status status = attempt(parse, &parsing);
     if (status == KF_OK) {
         *graph = parsing.lowering.graph;
+        if (parsing.lowering.launches) {
+            (*graph)->syntax = scratch;
+            return KF_OK;
+        }
     } else {
         status = attempt(locate_failure, &parsing.lowering);
         graph_release(parsing.lowering.graph);

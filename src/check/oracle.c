@@ -36,6 +36,9 @@ static void compute(void *context, Tensor node, const Array *arrays) {
     case NODE_OP: bound_elements(node, arrays, oracle->leeway); break;
     case NODE_REDUCE: bound_reduction(node, arrays, oracle->leeway); break;
     case NODE_CONTRACT: bound_contraction(&oracle->scratch, node, arrays, oracle->leeway); break;
+    case NODE_CALL:
+        bound_call(&oracle->scratch, node->call, arrays, oracle->args, oracle->sizes);
+        break;
     default: fail(KF_UNSUPPORTED, "the oracle cannot bound '%s'", node->label);
     }
     arena_free(&oracle->scratch);

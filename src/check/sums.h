@@ -8,3 +8,6 @@ static inline Bound *bounds_of(const Array *array) { return (Bound *)array->data
 
 void bound_reduction(Tensor node, const Array *arrays, Leeway leeway);
 void bound_contraction(Arena *scratch, Tensor node, const Array *arrays, Leeway leeway);
+// opaque.c: fills the arrays of the call's results.
+void bound_call(Arena *scratch, const struct Opaque *call, const Array *arrays,
+                const kf_tensor *args, const int64_t *sizes);

@@ -52,6 +52,9 @@ static void note_use(Fuser *fuser, Estimate *estimates, Tensor node, Tensor user
 }
 
 static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
+    if (node->call)
+        EACH (port, node->call->ports)
+            if (port->value) note_use(fuser, estimates, port->value, node, 1);
     if (node->kind == NODE_UPDATE) {
         note_use(fuser, estimates, node->args[0], node, 1);
         note_use(fuser, estimates, node->args[1], node, 1);
@@ -123,7 +126,7 @@ static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
            (own->cost > SHARED_COST || __builtin_popcountll(own->reads) > SHARED_READS);
 }
 
-static Anchor *add_anchor(Fuser *fuser, Tensor node, int output) {
+Anchor *add_anchor(Fuser *fuser, Tensor node, int output) {
     Anchor *anchor = NEW(fuser->arena, Anchor);
     *anchor = (Anchor){node, output, output};
     PUSH(fuser->arena, fuser->anchors, anchor);
@@ -149,7 +152,12 @@ void choose_anchors(Fuser *fuser) {
         if (!facts->uses || facts->empty) continue;
         estimate(fuser, estimates, node);
         int output = first_output[node->id] - 1;
-        if (must_anchor(fuser, own, node)) {
+        if (node->call) {
+            anchor_call(fuser, node, first_output);
+        } else if (facts->anchor || node->kind == NODE_RESULT) { // Its call has seen to it.
+            if (facts->anchor && output >= 0 && output == facts->anchor->buffer)
+                output = next_output[output] - 1;
+        } else if (must_anchor(fuser, own, node)) {
             bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
             facts->anchor = add_anchor(fuser, node, doubles ? output : -1);
             facts->anchor->reduces = node->reduced != 0;

@@ -3,9 +3,6 @@
 
 static void assign_buffers(Fuser *fuser) {
     Fusion *result = &fuser->result;
-    EACH (arg, fuser->graph->args)
-        PUSH(fuser->arena, result->buffers,
-             (Buffer){arg->dtype, shape_extent(fuser->pool, &arg->shape)});
     EACH (reader, fuser->anchors) {
         EACH (access, (*reader)->accesses) {
             Tensor node = access->node;
@@ -34,7 +31,7 @@ static void place(Fuser *fuser, Group *group) {
     if (!group->reason)
         group->reason = "it shares no data, point for point, with an earlier kernel";
     if (!fuser->result.regions.count) group->reason = NULL;
-    Region *region = lower_group(fuser, group);
+    Region *region = (group->call ? lower_call : lower_group)(fuser, group);
     if (region) PUSH(fuser->arena, fuser->result.regions, region);
 }
 
@@ -42,6 +39,9 @@ Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions) {
     ExprPool *pool = assumptions->pool;
     Fuser fuser = {graph, strides,     assumptions,
                    pool,  pool->arena, NEW_ARRAY(pool->arena, NodeFacts, graph->nodes.count)};
+    EACH (arg, graph->args)
+        PUSH(fuser.arena, fuser.result.buffers,
+             (Buffer){arg->dtype, shape_extent(pool, &arg->shape)});
     choose_anchors(&fuser);
     form_groups(&fuser);
     assign_buffers(&fuser);

@@ -21,7 +21,7 @@ typedef struct {
 
 struct Anchor {
     Tensor node;
-    int output; // the argument that it is stored to, or -1
+    int output; // the argument, or the buffer of a call's port, that it is stored to; or -1
     int buffer; // where other groups find it, or -1
     bool reduces;
     Group *group;
@@ -38,6 +38,10 @@ struct Group {
     int cost, visit;
     const char *reason;
     bool placed;
+    // An opaque call, by port:
+    const Opaque *call;
+    Location *locations;
+    Tensor *stored; // the node whose own memory it uses, or NULL
 };
 
 typedef struct {
@@ -61,6 +65,7 @@ typedef struct {
 } Fuser;
 
 void choose_anchors(Fuser *fuser);
+Anchor *add_anchor(Fuser *fuser, Tensor node, int output);
 // The version before any updates of nothing.
 Tensor effective_version(const Fuser *fuser, Tensor node);
 // Fills in what a lone anchor reads and defines, and returns its cost.
@@ -68,6 +73,18 @@ int trace_accesses(Fuser *fuser, Anchor *anchor);
 void form_groups(Fuser *fuser);
 // NULL if nothing reads the group after all, as when a slice leaves out a joined piece.
 Region *lower_group(Fuser *fuser, const Group *group);
+
+// The buffer of an input or an anchor, or -1 while it has none.
+int stored_in(const Fuser *fuser, Tensor node);
+const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords);
+
+// ---- call.c: the three steps for a NODE_CALL ----
+
+// `first_output` has, by node id, the number of an argument that the node is stored to, plus one.
+void anchor_call(Fuser *fuser, Tensor node, const int *first_output);
+// For each member of its group.
+void order_call(Fuser *fuser, Anchor *anchor);
+Region *lower_call(Fuser *fuser, const Group *group);
 
 // The shapes that an anchor's `row` and `column` run over.
 Dims anchor_rows(const Anchor *anchor);

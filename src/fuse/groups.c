@@ -195,6 +195,7 @@ static const char *mismatch(const Group *earlier, const Group *later) {
 
 // Returns why not, or NULL.
 static const char *merge(Fuser *fuser, Group *earlier, Group *later) {
+    if (earlier->call) return "a hand-written kernel must run first";
     if (earlier->cost + later->cost > LARGEST_GROUP_COST ||
         earlier->members.count + later->members.count > MOST_MEMBERS)
         return "one kernel would be too large to compile quickly";
@@ -233,6 +234,10 @@ static void join_groups(Fuser *fuser, Anchor *anchor) {
 
 void form_groups(Fuser *fuser) {
     EACH (anchor, fuser->anchors) {
+        if ((*anchor)->group) {
+            order_call(fuser, *anchor);
+            continue;
+        }
         start_group(fuser, *anchor);
         join_groups(fuser, *anchor);
     }

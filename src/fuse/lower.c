@@ -61,9 +61,14 @@ static void note_label(Lowering *l, const char *label) {
     PUSH(l->fuser->arena, l->region->labels, label);
 }
 
-static const Expr *offset_in(Lowering *l, int buffer, const Dims *shape, const Dims *coords) {
-    Fuser *fuser = l->fuser;
-    if (buffer >= fuser->graph->args.count) return shape_flatten(fuser->pool, shape, coords);
+int stored_in(const Fuser *fuser, Tensor node) {
+    const Anchor *anchor = fuser->facts[node->id].anchor;
+    return anchor && node->kind != NODE_UPDATE ? anchor->buffer : node->arg;
+}
+
+const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords) {
+    if (buffer < 0 || buffer >= fuser->graph->args.count)
+        return shape_flatten(fuser->pool, shape, coords);
     return dims_dot(fuser->pool, coords, &fuser->strides[buffer]);
 }
 
@@ -85,8 +90,8 @@ static RValue *fetch(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
     } else if (anchor && anchor->group == l->group) {
         return member_value(l, anchor);
     } else {
-        load.source = anchor && node->kind != NODE_UPDATE ? anchor->buffer : node->arg;
-        load.index = offset_in(l, load.source, &node->shape, coords);
+        load.source = stored_in(l->fuser, node);
+        load.index = buffer_offset(l->fuser, load.source, &node->shape, coords);
     }
     return region_value(l->region, load);
 }
@@ -249,7 +254,7 @@ static void lower_member(Lowering *l, Anchor *anchor) {
         }
     }
     if (store.buffer < 0) return;
-    store.index = offset_in(l, store.buffer, &node->shape, &coords);
+    store.index = buffer_offset(l->fuser, store.buffer, &node->shape, &coords);
     PUSH(l->fuser->arena, l->region->stores, store);
 }
 

@@ -5,6 +5,7 @@
 // it reads and writes one buffer, each point reads only the element that it writes.
 #pragma once
 
+#include "graph/opaque.h"
 #include "graph/reference.h"
 
 enum { MAX_AXES = 32 };
@@ -68,6 +69,9 @@ typedef struct {
     VEC(const char *) labels; // the user's functions
     const char *reason;       // why it is not part of an earlier region
     Table known;
+    // In place of axes, values and stores:
+    const Opaque *call;
+    Location *locations; // by port
 } Region;
 
 // Returns the value equal to `fields`, adding it if there is none.

@@ -46,6 +46,13 @@ static Function find_function(const char *name) {
 
 bool function_exists(const char *name) { return find_function(name).names != NULL; }
 
+bool function_is_elementwise(const char *name) {
+    static const char *const composed[] = {"square", "where", "softsign", "tanhshrink", "to"};
+    for (int i = 0; i < COUNT_OF(composed); i++)
+        if (!strcmp(name, composed[i])) return true;
+    return find_function(name).formula || dtype_parse(name, &(kf_dtype){0});
+}
+
 // Signatures write numbers as digits with at most a point or a power of ten, read here without
 // strtod, which follows the host's locale.
 static Value default_value(Graph *graph, const char *text) {

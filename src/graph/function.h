@@ -41,6 +41,8 @@ extern const Function arithmetic_functions[], activation_functions[], view_funct
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.
 Value graph_call(Graph *graph, const char *name, int count, const Value *args);
 bool function_exists(const char *name);
+// Whether each element of the result follows from the same element of the arguments.
+bool function_is_elementwise(const char *name);
 // Visits the rows of all tables.
 void for_each_function(void (*visit)(const Function *function, void *context), void *context);
 

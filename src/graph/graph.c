@@ -30,6 +30,7 @@ Graph *graph_new(const char *name) {
 void graph_release(Graph *graph) {
     if (!graph || atomic_fetch_sub(&graph->references, 1) > 1) return;
     arena_free(&graph->arena);
+    arena_free(&graph->syntax);
     free(graph);
 }
 

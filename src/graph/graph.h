@@ -26,17 +26,20 @@ typedef enum {
     NODE_UPDATE, // argument `arg`, which was args[0], after args[1] was stored in its view args[2]
     NODE_CONTRACT, // the sum of args[0] * args[1] over the last dim, which is in `reduced` and
                    // becomes 1. In any other dim an operand may have size 1, and is stretched
+    NODE_CALL,     // `call` (opaque.h), which has its own list of operands and no value
+    NODE_RESULT,   // what the call args[0] leaves in its port `port`
 } NodeKind;
 
 typedef struct Node {
     NodeKind kind;
     kf_dtype dtype;
     Op op;
-    int arg, gathered;
+    int arg, gathered, port;
     uint32_t reduced;
     bool nan_optional; // an extreme whose users come out the same if it passes NaN over
     Bits bits;
     Tensor args[3];
+    const struct Opaque *call;
     const Expr *index;
     Dims shape, coords;
     const Atom *const *axes; // what `index` and `coords` call a position in `shape`
@@ -79,6 +82,7 @@ typedef struct {
 
 struct kf_graph {
     Arena arena;
+    Arena syntax; // of the text whose kernels it launches
     ExprPool pool;
     const char *name;
     VEC(Tensor) nodes;
@@ -129,6 +133,7 @@ bool tensor_is_row_major(const kf_tensor *tensor);
 Tensor node_add(Graph *graph, Node fields);
 // The position in `shape` that node_index, node_view and node_choose speak of.
 Dims node_position(Graph *graph, const Dims *shape);
+Dims node_own_position(Tensor node);
 // `expr`, written in the node's own position, at `coords`.
 const Expr *node_at(ExprPool *pool, Tensor node, const Expr *expr, const Dims *coords);
 // Where a view at `coords` reads its operand.

@@ -20,6 +20,12 @@ Dims node_position(Graph *graph, const Dims *shape) {
     return position;
 }
 
+Dims node_own_position(Tensor node) {
+    Dims position = {node->shape.rank};
+    for (int d = 0; d < position.rank; d++) position.at[d] = node->axes[d]->self;
+    return position;
+}
+
 const Expr *node_at(ExprPool *pool, Tensor node, const Expr *expr, const Dims *coords) {
     return expr_substitute(pool, expr, node->shape.rank, node->axes, coords->at);
 }
@@ -36,10 +42,11 @@ Tensor node_add(Graph *graph, Node fields) {
                                       fields.dtype,
                                       fields.op,
                                       (uint64_t)fields.arg,
-                                      (uint64_t)fields.gathered,
+                                      (uint64_t)fields.gathered | (uint64_t)fields.port << 32,
                                       fields.reduced | (uint64_t)fields.nan_optional << 32,
                                       fields.bits,
-                                      (uintptr_t)fields.index,
+                                      fields.call ? (uintptr_t)fields.call
+                                                  : (uintptr_t)fields.index,
                                       (uintptr_t)fields.axes};
     size_t length = 9;
     for (int i = 0; i < 3; i++) key[length++] = (uintptr_t)fields.args[i];

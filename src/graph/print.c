@@ -1,9 +1,10 @@
 // A graph as text, for people.
-#include "graph/graph.h"
+#include "graph/opaque.h"
 
 static void print_node(Text *text, Tensor node) {
-    static const char *const kinds[] = {"input",  "scalar", "const",   "index",  "",        "view",
-                                        "choose", "check",  "reduce ", "update", "contract"};
+    static const char *const kinds[] = {"input",    "scalar", "const", "index",   "",
+                                        "view",     "choose", "check", "reduce ", "update",
+                                        "contract", "call",   "result"};
     Arena *arena = text->arena;
     bool has_op = node->kind == NODE_OP || node->kind == NODE_REDUCE;
     text_printf(text, "  n%d: %s%s = %s%s", node->id, dtype_name(node->dtype),
@@ -14,9 +15,15 @@ static void print_node(Text *text, Tensor node) {
     if (node->kind == NODE_CONST)
         text_printf(text, " %.9g", bits_to_double(node->dtype, node->bits));
     for (int i = 0; i < 3 && node->args[i]; i++) text_printf(text, " n%d", node->args[i]->id);
+    if (node->kind == NODE_RESULT)
+        text_printf(text, " %s", node->args[0]->call->ports.items[node->port].name);
+    if (node->call) {
+        text_printf(text, " %s", node->call->name);
+        EACH (port, node->call->ports)
+            if (port->value) text_printf(text, " n%d", port->value->id);
+    }
     if (node->index || node->kind == NODE_VIEW) {
-        Dims position = {node->shape.rank};
-        for (int d = 0; d < position.rank; d++) position.at[d] = node->axes[d]->self;
+        Dims position = node_own_position(node);
         text_printf(text, ", %s -> %s", dims_string(arena, &position),
                     node->index ? expr_string(arena, node->index)
                                 : dims_string(arena, &node->coords));

@@ -2,15 +2,29 @@
 
 #include "graph/numbers.h"
 
+#include "graph/opaque.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { PARALLEL_FROM = 1 << 14, STEP = 1 << 12 };
 
+enum { FAULT_KINDS = 4, FAULT_COLUMNS = 1 << 9, FAULT_LINES = 1 << 20 };
+
+Fault fault_at(Fault kind, int line, int column) {
+    int place = MIN(line, FAULT_LINES - 1) * FAULT_COLUMNS + MIN(column, FAULT_COLUMNS - 1);
+    return (Fault)((FAULT_LINES * FAULT_COLUMNS - place) * FAULT_KINDS + (int)kind);
+}
+
 void report_fault(Fault fault) {
-    if (fault == FAULT_INDEX) fail(KF_FAULT, "an index is out of range");
-    if (fault == FAULT_DIVISION) fail(KF_FAULT, "integer division by zero");
+    if (fault == FAULT_NONE) return;
+    const char *what = (int)fault % FAULT_KINDS == FAULT_INDEX ? "an index is out of range"
+                                                               : "integer division by zero";
+    if ((int)fault < FAULT_KINDS) fail(KF_FAULT, "%s", what);
+    int place = FAULT_LINES * FAULT_COLUMNS - (int)fault / FAULT_KINDS;
+    fail(KF_FAULT, "%s in a kernel, at line %d, column %d", what, place / FAULT_COLUMNS,
+         place % FAULT_COLUMNS);
 }
 
 typedef struct {
@@ -203,7 +217,32 @@ static void allocate(Array *array, Tensor node, const int64_t *sizes) {
     if (!array->data) fail(KF_NO_RESOURCES, "out of memory in the reference evaluator");
 }
 
+// It fills its results' arrays. What it leaves unwritten is NaN or -1, so that this shows.
+static void evaluate_call(Evaluation *evaluation, Tensor node) {
+    const Opaque *call = node->call;
+    const Numbers *numbers = evaluation->numbers;
+    char *data[call->ports.count + 1];
+    for (int i = 0; i < call->ports.count; i++) {
+        const Port *port = &call->ports.items[i];
+        data[i] = port->value ? evaluation->arrays[port->value->id].data : NULL;
+        if (!port->written) continue;
+        Array *result = &evaluation->arrays[port->result->id];
+        result->size = numbers ? numbers->size : dtype_size(port->dtype);
+        allocate(result, port->result, evaluation->sizes);
+        if (numbers) continue;
+        size_t bytes = (size_t)(result->count * result->size);
+        data[i] = data[i] ? memcpy(result->data, data[i], bytes)
+                          : memset(result->data, result->dtype == KF_BOOL ? 1 : 0xff, bytes);
+    }
+    if (numbers)
+        numbers->compute(numbers->context, node, evaluation->arrays);
+    else
+        call->evaluate(call, data, evaluation->args, evaluation->sizes);
+}
+
 static void evaluate_node(Evaluation *evaluation, Tensor node) {
+    if (node->call) evaluate_call(evaluation, node);
+    if (node->call || node->kind == NODE_RESULT) return;
     Array *result = &evaluation->arrays[node->id];
     const Numbers *numbers = evaluation->numbers;
     result->size = numbers ? numbers->size : dtype_size(node->dtype);
@@ -243,6 +282,9 @@ static void find_last_uses(Evaluation *evaluation) {
         if (is_wanted(evaluation, arg)) arrays[arg->node->id].last_use = graph->nodes.count;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         Tensor node = graph->nodes.items[id];
+        if (node->call && arrays[id].last_use)
+            EACH (port, node->call->ports)
+                if (port->value) arrays[port->value->id].last_use = graph->nodes.count;
         for (int i = 0; i < 3 && arrays[id].last_use; i++) {
             if (!node->args[i]) continue;
             int *last_use = &arrays[node->args[i]->id].last_use;

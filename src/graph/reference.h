@@ -6,6 +6,9 @@
 
 typedef enum { FAULT_NONE, FAULT_INDEX, FAULT_DIVISION } Fault;
 
+// A fault that also names a place in the user's text. It is positive, and greater for an earlier
+// place.
+Fault fault_at(Fault kind, int line, int column);
 // Fails with KF_FAULT unless `fault` is FAULT_NONE.
 void report_fault(Fault fault);
 

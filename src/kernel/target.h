@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef struct {
+typedef struct Target {
     const char *isa;       // "avx512", "avx2", "sse2", "neon", "sm_90"...
     int vector_bytes;      // of one register; on a GPU, of one thread's widest access
     int registers;         // vector registers; on a GPU, the 32-bit ones that a thread may have

@@ -32,7 +32,7 @@ bool has_effect(const Lowering *lowering, const Syntax *syntax) {
     if (!definition) return is_in_place(syntax->text);
     EACH (parameter, definition->parameters)
         if (parameter->role == KF_MUT) return true;
-    return !definition->result;
+    return !definition->result && !definition->outputs.count;
 }
 
 Value updated_in_place(Graph *graph, Value target, Value result) {
@@ -75,6 +75,10 @@ static Value call_builtin(const Lowering *lowering, const Syntax *call, const Va
     if (count == 1 && !strcmp(name, "len"))
         return args[0].kind == VALUE_LIST ? value_int(graph, args[0].count)
                                           : CALL(graph, "size", args[0], value_int(graph, 0));
+    if (count == 2 && !strcmp(name, "ceil_div"))
+        return CALL(graph, "floor_divide",
+                    CALL(graph, "add", args[0], CALL(graph, "sub", args[1], value_int(graph, 1))),
+                    args[1]);
     if (count == 1 && call->kind == SYNTAX_METHOD) {
         if (!strcmp(name, "dim")) return value_int(graph, CALL(graph, "size", args[0]).count);
         for (int i = 0; i < COUNT_OF(cast_methods); i++)

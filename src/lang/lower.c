@@ -77,6 +77,7 @@ static void augment(Lowering *lowering, const Statement *statement) {
 
 static Value run_body(Lowering *lowering) {
     const Definition *definition = lowering->scope->definition;
+    if (definition->blocks) return launch_kernel(lowering);
     EACH (statement, definition->body) {
         if (statement->function) {
             augment(lowering, statement);
@@ -135,7 +136,11 @@ void lower_entry(Lowering *lowering, const Definition *definition) {
     enter(lowering, definition);
     declare_parameters(lowering);
     Value result = run_body(lowering);
-    if (result.kind != VALUE_NONE) add_outputs(lowering, definition->result, result, "out");
+    for (int i = 0; i < definition->outputs.count; i++)
+        graph_output(graph, definition->outputs.items[i].name,
+                     result.items ? result.items[i] : result);
+    if (!definition->blocks && result.kind != VALUE_NONE)
+        add_outputs(lowering, definition->result, result, "out");
     bool gives_something = false;
     EACH (arg, graph->args) gives_something |= arg->role == KF_OUTPUT || arg->role == KF_MUT;
     if (!gives_something)

@@ -34,6 +34,7 @@ typedef struct {
     Scope *scope;
     Table extremes; // the `items` of each list that min or max returned
     int steps, depth;
+    bool launches; // the graph now points into the syntax tree
 } Lowering;
 
 // ---- lower.c: variables, statements and functions ----
@@ -55,6 +56,14 @@ void spend(Lowering *lowering, int steps);
 void declare_parameters(Lowering *lowering);
 // Checks a call's arguments against the parameters, and reads the sizes from them.
 void bind_parameters(Lowering *lowering, int count, const Value *args);
+
+// An integer, in which `/` divides exactly.
+const Expr *evaluate_size(Lowering *lowering, const Syntax *syntax);
+
+// ---- launch.c ----
+
+// Adds a call of the kernel whose parameters are the current scope's, and returns its outputs.
+Value launch_kernel(Lowering *lowering);
 
 // ---- expression.c ----
 

@@ -1,18 +1,11 @@
 // Tokens to a syntax tree, by recursive descent. Operators bind as they do in Python.
-#include "lang/syntax.h"
+#include "lang/parser.h"
 
 #include "base/dtype.h"
-#include "lang/lexer.h"
 #include "lang/spelling.h"
 
 #include <math.h>
 #include <string.h>
-
-typedef struct {
-    Source *source;
-    const Token *next;
-    int depth;
-} Parser;
 
 enum { BINDS_COMPARISON = 1, BINDS_PREFIX = 8 };
 
@@ -47,70 +40,60 @@ static const Operator operators[] = {
 #define FOREIGN_WORDS "and or not if elif else for while in is def lambda import"
 #define RESERVED_WORDS "fn mut return true True false False none None inf nan " FOREIGN_WORDS
 
-static bool is(const Token *token, const char *text) {
-    return (token->kind == TOKEN_SYMBOL || token->kind == TOKEN_NAME) && !strcmp(token->text, text);
-}
-
-static bool accept(Parser *parser, const char *text) {
-    bool found = is(parser->next, text);
-    parser->next += found;
-    return found;
-}
-
-static const char *advice_on(const Token *token) {
+static const char *advice_on(const Token *token, bool in_kernel) {
     if (is(token, "//") || (is(token, "/") && is(token + 1, "*"))) return ": comments start with #";
     if (is(token, "def")) return ": a function is written fn name(x: f32[n]) { ... }";
     if (token->kind != TOKEN_NAME) return "";
+    if (in_kernel) return word_among(token->text, RESERVED_WORDS) ? ", a reserved word" : "";
     if (word_among(token->text, "and or not")) return ": use &, | and ~";
     if (word_among(token->text, "if elif else")) return ": choose with where(condition, a, b)";
-    if (word_among(token->text, "for while")) return ": there are no loops";
+    if (word_among(token->text, "for while")) return ": there are no loops outside a `kernel`";
     return word_among(token->text, RESERVED_WORDS) ? ", a reserved word" : "";
 }
 
-static _Noreturn void expected(const Parser *parser, const char *what) {
+_Noreturn void expected(const Parser *parser, const char *what) {
     const Token *token = parser->next;
     if (token->kind == TOKEN_END || token->kind == TOKEN_NEWLINE)
         FAIL_AT(parser->source, token->place, "expected %s before the end of the %s", what,
                 token->kind == TOKEN_END ? "file" : "line");
     FAIL_AT(parser->source, token->place, "expected %s, not '%s'%s", what, token->text,
-            advice_on(token));
+            advice_on(token, parser->in_kernel));
 }
 
-static void expect(Parser *parser, const char *text) {
+void expect(Parser *parser, const char *text) {
     if (!accept(parser, text)) expected(parser, formatted(parser->source->arena, "'%s'", text));
 }
 
-static const char *expect_name(Parser *parser, const char *what) {
+const char *expect_name(Parser *parser, const char *what) {
     if (parser->next->kind != TOKEN_NAME || word_among(parser->next->text, RESERVED_WORDS))
         expected(parser, what);
     return parser->next++->text;
 }
 
-// Passes the comma after an item, which the last one may do without.
-static void end_item(Parser *parser, const char *closer) {
+void end_item(Parser *parser, const char *closer) {
     if (!accept(parser, ",") && !is(parser->next, closer))
         expected(parser, formatted(parser->source->arena, "',' or '%s'", closer));
 }
 
 // ---- Expressions ----
 
-static Syntax *parse_operators(Parser *parser, int binds);
-static Syntax *parse_expression(Parser *parser) { return parse_operators(parser, 0); }
+Syntax *parse_expression(Parser *parser) {
+    return parser->in_kernel ? parse_choice(parser) : parse_operators(parser, 0);
+}
 
-// A node at the next token.
-static Syntax *new_syntax(const Parser *parser, SyntaxKind kind) {
+Syntax *new_syntax(const Parser *parser, SyntaxKind kind) {
     Syntax *syntax = NEW(parser->source->arena, Syntax);
     syntax->kind = kind;
     syntax->place = parser->next->place;
     return syntax;
 }
 
-static Syntax *with_part(const Parser *parser, Syntax *whole, Syntax *part) {
+Syntax *with_part(const Parser *parser, Syntax *whole, Syntax *part) {
     PUSH(parser->source->arena, whole->parts, part);
     return whole;
 }
 
-static Syntax *parse_list(Parser *parser) {
+Syntax *parse_list(Parser *parser) {
     Syntax *list = new_syntax(parser, SYNTAX_LIST);
     expect(parser, "[");
     for (; !accept(parser, "]"); end_item(parser, "]"))
@@ -119,7 +102,7 @@ static Syntax *parse_list(Parser *parser) {
 }
 
 // One expression, or several that commas make a list of.
-static Syntax *parse_expressions(Parser *parser) {
+Syntax *parse_expressions(Parser *parser) {
     Syntax *list = new_syntax(parser, SYNTAX_LIST), *first = parse_expression(parser);
     if (!is(parser->next, ",")) return first;
     with_part(parser, list, first);
@@ -242,11 +225,14 @@ static const Operator *operator_of(const Token *token, const char *suffix) {
     return NULL;
 }
 
-// An expression whose operators all bind tighter than `binds`.
-static Syntax *parse_operators(Parser *parser, int binds) {
+void nest(Parser *parser, const char *what) {
     parser->source->at = parser->next->place;
     if (++parser->depth > MAX_NESTING)
-        fail(KF_UNSUPPORTED, "an expression may nest at most %d deep", MAX_NESTING);
+        fail(KF_UNSUPPORTED, "%s may nest at most %d deep", what, MAX_NESTING);
+}
+
+Syntax *parse_operators(Parser *parser, int binds) {
+    nest(parser, "an expression");
     Syntax *left = parse_prefix(parser);
     bool compared = false;
     for (const Operator *op; (op = operator_of(parser->next, "")) && op->binds > binds;) {
@@ -274,7 +260,7 @@ static void check_target(const Parser *parser, const Syntax *target, bool may_un
     }
 }
 
-static Statement parse_statement(Parser *parser) {
+Statement parse_statement(Parser *parser) {
     const Syntax *first = parse_expressions(parser);
     Statement statement = {parser->next->place, .value = first};
     const Operator *op = operator_of(parser->next, "=");
@@ -287,11 +273,11 @@ static Statement parse_statement(Parser *parser) {
     return statement;
 }
 
-static bool at_statement_end(const Parser *parser) {
+bool at_statement_end(const Parser *parser) {
     return parser->next->kind == TOKEN_NEWLINE || is(parser->next, ";") || is(parser->next, "}");
 }
 
-static void pass_separators(Parser *parser) {
+void pass_separators(Parser *parser) {
     while (parser->next->kind == TOKEN_NEWLINE || is(parser->next, ";")) parser->next++;
 }
 
@@ -308,7 +294,7 @@ static void parse_body(Parser *parser, Definition *definition) {
     }
 }
 
-static kf_dtype parse_dtype(Parser *parser) {
+kf_dtype parse_dtype(Parser *parser) {
     kf_dtype dtype;
     if (parser->next->kind == TOKEN_NAME && dtype_parse(parser->next->text, &dtype)) {
         parser->next++;
@@ -320,13 +306,22 @@ static kf_dtype parse_dtype(Parser *parser) {
 }
 
 static Parameter parse_parameter(Parser *parser) {
-    bool is_mut = accept(parser, "mut");
-    Parameter parameter = {.place = parser->next->place};
+    bool is_mut = accept(parser, "mut"), is_const = accept_prefix(parser, "const");
+    Parameter parameter = {.place = parser->next->place, .is_const = is_const};
     parameter.name = expect_name(parser, "a parameter's name");
     if (!accept(parser, ":")) expected(parser, "':' and a type such as f32[n]");
     is_mut |= accept(parser, "mut");
     parameter.dtype = parse_dtype(parser);
-    if (is(parser->next, "[")) parameter.shape = parse_list(parser);
+    parameter.is_flat = parser->in_kernel && is(parser->next, "[") && is(parser->next + 1, "...");
+    if (parameter.is_flat) {
+        parameter.shape = new_syntax(parser, SYNTAX_LIST);
+        parser->next += 2;
+        expect(parser, "]");
+    } else if (is(parser->next, "[")) {
+        parameter.shape = parse_list(parser);
+    }
+    if (is_const && (parameter.shape || !parser->in_kernel))
+        FAIL_AT(parser->source, parameter.place, "only a scalar of a kernel can be `const`");
     parameter.role = !parameter.shape ? KF_SCALAR : is_mut ? KF_MUT : KF_INPUT;
     if (is_mut && !parameter.shape)
         FAIL_AT(parser->source, parameter.place,
@@ -341,7 +336,8 @@ static Parameter parse_parameter(Parser *parser) {
 static const Definition *parse_definition(Parser *parser) {
     Arena *arena = parser->source->arena;
     Definition *definition = NEW(arena, Definition);
-    expect(parser, "fn");
+    parser->in_kernel = accept(parser, "kernel");
+    if (!parser->in_kernel) expect(parser, "fn");
     definition->place = parser->next->place;
     definition->name = expect_name(parser, "the function's name");
     expect(parser, "(");
@@ -354,7 +350,7 @@ static const Definition *parse_definition(Parser *parser) {
         *slot = definition;
         PUSH(arena, definition->parameters, parameter);
     }
-    parse_body(parser, definition);
+    (parser->in_kernel ? parse_kernel : parse_body)(parser, definition);
     return definition;
 }
 

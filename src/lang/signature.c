@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static const Expr *evaluate_size(Lowering *lowering, const Syntax *syntax) {
+const Expr *evaluate_size(Lowering *lowering, const Syntax *syntax) {
     lowering->scope->in_signature = true;
     Value size = evaluate(lowering, syntax);
     lowering->scope->in_signature = false;
@@ -29,16 +29,28 @@ static void set_parameter(Lowering *lowering, const Parameter *parameter, Value 
     set_variable(lowering, parameter->name, value)->is_mut = parameter->role == KF_MUT;
 }
 
+static Value scalar_argument(Graph *graph, const Parameter *parameter, Value given);
+
 // ---- The entry ----
 
 static Value declared(Lowering *lowering, const Parameter *parameter) {
     Graph *graph = lowering->graph;
+    if (parameter->is_const) {
+        if (!parameter->fallback)
+            FAIL_AT(lowering->source, parameter->place,
+                    "'%s' is `const`: give it a default, or launch the kernel from a `fn`",
+                    parameter->name);
+        return scalar_argument(graph, parameter, evaluate(lowering, parameter->fallback));
+    }
     if (!parameter->shape) {
         Value fallback = parameter->fallback ? evaluate(lowering, parameter->fallback) : (Value){0};
         move_to(lowering, parameter->place);
         return graph_scalar(graph, parameter->name, parameter->dtype, &fallback);
     }
     Dims shape = {0};
+    if (parameter->is_flat)
+        dims_append(&shape,
+                    graph_size(graph, formatted(&graph->arena, "%s_length", parameter->name)));
     EACH (size, parameter->shape->parts) {
         move_to(lowering, (*size)->place);
         for (const Syntax *name; (name = unknown_in(lowering, *size, 0));)
@@ -53,7 +65,8 @@ void declare_parameters(Lowering *lowering) {
     const Definition *definition = lowering->scope->definition;
     EACH (parameter, definition->parameters) {
         Value value = declared(lowering, parameter);
-        if (value.kind != VALUE_INT && find_variable(lowering, parameter->name))
+        if ((value.kind != VALUE_INT || parameter->is_const) &&
+            find_variable(lowering, parameter->name))
             fail(KF_BAD_INPUT, "'%s' is already the name of a size", parameter->name);
         set_parameter(lowering, parameter, value);
     }
@@ -70,6 +83,8 @@ static Value scalar_argument(Graph *graph, const Parameter *parameter, Value giv
     if (given.kind != VALUE_INT && given.kind != VALUE_NUMBER)
         fail(KF_BAD_INPUT, "%s, not %s", message, value_kind_name(&given));
     Tensor node = value_node(graph, &given);
+    if (parameter->is_const && node->kind != NODE_CONST)
+        fail(KF_BAD_INPUT, "'%s' is `const`, so it must be known at compile time", parameter->name);
     if (is_float(dtype))
         return (Value){VALUE_NUMBER, .node = node_cast(node_cast(node, dtype), KF_F64)};
     if (node->dtype != (dtype == KF_BOOL ? KF_BOOL : KF_I64)) fail(KF_BAD_INPUT, "%s", message);
@@ -91,7 +106,7 @@ static Value tensor_argument(Graph *graph, const Parameter *parameter, Value giv
     if (given.node->dtype != parameter->dtype)
         fail(KF_BAD_INPUT, "'%s' must be %s, not %s", name, dtype_name(parameter->dtype),
              dtype_name(given.node->dtype));
-    if (given.node->shape.rank != parameter->shape->parts.count)
+    if (!parameter->is_flat && given.node->shape.rank != parameter->shape->parts.count)
         fail(KF_BAD_INPUT, "'%s' must have %d dimensions, not %d", name,
              parameter->shape->parts.count, given.node->shape.rank);
     if (parameter->role != KF_MUT) return value_tensor(value_refreshed(graph, given).node);
@@ -201,5 +216,5 @@ void bind_parameters(Lowering *lowering, int count, const Value *args) {
     }
     solve_sizes(lowering);
     EACH (parameter, definition->parameters)
-        if (parameter->shape) check_shape(lowering, parameter);
+        if (parameter->shape && !parameter->is_flat) check_shape(lowering, parameter);
 }

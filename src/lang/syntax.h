@@ -20,6 +20,11 @@ typedef enum {
     SYNTAX_SUBSCRIPT, // parts[0][the other parts]
     SYNTAX_SLICE,     // parts[0]:parts[1]:parts[2], in a subscript
     SYNTAX_ELLIPSIS,  // in a subscript
+    // In kernels only:
+    SYNTAX_NOT,
+    SYNTAX_AND,
+    SYNTAX_OR,
+    SYNTAX_CHOICE, // parts[0] if parts[1] else parts[2]
 } SyntaxKind;
 
 typedef struct Syntax {
@@ -34,11 +39,30 @@ typedef struct Syntax {
     VEC(struct Syntax *) parts;
 } Syntax;
 
-// `target = value`; with `function`, `target += value` or its kin; with no target, a bare call.
-typedef struct {
+typedef enum {
+    // `target = value`; with `function`, `target += value` or its kin; with no target, a bare call
+    STATEMENT_PLAIN,
+    // In kernels only:
+    STATEMENT_SHARED, // `target: dtype[shape] = value`, where the value may be missing
+    STATEMENT_LOCAL,
+    STATEMENT_CONST, // ... or the dtype and the shape may
+    STATEMENT_IF,    // `if value { body } else { orelse }`
+    STATEMENT_FOR,   // `for target in value { body }`
+    STATEMENT_WHILE,
+    STATEMENT_CONTINUE,
+    STATEMENT_BREAK,
+    STATEMENT_RETURN,
+} StatementKind;
+
+typedef VEC(struct Statement) Statements;
+
+typedef struct Statement {
     Place place;
-    const Syntax *target, *value;
+    StatementKind kind;
+    const Syntax *target, *value, *shape;
     const char *function;
+    kf_dtype dtype;
+    Statements body, orelse;
 } Statement;
 
 typedef struct {
@@ -48,14 +72,20 @@ typedef struct {
     kf_dtype dtype;
     const Syntax *shape;    // a list; NULL for a scalar
     const Syntax *fallback; // may be NULL
+    // In kernels only:
+    bool is_const;
+    bool is_flat; // `[...]`: any shape, seen as one dimension. Its `shape` is empty
 } Parameter;
 
 typedef struct {
     const char *name;
     Place place;
     VEC(Parameter) parameters;
-    VEC(Statement) body;
+    Statements body;
     const Syntax *result; // may be NULL
+    // Of a kernel:
+    VEC(Parameter) outputs;         // a `fallback` is what one holds at the start
+    const Syntax *blocks, *threads; // calls; NULL for a function
 } Definition;
 
 typedef struct {

@@ -15,8 +15,9 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
                                &plan->assumptions};
     EACH (region, plan->fusion.regions)
         PUSH(arena, plan->stages,
-             (Stage){*region,
-                     (target.subgroup ? schedule_for_gpu : schedule_for_cpu)(*region, &context)});
+             (Stage){*region, ((*region)->call   ? schedule_call
+                               : target.subgroup ? schedule_for_gpu
+                                                 : schedule_for_cpu)(*region, &context)});
     plan_workspace(plan);
     return plan;
 }

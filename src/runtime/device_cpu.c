@@ -43,10 +43,9 @@ typedef struct {
     int threads; // that the workspace has room for
 } Run;
 
-static Fault run_share(const Run *run, const Launch *launch, Entry entry, int64_t tasks, int phase,
-                       int thread, int threads) {
+static void run_share(const Run *run, const Launch *launch, Entry entry, int64_t tasks, int phase,
+                      int thread, int threads, int32_t *fault) {
     uint64_t slots[launch->slots.count];
-    int32_t fault = FAULT_NONE;
     int64_t each = threads == 1 ? tasks : tasks / threads, extra = tasks - each * threads;
     int64_t begin = thread * each + MIN(thread, extra);
     for (int i = 0; i < launch->slots.count; i++) {
@@ -64,12 +63,11 @@ static Fault run_share(const Run *run, const Launch *launch, Entry entry, int64_
         case SLOT_BEGIN: slots[i] = (uint64_t)begin; break;
         case SLOT_END: slots[i] = (uint64_t)(begin + each + (thread < extra)); break;
         case SLOT_PHASE: slots[i] = (uint64_t)phase; break;
-        case SLOT_FAULT: slots[i] = (uintptr_t)&fault; break;
+        case SLOT_FAULT: slots[i] = (uintptr_t)fault; break;
         default: slots[i] = slot_size_bits(&launch->slots.items[i], run->sizes);
         }
     }
     entry(slots);
-    return (Fault)fault;
 }
 
 static void run_stage(const Run *run, const Launch *launch, Entry entry) {
@@ -78,20 +76,20 @@ static void run_stage(const Run *run, const Launch *launch, Entry entry) {
     int fault = FAULT_NONE, threads = (int)MIN(MIN(worth, tasks), run->threads);
     if (threads <= 1) {
         for (int phase = 0; phase < launch->phases; phase++)
-            fault |= (int)run_share(run, launch, entry, tasks, phase, 0, 1);
+            run_share(run, launch, entry, tasks, phase, 0, 1, &fault);
     } else {
         // The whole team starts, since OpenMP ends and restarts threads when its size changes.
-#pragma omp parallel num_threads(run->threads) reduction(| : fault)
+#pragma omp parallel num_threads(run->threads) reduction(max : fault)
         for (int phase = 0; phase < launch->phases; phase++) {
             int thread = omp_get_thread_num(), working = MIN(threads, omp_get_num_threads());
             if (phase) {
 #pragma omp barrier
             }
             if (thread < working)
-                fault |= (int)run_share(run, launch, entry, tasks, phase, thread, working);
+                run_share(run, launch, entry, tasks, phase, thread, working, &fault);
         }
     }
-    report_fault(fault & FAULT_INDEX ? FAULT_INDEX : (Fault)fault);
+    report_fault((Fault)fault);
 }
 
 static void run_variant(const Device *device, const Variant *variant, const kf_tensor *args,

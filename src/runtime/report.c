@@ -59,6 +59,15 @@ static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *t
             add_access(plan, region, (*value)->source, (*value)->axes, &moved[(*value)->source][0]);
     EACH (store, region->stores)
         add_access(plan, region, store->buffer, store->axes, &moved[store->buffer][1]);
+    // A hand-written kernel is taken to touch each element once.
+    for (int i = 0; region->call && i < region->call->ports.count; i++) {
+        const Port *port = &region->call->ports.items[i];
+        int64_t size = dtype_size(port->dtype), *own = moved[region->locations[i].buffer];
+        for (int d = 0; d < port->shape.rank; d++)
+            size *= size_hint(&plan->assumptions, port->shape.at[d]);
+        own[0] += port->value ? size : 0;
+        own[1] += port->written ? size : 0;
+    }
     int64_t bytes = 0;
     for (int b = 0; b < plan->fusion.buffers.count; b++) {
         for (int way = 0; way < 2; way++) {
@@ -72,11 +81,13 @@ static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *t
     json_t *ops = json_array();
     EACH (label, region->labels) json_array_append_new(ops, text_json(*label));
     const Loaded *loaded = &report->variant->kernels[index];
-    return json_pack("{so ss so so si sI sI sb sf so}", "name", text_json(name), "pattern",
+    return json_pack("{so ss so so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
                      stage->launch.pattern, "ops", ops, "schedule",
                      text_json(stage->launch.description), "phases", stage->launch.phases, "bytes",
                      (json_int_t)bytes, "flops", flops, "cached", loaded->cached, "compile_ms",
-                     loaded->compile_ms, "reason", text_json(region->reason));
+                     loaded->compile_ms, "reason", text_json(region->reason), "shared_bytes",
+                     (json_int_t)MAX(stage->launch.shared_bytes,
+                                     kernel_shared_offset(stage->launch.kernel, NULL)));
 }
 
 static void explain(void *context) {

@@ -42,6 +42,7 @@ typedef struct {
     const Expr *work; // roughly, in scalar instructions
     int phases;
     const char *pattern, *description;
+    int64_t shared_bytes; // that a hand-written kernel declares
 } Launch;
 
 typedef struct {
@@ -59,3 +60,5 @@ bool launch_grid(const Launch *launch, const int64_t *sizes, int64_t grid[3]);
 // These reorder and merge the region's axes.
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context);
 Launch schedule_for_gpu(Region *region, const ScheduleContext *context);
+// For a region that is an opaque call, on either.
+Launch schedule_call(Region *region, const ScheduleContext *context);

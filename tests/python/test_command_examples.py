@@ -11,7 +11,7 @@ from command import COMMAND, EXAMPLES, ROOT, Command
 FUNCTIONS = [
     (path.name, name)
     for path in sorted(EXAMPLES.glob("*.kf"))
-    for name in re.findall(r"^fn (\w+)", path.read_text(), re.MULTILINE)
+    for name in re.findall(r"^(?:fn|kernel) (\w+)", path.read_text(), re.MULTILINE)
 ]
 SMALL = {
     "kv_append.kf": ["capacity=9", "n=3", "pos=4"],
@@ -19,6 +19,8 @@ SMALL = {
     "rope.kf": ["tokens=3"],
     "dequantize.kf": ["rows=3", "k=96"],
     "min.kf": ["rows=1"],
+    "tiled_matmul.kf": ["k=40", "n=19", "rows=21"],
+    "histogram.kf": [],
 }
 
 
@@ -31,7 +33,7 @@ def kf(tmp_path):
 def test_example(kf, file, name):
     sizes = [f"--dim={size}" for size in SMALL.get(file, ["rows=3"])]
     assert kf.report("run", EXAMPLES / file, "--fn", name, "--verify", *sizes)["verified"]
-    if file not in ("kv_append.kf", "rope.kf"):
+    if file not in ("kv_append.kf", "rope.kf", "tiled_matmul.kf", "histogram.kf"):
         assert len(kf.report("explain", EXAMPLES / file, "--fn", name)["kernels"]) == 1
 
 
