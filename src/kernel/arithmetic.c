@@ -53,6 +53,9 @@ Val k_primitive(Op op, kf_dtype dtype, Val a, Val b, Val c) {
 }
 
 Val k_convert(Val value, kf_dtype dtype) {
+    if (dtype == KF_F32 && value->type.dtype == KF_F64 && value->kind == I_OP &&
+        value->op == OP_CAST && value->args[0]->type.dtype == KF_F32)
+        return value->args[0];
     if (value->type.dtype == dtype) return value;
     if (dtype == KF_BOOL) return k_ne(value, k_whole(value, 0));
     if (value->type.dtype == KF_BOOL) {

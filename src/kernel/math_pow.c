@@ -1,5 +1,6 @@
 // Powers. The exponent magnifies the logarithm's error, so f32 works in f64, and f64 in pairs.
-// Both are within half a unit before their last rounding, so exact results come out exact.
+// So does f32 where the target has no f64.
+// Each is within half a unit before their last rounding, so exact results come out exact.
 #include "kernel/math_fits.h"
 
 // The logarithm of a zero, an infinity or NaN, and `usual` for other sizes.
@@ -40,20 +41,23 @@ static Pair precise_log(Val x) {
     s.low = k_div(residue, divisor);
     Pair z = pair_product(s, s);
     Pair factor = exact_sum(k_real(x, 1.0 / 3), k_mul(z.high, fit_at(pow_log_fit, z.high)));
-    factor.low = plus(factor.low, 0x1p-54 / 3); // what 1.0 / 3 lacks
+    factor.low =
+        k_add(factor.low, real_by_type(x, -0x1p-25 / 3, 0x1p-54 / 3)); // what a third lacks
+    const double *ln2 = ln2_pieces[is_f64(x)];
     Pair half = pair_sum(s, pair_product(pair_product(z, s), factor));
-    Pair whole = {times(split.exponent, ln2_pieces[1][0]), times(split.exponent, ln2_pieces[1][1])};
+    Pair whole = {times(split.exponent, ln2[0]), times(split.exponent, ln2[1])};
     Pair sum = pair_sum(whole, (Pair){times(half.high, 2), times(half.low, 2)});
     return exact_sum(sum.high, sum.low);
 }
 
-static Val power_f64(Val size, Val y) {
+static Val power_in_pairs(Val size, Val y) {
+    const double *ln2 = ln2_pieces[is_f64(y)];
     Pair logarithm = precise_log(size);
     Pair product = exact_product(or_log_of_edge(size, logarithm.high), y);
     Val anchor = k_real(y, rounder(y)), t = product.high;
     Val n = k_sub(mad(t, k_real(y, M_LOG2E), anchor), anchor);
-    Val low = mad(n, k_real(y, -ln2_pieces[1][1]), mad(logarithm.low, y, product.low));
-    Pair r = exact_sum(mad(n, k_real(y, -ln2_pieces[1][0]), t), low);
+    Val low = mad(n, k_real(y, -ln2[1]), mad(logarithm.low, y, product.low));
+    Pair r = exact_sum(mad(n, k_real(y, -ln2[0]), t), low);
     Pair head = exact_sum(k_real(y, 1), r.high);
     Val tail =
         mad(k_mul(r.high, r.high), fit_at(expm1_fit, r.high), mad(r.low, head.high, head.low));
@@ -66,7 +70,8 @@ static Val power_f64(Val size, Val y) {
 static Val is_whole(Val x) { return k_eq(k_op1(OP_TRUNC, x), x); }
 
 Val math_pow(Val x, Val y) {
-    Val size = magnitude(x), result = is_f64(x) ? power_f64(size, y) : power_f32(size, y);
+    Val size = magnitude(x),
+        result = is_f64(x) || lacks_f64(x) ? power_in_pairs(size, y) : power_f32(size, y);
     Val one = k_or(k_or(is_exactly(y, 0), is_exactly(x, 1)), k_and(is_exactly(x, -1), is_whole(y)));
     result = k_select(one, k_real(x, 1), result);
     Val negative = k_and(is_below(x, 0), is_above(x, -INFINITY));

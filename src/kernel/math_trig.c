@@ -51,13 +51,50 @@ static Angle reduce_huge(Val x) {
                    plus(k_convert(k_result(turns), x->type.dtype), rounder(x))};
 }
 
+// 64 bits of 2 / pi, of which the first has the place 2^(7 - at).
+static Val digits_from(Val at) {
+    uint64_t words[4] = {0};
+    for (int bit = 8; bit < 256; bit++)
+        words[bit / 64] |= (uint64_t)(two_over_pi[(bit - 8) / DIGIT_BITS] >>
+                                          (DIGIT_BITS - 1 - (bit - 8) % DIGIT_BITS) &
+                                      1)
+                           << (63 - bit % 64);
+    Val pair[2], shift = k_and(at, k_whole(at, 63));
+    for (int i = 0; i < 2; i++) {
+        pair[i] = k_const(at->kernel, KF_U64, words[i + 2]);
+        for (int word = 1; word >= 0; word--)
+            pair[i] = k_select(k_lt(at, k_whole(at, 64L * (word + 1))),
+                               k_const(at->kernel, KF_U64, words[i + word]), pair[i]);
+    }
+    return k_or(k_op2(OP_SHL, pair[0], shift),
+                k_op2(OP_SHR, k_shr(pair[1], 1), k_xor(shift, k_whole(at, 63))));
+}
+
+// The same for an f32 with no f64: its 24 bits times those 96 of 2 / pi that matter modulo 4 give
+// the quarter turns in units of 2^-62.
+static Angle reduce_huge_in_integers(Val x) {
+    Val word = k_convert(word_of(magnitude(x)), KF_U64), at = k_offset(k_shr(word, 23), -144);
+    Val whole = k_or(k_and(word, k_whole(word, 0x7fffff)), k_whole(word, 0x800000));
+    Val turns = k_add(k_mul(whole, digits_from(at)),
+                      k_shr(k_mul(whole, k_shr(digits_from(k_offset(at, 64)), 32)), 32));
+    turns = k_select(is_below(x, 0), negated(turns), turns);
+    Val n = k_shr(k_offset(turns, 1LL << 61), 62);
+    Val fraction = k_bitcast(k_sub(turns, k_shl(n, 62)), KF_I64);
+    Val high = k_convert(fraction, KF_F32);
+    Val low = k_convert(k_sub(fraction, k_convert(high, KF_I64)), KF_F32);
+    Val unit = k_real(x, M_PI_2 * 0x1p-62);
+    Val small = mad(low, unit, times(high, (M_PI_2 - (float)M_PI_2) * 0x1p-62));
+    return (Angle){k_add(mad(high, unit, small), k_sub(x, x)), // An infinity gives NaN.
+                   plus(k_convert(k_convert(n, KF_I32), KF_F32), rounder(x))};
+}
+
 static Angle reduce(Val x) {
     Val turns = mad(x, k_real(x, M_2_PI), k_real(x, rounder(x)));
     Val n = plus(turns, -rounder(x)), rest = x;
     for (int i = 0; i < 3; i++) rest = k_fma(n, k_real(x, -half_pi_pieces[is_f64(x)][i]), rest);
 
     Val huge = k_lt(real_by_type(x, 0x1p17, 0x1p40), magnitude(x)), branch = k_if(k_any(huge));
-    Angle far = reduce_huge(x);
+    Angle far = lacks_f64(x) ? reduce_huge_in_integers(x) : reduce_huge(x);
     far = (Angle){k_select(huge, far.rest, rest), k_select(huge, far.turns, turns)};
     k_end(branch);
     return (Angle){k_merge(branch, far.rest, rest), k_merge(branch, far.turns, turns)};

@@ -2,6 +2,7 @@
 #include "runtime/source.h"
 
 #include "plan/plan.h"
+#include "schedule/formula.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,10 +34,12 @@ static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
     static const char *const kinds[] = {
         [SLOT_BUFFER] = "tensor",    [SLOT_SYMBOL] = "size",           [SLOT_SCALAR] = "scalar",
         [SLOT_SHARED] = "workspace", [SLOT_PHASE] = "phase",           [SLOT_FAULT] = "fault",
-        [SLOT_SIZE] = "size",        [SLOT_MULTIPLIER] = "multiplier", [SLOT_SHIFT] = "shift"};
+        [SLOT_SIZE] = "size",        [SLOT_MULTIPLIER] = "multiplier", [SLOT_SHIFT] = "shift",
+        [SLOT_FORMULA] = "formula"};
     const char *value = slot->size ? expr_string(arena, slot->size) : kinds[slot->kind];
     if (slot->kind == SLOT_BUFFER || slot->kind == SLOT_SCALAR)
         value = plan->graph->args.items[slot->source].name;
+    if (slot->formula) value = formula_text(arena, slot->formula, plan->graph);
     if (slot->kind == SLOT_SYMBOL) value = symbol_name(arena, plan, slot->source);
     if (slot->kind == SLOT_SHARED) value = formatted(arena, "workspace%d", slot->source);
     json_t *json =

@@ -3,6 +3,7 @@
 
 #include "plan/plan.h"
 #include "runtime/program.h"
+#include "schedule/formula.h"
 
 typedef struct {
     void *code; // from the device's `load`
@@ -27,6 +28,7 @@ static inline Bits slot_bits(const Slot *slot, const Graph *graph, const kf_tens
     switch (slot->kind) {
     case SLOT_SYMBOL: return (Bits)sizes[slot->source];
     case SLOT_SCALAR: return scalar_bits(&graph->args.items[slot->source], &args[slot->source]);
+    case SLOT_FORMULA: return formula_bits(slot->formula, graph, args, sizes);
     case SLOT_PHASE: return (Bits)phase;
     default: return slot_size_bits(slot, sizes);
     }

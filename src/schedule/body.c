@@ -1,6 +1,7 @@
 #include "schedule/body.h"
 
 #include "kernel/math.h"
+#include "schedule/formula.h"
 
 #include <math.h>
 
@@ -51,6 +52,7 @@ void body_start(Body *body, Region *region, const ScheduleContext *context, int 
     body->kept = NEW_ARRAY(arena, Kept, region->values.count);
     body->tame = NEW_ARRAY(arena, bool, region->values.count);
     EACH (value, region->values) body->tame[(*value)->id] = is_tame(body->tame, *value);
+    if (context->target->lacks_f64) body->formulas = find_formulas(region);
     body->uses = NEW_ARRAY(arena, int, region->values.count);
     EACH (value, region->values) region_operands(region, *value, count_use, body->uses);
     EACH (store, region->stores) region_store_operands(region, store, count_use, body->uses);
@@ -217,7 +219,14 @@ static Val apply(Body *body, const RValue *value) {
     return k_op(value->op, args[0], args[1], args[2]);
 }
 
+static Val from_host(Body *body, const RValue *value) {
+    void **slot = param(body, (Slot){SLOT_FORMULA, value->id, .formula = value});
+    if (!*slot) *slot = k_param(body->kernel, value->dtype == KF_BOOL ? KF_U8 : value->dtype);
+    return k_convert(*slot, value->dtype);
+}
+
 static Val build(Body *body, const RValue *value) {
+    if (body->formulas && body->formulas[value->id]) return from_host(body, value);
     if (body->kept[value->id].array) return kept_load(body, body->kept[value->id], value->dtype);
     switch (value->kind) {
     case R_CONST: return k_const(body->kernel, value->dtype, value->bits);

@@ -26,12 +26,13 @@ typedef struct {
     Kernel *kernel;
     Val axes[MAX_AXES]; // for the lane axis, the first lane's position
     int lane_axis, lanes;
-    Val live;      // the lanes within the axis, or NULL for all
-    bool in_range; // lanes that are not live repeat other positions, and may be read and written
-    bool *tame;    // by value id: see k_cast_tame
-    int *uses;     // by value id: as an operand of values and stores
-    Built *built;  // by value id
-    Kept *kept;    // by value id
+    Val live;       // the lanes within the axis, or NULL for all
+    bool in_range;  // lanes that are not live repeat other positions, and may be read and written
+    bool *tame;     // by value id: see k_cast_tame
+    bool *formulas; // by value id, or NULL: see formula.h
+    int *uses;      // by value id: as an operand of values and stores
+    Built *built;   // by value id
+    Kept *kept;     // by value id
     Table params;
     kf_dtype index_dtype;
     // On a GPU:

@@ -19,12 +19,14 @@ typedef enum {
     // For 0 <= n < 2^31, n / size is n * multiplier >> shift, in 64 bits. Both are u32.
     SLOT_MULTIPLIER,
     SLOT_SHIFT,
+    SLOT_FORMULA, // the value of `formula`; see formula.h
 } SlotKind;
 
 typedef struct {
     SlotKind kind;
     int source;
     const Expr *bytes, *size;
+    const RValue *formula;
 } Slot;
 
 // The bits of a slot that has a `size`.

@@ -2,10 +2,13 @@
 
 #include "runtime/host.h"
 
+bool lanewise_lacks_f64;
+
 Lanewise lanewise_compile(const Codegen *codegen, int lanes, int arity, const kf_dtype *operands,
                           LaneFormula formula, void *context) {
     Arena arena = {0};
     Target target = host_target();
+    target.lacks_f64 = lanewise_lacks_f64;
     codegen->printer->restrict_target(&target);
     Kernel *kernel = kernel_new(&arena, &target);
     Val at = k_loop(k_int(kernel, 0), k_param(kernel, KF_I64), lanes), values[3] = {0};

@@ -11,6 +11,9 @@ typedef struct {
     int arity, lanes;
 } Lanewise;
 
+// Whether formulas are built as for a GPU that has no f64. It starts as false.
+extern bool lanewise_lacks_f64;
+
 // `lanes` is 1 or a power of two. Bool travels as bytes.
 Lanewise lanewise_compile(const Codegen *codegen, int lanes, int arity, const kf_dtype *operands,
                           LaneFormula formula, void *context);

@@ -265,6 +265,20 @@ GUARDED_TEST(activations_compute_no_subnormal_from_a_normal_input) {
 #endif
 }
 
+// The C printer refuses any f64 then.
+GUARDED_TEST(results_are_accurate_without_f64) {
+    static const Op ops[] = {OP_SIN, OP_COS, OP_TAN, OP_POW};
+    static double results[COUNT];
+    lanewise_lacks_f64 = host_target().has_fma;
+    for (int i = 0; i < COUNT_OF(ops); i++) {
+        const Cases *cases = cases_for(ops[i], KF_F32);
+        evaluate(&cc_codegen, 1, ops[i], KF_F32, cases, results);
+        check_accuracy(ops[i], KF_F32, cases, results);
+    }
+    powers_that_fit_are_exact_body(NULL);
+    lanewise_lacks_f64 = false;
+}
+
 // Last, since it narrows the instruction set for the rest of the process.
 GUARDED_TEST(results_are_accurate_without_fused_multiply_add) {
 #if defined(__x86_64__)
@@ -289,6 +303,7 @@ int main(void) {
         cmocka_unit_test(powers_that_fit_are_exact),
         cmocka_unit_test(either_operand_may_be_a_scalar),
         cmocka_unit_test(activations_compute_no_subnormal_from_a_normal_input),
+        cmocka_unit_test(results_are_accurate_without_f64),
         cmocka_unit_test(results_are_accurate_without_fused_multiply_add),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

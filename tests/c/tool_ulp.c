@@ -1,8 +1,9 @@
 // Prints the largest error of each maths function, and fails if one is above the limit.
 //
-//     tool_ulp [FUNCTION...] [STRIDE]
+//     tool_ulp [--without-f64] [FUNCTION...] [STRIDE]
 //
 // Unary functions see every f32, or every STRIDE-th. Binary and f64 ones see random samples.
+// --without-f64 measures the f32 functions of a GPU that has no f64.
 #include "accuracy.h"
 #include "runtime/host.h"
 
@@ -115,6 +116,7 @@ static void print_table(void *context) {
 }
 
 static bool read_argument(Job *job, const char *word) {
+    if (!strcmp(word, "--without-f64")) return lanewise_lacks_f64 = true;
     for (Op op = 0; op < OP_COUNT; op++)
         if (is_expanded(op) && !strcmp(word, op_info[op].name))
             return job->chosen[op] = job->any_chosen = true;

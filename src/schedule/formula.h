@@ -1,0 +1,12 @@
+// Arithmetic on numbers is in f64, as in Python. Where the target has no f64, the host does it
+// before the launch, and passes each result as a SLOT_FORMULA.
+#pragma once
+
+#include "fuse/region.h"
+
+// By value id: whether the host is to compute it.
+bool *find_formulas(const Region *region);
+Bits formula_bits(const RValue *formula, const Graph *graph, const kf_tensor *args,
+                  const int64_t *sizes);
+// Calls of ops and casts, over scalar arguments and sizes.
+const char *formula_text(Arena *arena, const RValue *formula, const Graph *graph);
