@@ -57,6 +57,27 @@ typedef enum {
     CU_FUNC_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
 } CuFunctionAttribute;
 
+typedef struct {
+    _Alignas(64) uint64_t opaque[16];
+} CuTensorMap;
+
+typedef enum {
+    CU_TENSOR_U8,
+    CU_TENSOR_U16,
+    CU_TENSOR_U32,
+    CU_TENSOR_S32,
+    CU_TENSOR_U64,
+    CU_TENSOR_S64,
+    CU_TENSOR_F16,
+    CU_TENSOR_F32,
+    CU_TENSOR_F64,
+    CU_TENSOR_BF16,
+    CU_TENSOR_F32_FTZ,
+    CU_TENSOR_TF32,
+} CuTensorType;
+
+typedef enum { CU_SWIZZLE_NONE, CU_SWIZZLE_32, CU_SWIZZLE_64, CU_SWIZZLE_128 } CuSwizzle;
+
 #define FOR_EACH_DRIVER_CALL(X) /* field, libcuda's symbol, parameters */                          \
     X(init, cuInit, (unsigned flags))                                                              \
     X(device_count, cuDeviceGetCount, (int *count))                                                \
@@ -89,6 +110,10 @@ typedef enum {
       (CuFunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,   \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, CuStream stream, void **params,  \
        void **extra))                                                                              \
+    X(tensor_map_encode, cuTensorMapEncodeTiled, /* the first axis is innermost, with no stride */ \
+      (CuTensorMap *, CuTensorType, uint32_t rank, CuPointer, const uint64_t *sizes,               \
+       const uint64_t *byte_strides, const uint32_t *box, const uint32_t *steps, int interleave,   \
+       CuSwizzle, int l2_promotion, int fills_with_nan))                                           \
     X(error_name, cuGetErrorName, (CuResult result, const char **name))                            \
     X(error_string, cuGetErrorString, (CuResult result, const char **meaning))
 

@@ -46,6 +46,8 @@ static const char *other_party(SimFaultKind kind) {
     case SIM_FAULT_UNWRITTEN: return "the value was read at";
     case SIM_FAULT_BARRIER: return "a thread that is missing is at";
     case SIM_FAULT_ASYNC_COPY: return "the copy began at";
+    case SIM_FAULT_ASYNC_MATRIX: return "the wgmma is at";
+    case SIM_FAULT_PROXY_FENCE: return "the write is at";
     default: return "the other access is at";
     }
 }

@@ -268,13 +268,18 @@ static int strength(const Request *request) {
     return request->inst->form.flags & STRONG ? STAMP_STRONG : 0;
 }
 
+INLINE bool is_tracked(const Warp *warp, const Span *span) {
+    return warp->launch->uses_proxy && span->buffer->owner;
+}
+
 VECTORISED void sim_load_span(Warp *warp, const Request *request, const Span *span, Slot *words,
                               bool stamps) {
     if (warp->checked) {
         for (uint32_t i = 0; 4 * i < request->size; i++) mark_slot(&words[i], span->mask, 0, 0);
         Mask doubtful = doubtful_lanes(span, request->size);
         if (doubtful) load_states(warp, request, span, doubtful, words);
-        if (stamps && span->buffer->space != SPACE_LOCAL)
+        if (stamps && is_tracked(warp, span)) sim_track(warp, request, span, false);
+        if (stamps && span->buffer->space != SPACE_LOCAL && !request->use)
             sim_stamp(warp, request, span, strength(request), NULL);
     }
     gather(span->buffer->data, span, request->size, words);
@@ -288,7 +293,8 @@ void sim_store_span(Warp *warp, const Request *request, const Span *span, const 
             for (int byte = 0; byte < (int)request->size; byte++)
                 if (state_at(span, l, byte) & BYTE_PENDING)
                     fault_pending(warp, request, span, l, byte, "write");
-    if (warp->checked && span->buffer->space != SPACE_LOCAL)
+    if (warp->checked && is_tracked(warp, span)) sim_track(warp, request, span, true);
+    if (warp->checked && span->buffer->space != SPACE_LOCAL && !request->use)
         sim_stamp(warp, request, span, STAMP_WRITE | strength(request), words);
     else
         scatter(span->buffer->data, span, request->size, words);
@@ -307,7 +313,7 @@ void sim_polled(Warp *warp, const Span *span) {
     *last = address;
 }
 
-void sim_load(Warp *warp, const Request *request, Slot *words) {
+void sim_load_uncounted(Warp *warp, const Request *request, Slot *words) {
     for (Mask left = request->mask; left;) {
         Span span;
         sim_next_span(warp, request, &left, false, &span);
@@ -316,6 +322,10 @@ void sim_load(Warp *warp, const Request *request, Slot *words) {
         sim_polled(warp, &span);
         sim_acquire(warp, span.buffer->space == SPACE_GLOBAL);
     }
+}
+
+void sim_load(Warp *warp, const Request *request, Slot *words) {
+    sim_load_uncounted(warp, request, words);
     if (warp->launch->counting) sim_count_request(warp, request, false);
 }
 

@@ -227,14 +227,16 @@ static void place_register(Allocator *allocator, Register *reg) {
     }
 }
 
-void ptx_assign_slots(Parser *parser) {
+void ptx_assign_slots(Parser *parser, const bool *pinned) {
     Function *function = parser->function;
     Allocator allocator = {&parser->scratch,
                            NEW_ARRAY(&parser->scratch, Register, parser->registers),
                            .slots = FRAME_REGISTERS};
     survey(&allocator, function);
-    for (uint32_t i = 0; i < parser->registers; i++)
+    for (uint32_t i = 0; i < parser->registers; i++) {
+        allocator.registers[i].lasting |= pinned[i];
         if (allocator.registers[i].lasting) place_register(&allocator, &allocator.registers[i]);
+    }
     function->lasting_slots = allocator.slots;
     for (int i = 0; i < function->insts.count; i++) {
         Inst *inst = &function->insts.items[i];

@@ -1,5 +1,5 @@
 // cp.async. The bytes move at once, but count as pending until their thread waits for them.
-#include "sim/parser.h"
+#include "sim/proxy.h"
 
 #include <stdlib.h>
 
@@ -48,9 +48,7 @@ static void remember(Warp *warp, const Request *request) {
     memcpy(copy->group, warp->groups, sizeof copy->group);
 }
 
-// Reads the first `length` bytes of a lane's source, one at a time.
-static void load_part(Warp *warp, const Request *whole, unsigned lane, uint32_t length,
-                      Slot *words) {
+void sim_load_part(Warp *warp, const Request *whole, unsigned lane, uint32_t length, Slot *words) {
     Request request = *whole;
     request.size = 1;
     for (uint32_t i = 0; i < length; i++, request.low[lane]++) {
@@ -59,7 +57,8 @@ static void load_part(Warp *warp, const Request *whole, unsigned lane, uint32_t 
         Slot byte = {0};
         sim_next_span(warp, &request, &left, false, &span);
         sim_load_span(warp, &request, &span, &byte, true);
-        words[i / 4].lane[lane] |= byte.lane[lane] << 8 * (i % 4);
+        uint32_t *word = &words[i / 4].lane[lane];
+        *word = blend(0xffU << 8 * (i % 4), byte.lane[lane] << 8 * (i % 4), *word);
         words[i / 4].unwritten[i % 4] |= byte.unwritten[0];
         if (byte.unwritten[0]) words[i / 4].origin = byte.origin;
     }
@@ -87,7 +86,7 @@ static void run_copy(Warp *warp, const Inst *inst) {
         if (from.low[l] % size)
             sim_raise(warp, inst, l, SIM_FAULT_MISALIGNED,
                       "the source of a %u-byte copy is misaligned", size);
-        load_part(warp, &from, l, lengths[l], words);
+        sim_load_part(warp, &from, l, lengths[l], words);
     }
     if (warp->launch->counting) sim_count_request(warp, &from, false);
     from.mask &= ~partial;
@@ -119,9 +118,15 @@ static void run_wait(Warp *warp, const Inst *inst) {
     drop_completed(warp);
 }
 
+void sim_complete_copies(Warp *warp, Mask lanes) {
+    for (AsyncCopy *copy = warp->copies; copy && copy < warp->copies + warp->copy_count; copy++)
+        if (copy->mask & lanes) complete(warp, copy, copy->mask & lanes);
+    drop_completed(warp);
+}
+
 static void run_wait_all(Warp *warp, const Inst *inst) {
     run_commit(warp, inst);
-    run_wait(warp, inst);
+    sim_complete_copies(warp, warp->mask);
 }
 
 static void decode_copy(Decoder *decoder) {

@@ -1,6 +1,7 @@
 // atom, red and fences. Only the block whose turn it is runs those that other blocks can see, so
 // the host needs no atomics for them.
 #include "sim/lanewise.h"
+#include "sim/proxy.h"
 
 SCALAR(exchange) { return b; }
 SCALAR(compare_and_swap) { return a == b ? c : a; }
@@ -86,12 +87,15 @@ static void decode_atomic(Decoder *decoder) {
 
 static void run_fence(Warp *warp, const Inst *inst) { sim_publish(warp, inst->reach); }
 
-// A strong read counts as an acquire by itself, and there is only one proxy.
+// A strong read counts as an acquire by itself. Only the proxy of shared memory is told apart.
 static void decode_fence(Decoder *decoder) {
     if (ptx_take(decoder, "proxy")) {
-        ptx_ignore(decoder, "alias async global shared::cta shared::cluster");
+        if (ptx_take(decoder, "async async::generic") && !ptx_take(decoder, "global"))
+            decoder->inst->run = sim_proxy_fence;
+        ptx_hint(decoder);
         return;
     }
+    ptx_ignore(decoder, "mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster");
     if (!ptx_take(decoder, "acquire")) {
         decoder->inst->form.flags = RELEASE;
         decoder->inst->run = run_fence;

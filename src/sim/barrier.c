@@ -103,6 +103,9 @@ void sim_arrive(Warp *warp, Path *path) {
 static Mask awaited_lanes(const Warp *warp, const Path *path, unsigned lane, const Warp *other) {
     switch ((PathState)path->state) {
     case PATH_GATHERING: return other == warp ? sim_members(warp, path->pc, lane) & ~path->mask : 0;
+    case PATH_AT_WARPGROUP:
+        return all_if(other->agent / WARPGROUP == warp->agent / WARPGROUP &&
+                      other->matrix.committed < warp->matrix.committed);
     case PATH_AT_CLUSTER_BARRIER: return ~other->arrived;
     default:
         return other->block == warp->block
@@ -119,7 +122,6 @@ void sim_fault_deadlock(Cluster *cluster) {
     while (!(path->mask >> first_lane(warp->live) & 1)) path++;
     select_path(warp, path);
     unsigned lane = first_lane(path->mask);
-    bool gathering = path->state == PATH_GATHERING;
     EACH_WARP (other, cluster) {
         Mask awaited = awaited_lanes(warp, path, lane, other);
         for (int i = 0; i < other->path_count && !cluster->fault.other.ptx_line; i++)
@@ -128,7 +130,9 @@ void sim_fault_deadlock(Cluster *cluster) {
                     place_in(other, other->paths[i].pc, first_lane(other->paths[i].mask & awaited));
     }
     sim_raise(warp, path->pc, lane, SIM_FAULT_BARRIER, "a live thread never reaches this %s",
-              gathering ? "warp-wide instruction" : "barrier");
+              path->state == PATH_GATHERING      ? "warp-wide instruction"
+              : path->state == PATH_AT_WARPGROUP ? "group of wgmma"
+                                                 : "barrier");
 }
 
 static void decode_barrier(Decoder *decoder) {

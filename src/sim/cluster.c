@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+// A thread may do other work between its tries at an mbarrier, but hardly this often.
+enum { MAX_STALLS = 1 << 12 };
+
 static void set_special(Warp *warp, int special, uint32_t value) {
     EVERY_LANE (l) warp->specials[special].lane[l] = value;
 }
@@ -36,6 +39,10 @@ static void init_specials(Warp *warp) {
     }
 }
 
+static Knowledge *new_knowledge(Cluster *cluster) {
+    return sim_new_knowledge(cluster->launch, &cluster->lasting);
+}
+
 static void init_warp(Warp *warp, Cluster *cluster, Block *block) {
     Launch *launch = warp->launch = cluster->launch;
     warp->cluster = cluster;
@@ -43,7 +50,7 @@ static void init_warp(Warp *warp, Cluster *cluster, Block *block) {
     warp->index = (int)(warp - block->warps);
     warp->agent = block->rank * MAX_WARPS + warp->index;
     warp->checked = launch->checked;
-    warp->knows = sim_new_knowledge(cluster);
+    warp->knows = new_knowledge(cluster);
     warp->banks[BANK_CONSTANT] = launch->kernel->module->constants.items;
     warp->banks[BANK_SPECIAL] = warp->specials;
     warp->banks[BANK_SCRATCH] = cluster->scratch;
@@ -57,7 +64,7 @@ static void init_block(Block *block, Cluster *cluster) {
     block->warp_count = cluster->warp_count / cluster->block_count;
     block->warps = &cluster->warps[(size_t)block->rank * block->warp_count];
     for (int i = 0; i < block->warp_count; i++) init_warp(&block->warps[i], cluster, block);
-    for (int i = 0; i < BARRIERS; i++) block->at_barrier[i] = sim_new_knowledge(cluster);
+    for (int i = 0; i < BARRIERS; i++) block->at_barrier[i] = new_knowledge(cluster);
     if (cluster->block_count > 1)
         block->visits = NEW_ARRAY(&cluster->lasting, Visit, launch->agents);
     block->shared = NEW_ARRAY(&cluster->lasting, Buffer, launch->shared.count);
@@ -80,9 +87,10 @@ void sim_cluster_init(Cluster *cluster, Launch *launch) {
     cluster->block_count = launch->cluster_size;
     cluster->origins = sim_allocate((size_t)launch->kernel->module->sites.count, sizeof(Origin));
     for (int i = 0; i < COUNT_OF(cluster->published); i++)
-        cluster->published[i] = sim_new_knowledge(cluster);
-    cluster->gathered = sim_new_knowledge(cluster);
-    cluster->released = sim_new_knowledge(cluster);
+        cluster->published[i] = new_knowledge(cluster);
+    cluster->gathered = new_knowledge(cluster);
+    cluster->spare = new_knowledge(cluster);
+    cluster->released = new_knowledge(cluster);
     EACH_BLOCK (block, cluster) init_block(block, cluster);
 }
 
@@ -124,6 +132,9 @@ static void start_warp(Warp *warp, const uint32_t index[3]) {
     warp->polled = warp->has_acquired = false;
     warp->arrived = warp->may_pass = warp->phases_passed = 0;
     warp->copy_count = 0;
+    warp->issuer = 0;
+    warp->bulk = (BulkGroups){0};
+    warp->matrix = (MatrixGroups){0};
     sim_forget(launch, warp->knows);
     forget(&warp->synced);
     forget(&warp->met);
@@ -183,7 +194,10 @@ static bool note_exits(Cluster *cluster) {
     EACH_BLOCK (block, cluster) {
         bool live = false;
         EACH_WARP (warp, block) live |= warp->live != 0;
-        if (!live && !block->exited) sim_check_visits(cluster, block);
+        if (!live && !block->exited && cluster->launch->checked) {
+            if (cluster->launch->uses_proxy) sim_check_copies(block);
+            sim_check_visits(cluster, block);
+        }
         block->exited = !live;
         any |= live;
     }
@@ -199,8 +213,11 @@ RunResult sim_cluster_run(Cluster *cluster) {
             if (warp->live && !sim_warp_run(warp)) return RUN_NEEDS_TURN;
         }
         if (!note_exits(cluster)) return RUN_FINISHED;
-        EACH_BLOCK (block, cluster) cluster->progressed |= sim_release_barriers(block);
-        if (!sim_release_cluster(cluster) && !cluster->progressed) sim_fault_deadlock(cluster);
+        bool released = sim_release_cluster(cluster);
+        EACH_BLOCK (block, cluster) released |= sim_release_barriers(block);
+        if (!released && !cluster->progressed) sim_fault_deadlock(cluster);
+        if (released) cluster->stalls = 0;
+        if (cluster->stalls++ > MAX_STALLS) sim_fault_stalled(cluster);
         cluster->next_warp = 0;
         cluster->progressed = false;
         if ((cluster->steps + cluster->toil) / (uint64_t)cluster->block_count > launch->budget)

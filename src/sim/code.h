@@ -73,13 +73,21 @@ INLINE uint64_t extend(Type type, uint64_t bits) {
 
 // ---- Registers ----
 
+// A wgmma's hold on a register. See in_flight.c.
+typedef struct {
+    uint32_t group; // plus 1
+    uint32_t site;
+    uint8_t role;
+    bool touched; // another instruction wrote it last
+} Claim;
+
 // 32 bits of every lane. A 64-bit register is two slots, the low half first. Above a narrower
 // register's bits lies anything.
 typedef struct {
     uint32_t lane[LANES];
     Mask unwritten[4]; // by byte, the lanes where it stems from something never written
     uint32_t origin;   // the site where that began, or 0 for a register
-    uint32_t padding[3];
+    Claim claim;
 } Slot;
 
 typedef enum { BANK_CONSTANT, BANK_FRAME, BANK_SPECIAL, BANK_SCRATCH, BANK_COUNT } Bank;
@@ -165,6 +173,7 @@ typedef enum {
     STEP_EXIT,
     STEP_BARRIER,
     STEP_CLUSTER_WAIT,
+    STEP_MATRIX_WAIT,
 } Step;
 
 // How unwritten bytes pass from sources to destinations.
@@ -199,8 +208,9 @@ struct Inst {
     uint8_t space, reach;
     bool may_be_remote; // its space is .shared::cluster
     bool guarded, is_constant;
-    bool takes_turn;  // other blocks can see it, so it waits for all earlier ones
-    bool in_lockstep; // volatile only for the sake of its own warp
+    bool is_wgmma, is_watched; // the latter names a register of the former
+    bool takes_turn;           // other blocks can see it, so it waits for all earlier ones
+    bool in_lockstep;          // volatile only for the sake of its own warp
     Operand guard;
     uint32_t rank; // of diverged lanes, those at the lowest rank run first
     uint32_t site; // nonzero for those that a report may look back to
@@ -233,7 +243,8 @@ struct CuFunction {
     int index, ptx_line, file;
     bool is_kernel, defined, address_taken;
     bool calls_indirectly, takes_turns;
-    const char *refusal; // the first thing in it that the simulator lacks
+    bool uses_proxy, has_small_copies; // see proxy.h; the latter are st.async and red.async
+    const char *refusal;               // the first thing in it that the simulator lacks
     Handler *builtin;
     VEC(Inst) insts;
     uint32_t slots, lasting_slots; // only the first `lasting_slots` can be read before a write

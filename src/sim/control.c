@@ -38,6 +38,7 @@ VECTORISED void sim_enter(Warp *warp, Path *path, const Inst *from) {
     for (uint32_t i = 0; i < function->lasting_slots; i++) {
         fill_lanes(&frame[i], i == FRAME_STACK ? path->stack : 0, path->mask);
         mark_slot(&frame[i], path->mask, all_if(i >= FRAME_REGISTERS), 0);
+        frame[i].claim = (Claim){0};
     }
     for (uint32_t at = 0; at < function->frame_bytes; at += MAX_ACCESS) {
         EACH_LANE (l, path->mask) {

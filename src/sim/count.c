@@ -69,7 +69,7 @@ void sim_count_request(Warp *warp, const Request *request, bool writes) {
         if (buffer && !request->inst->is_constant)
             count_global(writes ? &counters->global_stores : &counters->global_loads,
                          &buffer->traffic[writes], request, lanes);
-        if (target >> WINDOW_BITS != WINDOW_SHARED) continue;
+        if (target >> WINDOW_BITS != WINDOW_SHARED || request->use) continue;
         count_shared(counters, request, lanes);
         counters->remote_requests += (target & RANK_BITS) != 0;
     }

@@ -5,16 +5,17 @@
 #include <stdio.h>
 
 static const Row *const families[] = {
-    ptx_move_rows,    ptx_memory_rows,  ptx_integer_rows,    ptx_float_rows,  ptx_compare_rows,
-    ptx_convert_rows, ptx_control_rows, ptx_collective_rows, ptx_remote_rows, ptx_barrier_rows,
-    ptx_atomic_rows,  ptx_async_rows,   ptx_matrix_rows};
+    ptx_move_rows,    ptx_bulk_rows,       ptx_mbarrier_rows, ptx_tensor_map_rows, ptx_wgmma_rows,
+    ptx_memory_rows,  ptx_integer_rows,    ptx_float_rows,    ptx_compare_rows,    ptx_convert_rows,
+    ptx_control_rows, ptx_collective_rows, ptx_remote_rows,   ptx_barrier_rows,    ptx_atomic_rows,
+    ptx_async_rows,   ptx_matrix_rows};
 
 // The opcodes of PTX 9.0 that have no row. Any other word is a mistake, unless the text is newer.
 enum { KNOWN_VERSION = 90 };
 static const char lacking_opcodes[] =
-    "alloca applypriority brkpt clusterlaunchcontrol discard istypep mbarrier "
-    "multimem pmevent setmaxnreg stackrestore stacksave suld suq sured sust tcgen05 tensormap tex "
-    "tld4 txq wgmma vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 "
+    "alloca applypriority brkpt clusterlaunchcontrol discard istypep "
+    "multimem pmevent stackrestore stacksave suld suq sured sust tcgen05 tex "
+    "tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 "
     "vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4";
 
 void ptx_malformed(const Decoder *decoder, const char *format, ...) {
@@ -180,7 +181,7 @@ static void decode(void *context) {
     Decoder *decoder = context;
     Inst *inst = decoder->inst;
     decoder->row = find_row(decoder);
-    if (ptx_take(decoder, "bulk sp")) ptx_lacking(decoder, NULL); // Their operands look otherwise.
+    if (ptx_take(decoder, "sp")) ptx_lacking(decoder, NULL); // Its operands look otherwise.
     inst->tally = decoder->row->tally;
     ptx_arguments(decoder);
     decoder->has_args = true;

@@ -305,6 +305,7 @@ const Driver sim_driver = {
     .stream_destroy = stream_destroy,
     .stream_synchronize = stream_synchronize,
     .launch = sim_launch_kernel,
+    .tensor_map_encode = sim_tensor_map_encode,
     .error_name = error_name,
     .error_string = error_string,
 };

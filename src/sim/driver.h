@@ -30,6 +30,12 @@ CuResult sim_copy_to_host(void *to, CuPointer from, size_t size);
 CuResult sim_copy_on_device(CuPointer to, CuPointer from, size_t size, CuStream stream);
 CuResult sim_mem_set(CuPointer to, unsigned char value, size_t size, CuStream stream);
 
+// tensor_map.c
+CuResult sim_tensor_map_encode(CuTensorMap *out, CuTensorType type, uint32_t rank,
+                               CuPointer address, const uint64_t *sizes, const uint64_t *strides,
+                               const uint32_t *box, const uint32_t *steps, int interleave,
+                               CuSwizzle swizzle, int promotion, int fills_with_nan);
+
 // driver_module.c
 void sim_module_free(Module *module);
 CuResult sim_module_load(CuModule *module, const void *image);

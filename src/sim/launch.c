@@ -8,6 +8,8 @@
 
 // Shared variables lie apart, so that an overrun of one does not land in the next.
 enum { SHARED_GAP = 1024 };
+// A matrix descriptor reaches no further.
+enum { DESCRIBED_BYTES = 1 << 18 };
 
 typedef VEC(const Function *) Functions;
 typedef VEC(const SharedVariable *) Variables;
@@ -59,9 +61,10 @@ uint64_t sim_static_shared(Arena *arena, const Function *kernel) {
     return bytes;
 }
 
-// All dynamic variables are one region, the last.
-static void place_shared(Launch *launch, Variables variables) {
+// All dynamic variables are one region, the last. Returns where they end.
+static uint64_t place_shared(Launch *launch, Variables variables, bool apart) {
     uint64_t next = SHARED_GAP;
+    launch->shared.count = 0;
     for (int dynamic = 0; dynamic < 2; dynamic++) {
         bool placed = false;
         EACH (each, variables) {
@@ -74,9 +77,11 @@ static void place_shared(Launch *launch, Variables variables) {
             fill_lanes(&launch->kernel->module->constants.items[variable->constant], (uint32_t)next,
                        ALL_LANES);
             placed = dynamic;
-            if (!dynamic) next += (2ULL * size / SHARED_GAP + 2) * SHARED_GAP;
+            if (!dynamic)
+                next += (apart ? 2ULL * size / SHARED_GAP + 2 : size / SHARED_GAP + 1) * SHARED_GAP;
         }
     }
+    return next + launch->dynamic_shared;
 }
 
 #define REFUSE_LAUNCH(launch, ...)                                                                 \
@@ -135,7 +140,8 @@ static void check_cluster(Launch *launch) {
                       grid[0], grid[1], grid[2], sizes[0], sizes[1], sizes[2]);
     launch->cluster_size = (int)size;
     while (1U << launch->rank_bits < size) launch->rank_bits++;
-    launch->known_times = launch->agents = launch->cluster_size * MAX_WARPS;
+    launch->agents = launch->cluster_size * MAX_WARPS;
+    launch->known_times = launch->agents * (launch->uses_proxy ? KNOWN_PARTS : 1);
 }
 
 static void link_kernel(Launch *launch) {
@@ -147,10 +153,15 @@ static void link_kernel(Launch *launch) {
             fail(KF_UNSUPPORTED, "PTX line %d: the simulator lacks the function `%s`",
                  function->ptx_line, function->name);
         launch->takes_turns |= function->takes_turns;
+        launch->uses_proxy |= function->uses_proxy;
+        launch->has_small_copies |= function->has_small_copies;
     }
     check_sizes(launch);
     check_cluster(launch);
-    place_shared(launch, shared_variables(&launch->arena, functions));
+    Variables variables = shared_variables(&launch->arena, functions);
+    if (place_shared(launch, variables, true) >
+        (launch->uses_proxy ? DESCRIBED_BYTES : 1 << RANK_SHIFT))
+        place_shared(launch, variables, false);
 }
 
 static void copy_params(Launch *launch, void **params) {

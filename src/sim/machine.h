@@ -24,6 +24,7 @@
 enum {
     MAX_THREADS = 1024,
     MAX_WARPS = MAX_THREADS / LANES,
+    WARPGROUP = 4, // warps
     BARRIERS = 16,
     PORTABLE_CLUSTER = 8, // blocks
     MAX_CLUSTER = 16,
@@ -59,7 +60,9 @@ enum { PAGE_BYTES = 4096, PLANES = 3 };
 
 // What a launch remembers of 4 KiB of a buffer.
 typedef struct {
-    Stamp *planes[PLANES]; // a stamp for each cell; later planes are made when a cell needs them
+    Stamp *planes[PLANES];   // a stamp for each cell; later planes are made when a cell needs them
+    struct Tracked *tracked; // see proxy.h
+    uint32_t tracked_bytes;
     uint8_t *saved, *saved_states, saved_state; // as they were before the launch
     uint8_t cell_bits;                          // cells are as large as the smallest access so far
     bool written;
@@ -121,7 +124,13 @@ Buffer *sim_buffer_near(const Context *context, uint64_t address);
 
 // ---- Threads ----
 
-typedef enum { PATH_READY, PATH_GATHERING, PATH_AT_BARRIER, PATH_AT_CLUSTER_BARRIER } PathState;
+typedef enum {
+    PATH_READY,
+    PATH_GATHERING,
+    PATH_AT_BARRIER,
+    PATH_AT_CLUSTER_BARRIER,
+    PATH_AT_WARPGROUP
+} PathState;
 
 // Lanes of a warp that are at one place.
 typedef struct {
@@ -140,13 +149,24 @@ typedef struct {
     uint32_t pairs[LANES][LANES];
 } LaneOrder;
 
+// The parts of a Knowledge's times. Each has MAX_WARPS entries for each block. A launch that uses
+// nothing of proxy.h has only the first.
+typedef enum {
+    KNOWN_ACCESSES, // by warp: its accesses before this time
+    KNOWN_PROXIED,  // by warp: accesses that a proxy fence has followed
+    KNOWN_COPIES,   // by mbarrier, which share entries if there are many
+    KNOWN_BULK,     // by warp: how many of its bulk groups have read their source
+    KNOWN_MATRIX,   // by warpgroup: how many of its groups have ended
+    KNOWN_PARTS,
+} Known;
+
 // What a warp has come after. Each warp of a cluster is an agent: its block's rank times MAX_WARPS,
 // plus its index.
 typedef struct {
     uint32_t acquired; // the time of its latest acquire
     bool acquired_globally;
     bool all_started; // every block of the cluster has
-    uint32_t times[]; // each agent's accesses before this time
+    uint32_t times[];
 } Knowledge;
 
 typedef struct {
@@ -155,10 +175,31 @@ typedef struct {
     uint32_t address[LANES], group[LANES];
 } AsyncCopy;
 
+typedef struct {
+    uint32_t committed, latest_group;
+    unsigned lane;
+    const Inst *latest; // copy out of shared memory
+} BulkGroups;
+
+typedef struct {
+    uint32_t committed, ended;
+    bool fenced; // since the latest commit
+} MatrixGroups;
+
+typedef struct MBarrier MBarrier;
+
+// A wait at an mbarrier that has just failed.
+typedef struct {
+    const Inst *inst;
+    const MBarrier *on;
+    unsigned lane;
+} Stall;
+
 struct Warp {
     Slot *banks[BANK_COUNT];
     Mask mask; // the lanes that run the instruction in hand
     Mask live;
+    Mask issuer; // the lane for which all 32 are moving a bulk copy, if any
     struct Launch *launch;
     struct Cluster *cluster;
     struct Block *block;
@@ -176,6 +217,9 @@ struct Warp {
     AsyncCopy *copies;
     int copy_count, copy_capacity;
     uint32_t groups[LANES]; // of async copies, committed so far
+    BulkGroups bulk;
+    MatrixGroups matrix;
+    Stall stall;
     Knowledge *knows;
     LaneOrder synced, met; // for all accesses, and for reads alone
     Slot specials[SPECIAL_COUNT];
@@ -216,6 +260,8 @@ typedef struct Block {
     bool exited;
     uint32_t barrier_time;
     Barrier barriers[BARRIERS];
+    VEC(MBarrier *) mbarriers;
+    Table mbarriers_by_address;
 } Block;
 
 // Blocks that run together, on one host thread and by one clock. Mostly there is only one.
@@ -228,16 +274,18 @@ typedef struct Cluster {
     Origin *origins;                    // by site
     Knowledge *published[REACH_DEVICE]; // what was fenced, for an agent's own block and for all
     Knowledge *gathered, *released;     // by the cluster's barrier: this phase, and the one before
+    Knowledge *spare;
     Arena lasting, arena;
     // From here to `scratch`, all is zeroed for each cluster.
     uint64_t ordinal; // among the clusters that run
     uint64_t steps, thread_steps;
-    uint64_t toil; // what making large frames cost, in steps
+    uint64_t toil; // what large frames, copies and products cost, in steps
     int next_warp;
     bool has_turn, progressed, has_copied, has_arrivals;
     uint32_t clock, phase;
     uint64_t polls[POLLS_REMEMBERED];
     uint32_t impatience;
+    uint32_t stalls;         // rounds in a row in which warps only failed to pass mbarriers
     uint32_t latest_spoiled; // the origin of the latest unwritten value to be stored
     Page *held;
     SimCounters counters;
@@ -279,7 +327,7 @@ typedef struct Launch {
     Buffer params;
     const uint64_t *sample; // of clusters; NULL for all
     uint64_t cluster_count, budget;
-    bool checked, counting, takes_turns;
+    bool checked, counting, takes_turns, uses_proxy, has_small_copies;
     int site_shift, time_shift; // in a stamp
     Table published;          // by ordinal, the times of a cluster's agents that others may rely on
     Arena arena;              // only the cluster whose turn it is may use it
@@ -446,6 +494,7 @@ void sim_arrive(Warp *warp, Path *path);
 bool sim_release_barriers(Block *block);
 _Noreturn void sim_fault_deadlock(Cluster *cluster);
 
+void sim_require_whole_warp(Warp *warp, const Inst *inst);
 // Whether every lane that the warp's running lanes name is among them.
 bool sim_gathered(Warp *warp, const Inst *inst);
 // Runs the collective instructions whose lanes have all come. Returns whether there was one.
@@ -461,6 +510,7 @@ typedef struct {
     Mask mask;
     uint32_t size;
     Space space;
+    const struct Use *use; // if it goes on beside the thread, in shared memory
     uint32_t low[LANES], high[LANES];
 } Request;
 
@@ -481,12 +531,14 @@ INLINE void begin_request(Warp *warp, Request *request, const Inst *inst, int si
     request->mask = warp->mask;
     request->size = (uint32_t)size;
     request->space = inst->space;
+    request->use = NULL;
     sim_request(warp, request, inst->src[0], inst->offset);
 }
 // Takes the next span from the lanes `left`. Faults on a stray or misaligned address.
 void sim_next_span(Warp *warp, const Request *request, Mask *left, bool writes, Span *span);
 // Each lane's bytes travel in consecutive slots, four to a slot.
 void sim_load(Warp *warp, const Request *request, Slot *words);
+void sim_load_uncounted(Warp *warp, const Request *request, Slot *words);
 void sim_store(Warp *warp, const Request *request, const Slot *words, uint8_t extra_state);
 // Runs a one-word load from shared memory if all lanes read the same word or consecutive ones, in
 // bounds, and nothing need be checked or counted. Returns whether it did.
@@ -507,6 +559,9 @@ void sim_count_request(Warp *warp, const Request *request, bool writes);
 // Checks and stamps a span's accesses. For a write, `words` holds the new bytes, and they are
 // stored lane by lane as the check goes.
 void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, const Slot *words);
+// Checks a lane's part of a request with a `use` against the stamps, and leaves none.
+void sim_check_stamps(Warp *warp, const Request *request, Buffer *buffer, uint32_t offset,
+                      uint32_t size, unsigned lane, bool writes);
 void sim_plan_stamps(Launch *launch);
 // Lets go of the page that sim_stamp held when it failed.
 void sim_unlock(Cluster *cluster);
@@ -527,7 +582,7 @@ void sim_drop_pages(Buffer *buffer, bool undo);
 
 // Orders the earlier accesses of `lanes`, or with `reads_only` their reads, before their later.
 void sim_sync_lanes(Warp *warp, Mask lanes, bool reads_only);
-Knowledge *sim_new_knowledge(Cluster *cluster);
+Knowledge *sim_new_knowledge(const Launch *launch, Arena *arena);
 void sim_forget(const Launch *launch, Knowledge *knowledge);
 void sim_join(const Launch *launch, Knowledge *into, const Knowledge *other);
 // Adds the warp's own accesses so far, and all that it has come after.
@@ -543,6 +598,17 @@ INLINE bool has_heard(const Warp *warp, int at, bool same_block, uint64_t time) 
 }
 void sim_acquire(Warp *warp, bool globally);
 INLINE uint32_t tick(Cluster *cluster) { return cluster->clock += cluster->clock != UINT32_MAX; }
+
+// ---- What the machine calls of proxy.h's files ----
+
+// Checks a span of shared memory against the work that uses it, or with a `use` notes it as such.
+void sim_track(Warp *warp, const Request *request, const Span *span, bool writes);
+// Faults if a block that has exited leaves a copy under way.
+void sim_check_copies(Block *block);
+_Noreturn void sim_fault_stalled(Cluster *cluster);
+void sim_matrix_wait(Warp *warp, Path *path);
+// For an instruction that names a register of some wgmma.
+void sim_watch_registers(Warp *warp, const Inst *inst);
 
 // ---- unwritten.c ----
 

@@ -93,7 +93,7 @@ static void write_fragment(Warp *warp, Fragment f, const Operand *registers, int
     }
 }
 
-static void require_whole_warp(Warp *warp, const Inst *inst) {
+void sim_require_whole_warp(Warp *warp, const Inst *inst) {
     if (warp->mask != ALL_LANES)
         sim_raise(warp, inst, first_lane(warp->mask), SIM_FAULT_BARRIER,
                   "a matrix instruction needs all 32 lanes, but lane %u is gone",
@@ -136,7 +136,7 @@ VECTORISED static void run_mma(Warp *warp, const Inst *inst) {
     double a[MAX_ELEMENTS], b[MAX_ELEMENTS], c[MAX_ELEMENTS];
     bool bad_row[MAX_ROWS], bad_column[MAX_ROWS];
     Matrix matrix;
-    require_whole_warp(warp, inst);
+    sim_require_whole_warp(warp, inst);
     read_numbers(warp, fa, inst->src, &matrix, a, bad_row);
     uint32_t origin = matrix.origin;
     read_numbers(warp, fb, inst->src + MAX(inst->offset, register_count(fa)), &matrix, b,
@@ -165,7 +165,7 @@ VECTORISED static void run_mma(Warp *warp, const Inst *inst) {
      TYPE(E5M2))
 #define SUM_TYPES (TYPE(F16) | TYPE(F32) | TYPE(F64) | TYPE(S32))
 
-static void decode_together(Decoder *decoder, Handler *run) {
+void ptx_together(Decoder *decoder, Handler *run) {
     ptx_take(decoder, "aligned");
     decoder->inst->form.flags |= ALIGNED;
     decoder->inst->step = STEP_COLLECTIVE;
@@ -199,7 +199,7 @@ static void decode_mma(Decoder *decoder) {
     decode_fragment(decoder, ROLE_A, form->from, false);
     decode_fragment(decoder, ROLE_B, form->op, false);
     decode_fragment(decoder, ROLE_C, form->round, false);
-    decode_together(decoder, run_mma);
+    ptx_together(decoder, run_mma);
 }
 
 // ---- Moving ----
@@ -258,7 +258,7 @@ static void run_tiles(Warp *warp, const Inst *inst) {
     Slot words[4] = {0};
     Matrix matrix;
     matrix.origin = 0;
-    require_whole_warp(warp, inst);
+    sim_require_whole_warp(warp, inst);
     sim_request(warp, &request, inst->src[0], inst->offset);
     sim_sync_lanes(warp, ALL_LANES, false);
     if (loads) sim_load(warp, &request, words);
@@ -282,12 +282,12 @@ static void decode_tiles(Decoder *decoder) {
     if (loads) ptx_vector(decoder, count, T_B32, true, false);
     inst->offset = ptx_address(decoder);
     if (!loads) ptx_vector(decoder, count, T_B32, false, false);
-    decode_together(decoder, run_tiles);
+    ptx_together(decoder, run_tiles);
 }
 
 static void run_transpose(Warp *warp, const Inst *inst) {
     Matrix from, to;
-    require_whole_warp(warp, inst);
+    sim_require_whole_warp(warp, inst);
     read_fragment(warp, tile_8x8, inst->src, &from);
     for (int i = 0; i < 64; i++) {
         to.bits[i] = from.bits[i % 8 * 8 + i / 8];
@@ -301,7 +301,7 @@ static void decode_transpose(Decoder *decoder) {
     ptx_type(decoder, TYPE(B16));
     ptx_vector(decoder, 1, T_B32, true, false);
     ptx_vector(decoder, 1, T_B32, false, false);
-    decode_together(decoder, run_transpose);
+    ptx_together(decoder, run_transpose);
 }
 
 // `op` is the role. The last source is the stride between lines, in elements.
@@ -313,7 +313,7 @@ static void run_wmma_move(Warp *warp, const Inst *inst) {
     Operand stride = inst->src[inst->src_count - 1];
     Matrix matrix;
     matrix.origin = 0;
-    require_whole_warp(warp, inst);
+    sim_require_whole_warp(warp, inst);
     if (warp->checked) sim_require_written(warp, inst, stride, ALL_LANES, "an address");
     if (!loads) read_fragment(warp, f, inst->src + 1, &matrix);
     sim_sync_lanes(warp, ALL_LANES, false);
@@ -359,7 +359,7 @@ static void decode_wmma_move(Decoder *decoder) {
         ptx_src(decoder, ptx_next(decoder), T_U32, false);
     else
         ptx_add_src(decoder, ptx_constant(decoder->parser, (uint64_t)storage.line, 4));
-    decode_together(decoder, run_wmma_move);
+    ptx_together(decoder, run_wmma_move);
 }
 
 const Row ptx_matrix_rows[] = {{"mma.sync.row.col", 0, SIM_CLASS_MATRIX, decode_mma},

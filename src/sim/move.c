@@ -100,7 +100,7 @@ static void decode_isspacep(Decoder *decoder) {
 }
 
 // Cache hints change no result.
-static void decode_hint(Decoder *decoder) {
+void ptx_hint(Decoder *decoder) {
     decoder->modifier_count = decoder->type_count = 0;
     decoder->args_taken = decoder->args.count;
 }
@@ -109,15 +109,15 @@ static void decode_policy(Decoder *decoder) {
     ptx_dst(decoder, ptx_next(decoder), T_B64, false);
     ptx_add_src(decoder, ptx_constant(decoder->parser, 0, 8));
     ptx_use_scalar(decoder, move, FLOW_ALL);
-    decode_hint(decoder);
+    ptx_hint(decoder);
 }
 
 const Row ptx_move_rows[] = {{"mov", 0, SIM_CLASS_MOVE, decode_mov},
                              {"cvta", 0, SIM_CLASS_MOVE, decode_cvta},
                              {"isspacep", 0, SIM_CLASS_INTEGER, decode_isspacep},
                              {"createpolicy", 0, SIM_CLASS_MOVE, decode_policy},
-                             {"prefetch", 0, SIM_CLASS_MEMORY, decode_hint},
-                             {"prefetchu", 0, SIM_CLASS_MEMORY, decode_hint},
+                             {"prefetch", 0, SIM_CLASS_MEMORY, ptx_hint},
+                             {"prefetchu", 0, SIM_CLASS_MEMORY, ptx_hint},
                              {0}};
 
 #define FAST_FORMS(X)                                                                              \

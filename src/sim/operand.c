@@ -28,6 +28,12 @@ static Arg read_argument(Decoder *decoder) {
     if (ptx_accept(lexer, "[")) {
         Arg arg = read_simple(lexer);
         arg.kind = ARG_ADDRESS;
+        if (ptx_accept(lexer, ",")) {
+            ptx_expect(lexer, "{");
+            do PUSH(scratch, arg.items, read_simple(lexer));
+            while (ptx_accept(lexer, ","));
+            ptx_expect(lexer, "}");
+        }
         ptx_expect(lexer, "]");
         return arg;
     }
@@ -244,9 +250,11 @@ int64_t ptx_base(Decoder *decoder, const Arg *arg) {
     return (int64_t)offset;
 }
 
-int64_t ptx_address(Decoder *decoder) {
-    const Arg *arg = ptx_next(decoder);
-    if (arg->kind != ARG_ADDRESS) ptx_malformed(decoder, "needs an address in brackets");
+int64_t ptx_address(Decoder *decoder) { return ptx_address_of(decoder, ptx_next(decoder)); }
+
+int64_t ptx_address_of(Decoder *decoder, const Arg *arg) {
+    if (arg->kind != ARG_ADDRESS || arg->items.count)
+        ptx_malformed(decoder, "needs an address in brackets");
     uint64_t offset = (uint64_t)ptx_base(decoder, arg);
     const Symbol *symbol = ptx_symbol(decoder, arg);
     if (symbol && decoder->inst->space == SPACE_GENERIC) {

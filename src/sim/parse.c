@@ -149,7 +149,7 @@ static void read_body(Parser *parser) {
     }
     ptx_rank(parser);
     ptx_classify_reads(parser);
-    ptx_assign_slots(parser);
+    ptx_assign_slots(parser, ptx_find_watched(parser));
     function->defined = true;
 }
 

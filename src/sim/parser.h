@@ -80,10 +80,10 @@ typedef struct Arg {
     Token name;    // of length 0 in an absolute address
     Number number; // or what is added to the name
     bool negated;
-    VEC(struct Arg) items;
+    VEC(struct Arg) items; // of an address, the coordinates in a tensor
 } Arg;
 
-enum { MAX_MODIFIERS = 20, MAX_OPERANDS = 100 };
+enum { MAX_MODIFIERS = 20, MAX_OPERANDS = 128 };
 
 typedef struct Row Row;
 
@@ -118,6 +118,7 @@ void ptx_dst_pair(Decoder *decoder, Type first, Type second);
 int64_t ptx_base(Decoder *decoder, const Arg *arg);
 // The same for the next argument, which is in brackets.
 int64_t ptx_address(Decoder *decoder);
+int64_t ptx_address_of(Decoder *decoder, const Arg *arg);
 // The symbol that an argument names, or NULL.
 const Symbol *ptx_symbol(Decoder *decoder, const Arg *arg);
 uint64_t ptx_immediate(Decoder *decoder);
@@ -154,7 +155,8 @@ struct Row {
 // Each ends with an empty row.
 extern const Row ptx_integer_rows[], ptx_float_rows[], ptx_compare_rows[], ptx_convert_rows[],
     ptx_move_rows[], ptx_memory_rows[], ptx_atomic_rows[], ptx_async_rows[], ptx_collective_rows[],
-    ptx_matrix_rows[], ptx_barrier_rows[], ptx_control_rows[], ptx_remote_rows[];
+    ptx_matrix_rows[], ptx_barrier_rows[], ptx_control_rows[], ptx_remote_rows[],
+    ptx_mbarrier_rows[], ptx_bulk_rows[], ptx_tensor_map_rows[], ptx_wgmma_rows[];
 
 // Reads an instruction whose first token, a guard's `@` or the mnemonic, is already taken.
 void ptx_instruction(Parser *parser, Token first);
@@ -191,6 +193,10 @@ void ptx_check_target(const Parser *parser, Token word);
 void ptx_lanewise(Decoder *decoder);
 // Chooses the handler for an instruction whose form and operands are in place.
 void ptx_use_scalar(Decoder *decoder, Scalar *scalar, Flow flow);
+// Accepts whatever modifiers and operands there are, for an instruction that changes no result.
+void ptx_hint(Decoder *decoder);
+// Makes the instruction one that all lanes of a warp run together.
+void ptx_together(Decoder *decoder, Handler *run);
 // Takes a vector's length and the type, and returns the length.
 int ptx_elements(Decoder *decoder, uint32_t types);
 // Takes one of add, min, max, and, or and xor. NULL if none is there.
@@ -203,4 +209,8 @@ bool sim_is_compare_and_swap(const Inst *inst);
 // analyse.c: the passes over a function that has been read.
 void ptx_rank(Parser *parser);
 void ptx_classify_reads(Parser *parser);
-void ptx_assign_slots(Parser *parser);
+// The registers that are `pinned` share their slots with none.
+void ptx_assign_slots(Parser *parser, const bool *pinned);
+// in_flight.c: marks the instructions that name a register of some wgmma, and returns those
+// registers.
+bool *ptx_find_watched(Parser *parser);

@@ -110,7 +110,8 @@ static _Noreturn void fault_race(const Visitor *v, Stamp old, Stamp now, uint64_
     static const char *const kinds[] = {"read", "write", "volatile read",
                                         "atomic or volatile write"};
     Cluster *cluster = v->warp->cluster;
-    bool differs = (old & KIND_MASK) == STAMP_WRITE && (now & KIND_MASK) == STAMP_WRITE;
+    bool differs =
+        (old & KIND_MASK) == STAMP_WRITE && (now & KIND_MASK) == STAMP_WRITE && !v->request->use;
     sim_blame(cluster, v->buffer, (int64_t)offset);
     cluster->fault.other = place_of(cluster->launch, old);
     sim_raise(v->warp, v->request->inst, stamp_thread(now) % LANES,
@@ -231,28 +232,70 @@ INLINE Mask lanes_to_visit(const Visitor *v, const Page *pages, const Span *span
     return all ? 0 : ALL_LANES;
 }
 
+INLINE Stamp time_bits(const Launch *launch, uint32_t time) {
+    return MIN(time, low_bits(64 - launch->time_shift)) << launch->time_shift;
+}
+
+// For the warp's first lane.
+INLINE Stamp stamp_now(const Warp *warp, const Inst *inst, int kind) {
+    return time_bits(warp->launch, warp->cluster->clock) |
+           (Stamp)inst->site << warp->launch->site_shift | warp->block->ordinal << BLOCK_SHIFT |
+           (Stamp)warp->index << WARP_SHIFT | (Stamp)kind;
+}
+
+// A block's barrier ends the matter, unless other blocks or a proxy can reach its memory.
+INLINE Visitor visitor_for(Warp *warp, const Request *request, Buffer *buffer) {
+    const Launch *launch = warp->launch;
+    Stamp recent = time_bits(launch, warp->block->barrier_time);
+    bool is_private = buffer->owner && launch->cluster_size == 1 && !launch->uses_proxy;
+    return (Visitor){warp,
+                     request,
+                     buffer,
+                     low_bits(launch->site_shift) & ~(Stamp)KIND_MASK,
+                     is_private ? recent : 0,
+                     recent,
+                     launch->time_shift,
+                     BLOCK_SHIFT + launch->rank_bits};
+}
+
+static _Noreturn void fault_unfenced(const Visitor *v, Stamp old, Stamp now, uint64_t offset) {
+    Cluster *cluster = v->warp->cluster;
+    sim_blame(cluster, v->buffer, (int64_t)offset);
+    cluster->fault.other = place_of(cluster->launch, old);
+    sim_raise(v->warp, v->request->inst, stamp_thread(now) % LANES, SIM_FAULT_PROXY_FENCE,
+              "asynchronous %s of %s follows a thread's write with no fence.proxy.async between",
+              now & STAMP_WRITE ? "write" : "read", cluster->fault.buffer);
+}
+
+// st.async, unlike bulk copies and wgmma, goes the way of a thread's own accesses.
+void sim_check_stamps(Warp *warp, const Request *request, Buffer *buffer, uint32_t offset,
+                      uint32_t size, unsigned lane, bool writes) {
+    const Visitor v = visitor_for(warp, request, buffer);
+    const Page *page = &sim_pages(buffer)[offset / PAGE_BYTES];
+    if (warp->issuer) lane = first_lane(warp->issuer);
+    Stamp now = stamp_now(warp, request->inst, writes ? STAMP_WRITE : 0) | lane << THREAD_SHIFT;
+    bool needs_fence = warp->issuer || request->inst->is_wgmma;
+    for (int plane = 0; plane < PLANES && page->planes[plane]; plane++) {
+        for (uint32_t at = offset; at < offset + size; at += 1U << page->cell_bits) {
+            Stamp old = page->planes[plane][at % PAGE_BYTES >> page->cell_bits];
+            if (!old || !((old | now) & STAMP_WRITE)) continue;
+            if (!follows(&v, old, now)) fault_race(&v, old, now, at);
+            int proxied = KNOWN_PROXIED * warp->launch->agents + stamp_agent(&v, old);
+            if (needs_fence && old & STAMP_WRITE &&
+                !has_heard(warp, proxied, distance(&v, old, now) < 3, old >> v.time_shift))
+                fault_unfenced(&v, old, now, at);
+        }
+    }
+}
+
 VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind,
                           const Slot *words) {
     Cluster *cluster = warp->cluster;
-    const Launch *launch = cluster->launch;
     Buffer *buffer = span->buffer;
     if (!needs_stamps(cluster, buffer, kind & STAMP_WRITE)) return;
-    bool shared = buffer->space == SPACE_SHARED;
-    uint64_t last_time = low_bits(64 - launch->time_shift);
-    Stamp recent = MIN(warp->block->barrier_time, last_time) << launch->time_shift;
     bool is_own = buffer->owner == warp->block;
-    const Visitor v = {warp,
-                       request,
-                       buffer,
-                       low_bits(launch->site_shift) & ~(Stamp)KIND_MASK,
-                       shared && launch->cluster_size == 1 ? recent : 0,
-                       recent,
-                       launch->time_shift,
-                       BLOCK_SHIFT + launch->rank_bits};
-    Stamp first = MIN(cluster->clock, last_time) << launch->time_shift |
-                  (Stamp)request->inst->site << launch->site_shift |
-                  warp->block->ordinal << BLOCK_SHIFT | (Stamp)warp->index << WARP_SHIFT |
-                  (Stamp)kind;
+    const Visitor v = visitor_for(warp, request, buffer);
+    Stamp first = stamp_now(warp, request->inst, kind);
     Page *pages = sim_pages(buffer);
     uint64_t open = UINT64_MAX;
     uint32_t size = request->size;
@@ -267,12 +310,13 @@ VECTORISED void sim_stamp(Warp *warp, const Request *request, const Span *span, 
         if (position / PAGE_BYTES != open)
             open_page(cluster, buffer, page, __builtin_ctz(size), kind & STAMP_WRITE);
         open = position / PAGE_BYTES;
+        unsigned lane = warp->issuer ? first_lane(warp->issuer) : l;
         uint8_t bytes[MAX_ACCESS];
         if (words) put_bytes(bytes, words, l, size);
         size_t cell = position % PAGE_BYTES >> page->cell_bits;
         for (uint32_t at = 0; at < size; at += 1U << page->cell_bits, cell++)
             if (!is_own || kind || !is_much_read(&v, page, cell))
-                visit(&v, page, cell, first | l << THREAD_SHIFT, offset + at,
+                visit(&v, page, cell, first | lane << THREAD_SHIFT, offset + at,
                       words ? bytes + at : NULL);
         if (words) put_bytes(buffer->data + offset, words, l, size);
     }

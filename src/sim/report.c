@@ -66,6 +66,7 @@ void sim_raise(Warp *warp, const Inst *inst, unsigned lane, SimFaultKind kind, c
     va_start(args, format);
     vsnprintf(what, sizeof what, format, args);
     va_end(args);
+    if (warp->issuer) lane = first_lane(warp->issuer);
     SimFault *fault = &cluster->fault;
     fault->kind = kind;
     fault->kernel = cluster->launch->kernel->name;

@@ -72,10 +72,12 @@ static void restore_page(Buffer *buffer, const Page *page) {
 
 void sim_clear_stamps(Buffer *buffer) {
     Page *pages = buffer->pages;
-    for (uint64_t i = 0; pages && i < page_count(buffer); i++)
+    for (uint64_t i = 0; pages && i < page_count(buffer); i++) {
+        if (pages[i].tracked) memset(pages[i].tracked, 0, pages[i].tracked_bytes);
         for (int plane = 0; plane < PLANES && pages[i].planes[plane]; plane++)
             memset(pages[i].planes[plane], 0,
                    cell_count(buffer, pages[i].cell_bits) * sizeof(Stamp));
+    }
 }
 
 void sim_drop_pages(Buffer *buffer, bool undo) {
@@ -83,6 +85,7 @@ void sim_drop_pages(Buffer *buffer, bool undo) {
     for (uint64_t i = 0; pages && i < page_count(buffer); i++) {
         if (undo && pages[i].written) restore_page(buffer, &pages[i]);
         for (int plane = 0; plane < PLANES; plane++) free(pages[i].planes[plane]);
+        free(pages[i].tracked);
         free(pages[i].saved);
         free(pages[i].saved_states);
     }

@@ -96,6 +96,8 @@ CuResult sim_configure(const SimOptions *options);
     X(BARRIER, "barrier", LAUNCH_FAILED)                                                           \
     X(ABSENT_BLOCK, "absent-block", LAUNCH_FAILED)                                                 \
     X(ASYNC_COPY, "async-copy", LAUNCH_FAILED)                                                     \
+    X(ASYNC_MATRIX, "async-matrix", LAUNCH_FAILED)                                                 \
+    X(PROXY_FENCE, "proxy-fence", LAUNCH_FAILED)                                                   \
     X(BAD_LAUNCH, "bad-launch", INVALID_VALUE)                                                     \
     X(ENDLESS, "endless", LAUNCH_TIMEOUT)                                                          \
     X(ASSERT, "assert", ASSERT)                                                                    \

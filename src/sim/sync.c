@@ -25,8 +25,8 @@ static size_t knowledge_size(const Launch *launch) {
     return sizeof(Knowledge) + (size_t)launch->known_times * sizeof(uint32_t);
 }
 
-Knowledge *sim_new_knowledge(Cluster *cluster) {
-    return arena_alloc(&cluster->lasting, 1, knowledge_size(cluster->launch));
+Knowledge *sim_new_knowledge(const Launch *launch, Arena *arena) {
+    return arena_alloc(arena, 1, knowledge_size(launch));
 }
 
 void sim_forget(const Launch *launch, Knowledge *knowledge) {
@@ -61,7 +61,11 @@ void sim_release(Warp *warp, Knowledge *into) {
 }
 
 void sim_release_fenced(Warp *warp, Knowledge *into, Reach reach) {
-    sim_join(warp->launch, into, warp->cluster->published[reach]);
+    const Launch *launch = warp->launch;
+    sim_join(launch, into, warp->cluster->published[reach]);
+    // Work that was waited for has ended, and needs no fence.
+    for (int at = KNOWN_COPIES * launch->agents; at < launch->known_times; at++)
+        into->times[at] = MAX(into->times[at], warp->knows->times[at]);
 }
 
 void sim_publish(Warp *warp, Reach reach) {
@@ -73,7 +77,7 @@ void sim_publish(Warp *warp, Reach reach) {
     if (reach < REACH_DEVICE) return;
     void **slot =
         table_slot(&launch->published, &launch->arena, &cluster->ordinal, sizeof cluster->ordinal);
-    if (!*slot) *slot = arena_alloc(&launch->arena, 1, knowledge_size(launch));
+    if (!*slot) *slot = sim_new_knowledge(launch, &launch->arena);
     sim_release(warp, *slot);
 }
 

@@ -117,6 +117,7 @@ static void steer(Warp *warp, Path *path, const Inst *inst) {
     case STEP_RETURN: sim_return(warp, running); break;
     case STEP_BARRIER: sim_arrive(warp, running); break;
     case STEP_CLUSTER_WAIT: sim_cluster_wait(warp, running); break;
+    case STEP_MATRIX_WAIT: sim_matrix_wait(warp, running); break;
     case STEP_EXIT:
         warp->live &= ~running->mask;
         running->mask = 0;
@@ -143,6 +144,7 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
             Mask doubtful = checked ? unwritten_lanes(warp, inst->guard) & lanes : 0;
             if (doubtful) doubt_guard(warp, inst, doubtful);
         }
+        if (checked && inst->is_watched && warp->mask) sim_watch_registers(warp, inst);
         if (!warp->mask) {
             path->pc++;
         } else if (inst->step == STEP_PLAIN ||
@@ -164,15 +166,17 @@ VECTORISED static Outcome run_path(Warp *warp, Path *path, uint32_t limit, Slice
 bool sim_warp_run(Warp *warp) {
     Cluster *cluster = warp->cluster;
     Slice slice = {cluster->steps + cluster->toil + MIN(SLICE, cluster->launch->budget)};
-    for (;;) {
+    warp->stall.inst = NULL;
+    for (bool ran = false;; ran = true) {
         uint32_t limit;
         Path *path = choose_path(warp, &limit);
         if (!path && sim_run_gathered(warp)) continue;
+        if (!path && ran) cluster->stalls = 0;
         if (!path) return true;
         cluster->progressed = true;
         Mask lanes = path->mask;
         if (run_path(warp, path, limit, &slice) == NEED_TURN) return false;
-        slice.spins += warp->polled;
+        slice.spins += warp->stall.inst ? SPINS : warp->polled;
         warp->polled = false;
         if (slice.spins < SPINS && cluster->steps + cluster->toil < slice.end) continue;
         // Lanes in a long loop hold the others back, to meet them again, unless they may be
@@ -180,6 +184,7 @@ bool sim_warp_run(Warp *warp) {
         for (int i = 0; i < warp->path_count; i++)
             if (warp->paths[i].mask & lanes && (slice.spins || warp->has_acquired))
                 warp->paths[i].yielded = true;
+        if (!warp->stall.inst) cluster->stalls = 0;
         warp->has_acquired = false;
         sim_run_gathered(warp);
         return true;

@@ -215,7 +215,8 @@ static const char *take_instance(Arena *arena, char *ptx, int i) {
 
 Ptx compile_cuda(Arena *arena, const CudaSource *source) {
     Build build = {arena, source, main_text(arena, source),
-                   formatted(arena, "-arch=sm_%d", source->arch)};
+                   formatted(arena, "-arch=sm_%d%s", source->arch,
+                             source->arch == 90 ? "a" : "")}; // wgmma needs it
     build.key = key_of(&build);
     build.ptx = cached_ptx(&build);
     bool cached = build.ptx;

@@ -57,7 +57,7 @@ static void require(bool condition, const char *message) {
 
 static double now(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
@@ -115,6 +115,26 @@ static double norm_seconds(int rows, bool in_place) {
     return seconds;
 }
 
+// A checker loads many kernels, and launches each on many small inputs.
+static void print_overheads(void) {
+    enum { LOADS = 200, LAUNCHES = 2000, FEW = 257 };
+    float x[FEW], y[FEW];
+    int n = FEW;
+    for (int i = 0; i < FEW; i++) x[i] = 1;
+    fresh_context((SimOptions){.threads = 1});
+    double start = now();
+    CuFunction kernel = NULL;
+    for (int i = 0; i < LOADS; i++) kernel = load_kernel(row_norm);
+    printf("loading the row norm: %.0f us\n", 1e6 * (now() - start) / LOADS);
+    CuPointer in = map_buffer("x", x, sizeof x, 0), out = map_buffer("y", y, sizeof y, SIM_OUTPUT);
+    start = now();
+    for (int i = 0; i < LAUNCHES; i++)
+        require(!sim_driver.launch(kernel, 1, 1, 1, 256, 1, 1, 0, NULL, (void *[]){&in, &out, &n},
+                                   NULL),
+                failure_message());
+    printf("1 x %d row norm, checks on: %.0f us a launch\n", FEW, 1e6 * (now() - start) / LAUNCHES);
+}
+
 // Of the whole process, so the case that takes less comes first.
 static void print_memory(const char *name, bool in_place) {
     struct rusage usage;
@@ -137,6 +157,7 @@ int main(void) {
     printf("tiled matmul, checks on: %.0f million thread-instructions a second\n",
            median(figures[1], REPEATS) / 1e6);
     printf("%d x %d row norm, checks on: %.3f s\n", ROWS, COLUMNS, median(figures[2], REPEATS));
+    print_overheads();
     print_memory("row norm", false);
     print_memory("row norm in place", true);
     return 0;

@@ -135,6 +135,15 @@ static CuResult context_create(CuContext *context, unsigned flags, CuDevice devi
 
 static CuResult context_destroy(CuContext context) { return DONE((void)context, current = NULL); }
 
+static CuResult tensor_map_encode(CuTensorMap *out, CuTensorType type, uint32_t rank,
+                                  CuPointer address, const uint64_t *sizes, const uint64_t *strides,
+                                  const uint32_t *box, const uint32_t *steps, int interleave,
+                                  CuSwizzle swizzle, int promotion, int fill) {
+    ENTER(IN_CONTEXT);
+    return sim_driver.tensor_map_encode(out, type, rank, address, sizes, strides, box, steps,
+                                        interleave, swizzle, promotion, fill);
+}
+
 static CuResult error_name(CuResult result, const char **name) {
     return sim_driver.error_name(result, name);
 }
