@@ -7,54 +7,28 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct {
-    const Mutant *mutant;
-    int module;
-    SuiteSet killers;
-    bool plain[PLAIN_TOLERANCES];
-} Result;
-
-typedef VEC(Result) Results;
-
 // The kills in one family, or in all.
 typedef struct {
     int total, killed, by_suite[MAX_SUITES], plain[PLAIN_TOLERANCES];
 } Tally;
 
-// ---- Running ----
+typedef struct {
+    double start;
+    int tenths;
+} Progress;
 
 // A terminal has one line rewritten. A log gets ten.
-static void show_progress(int done, int total, int survivors, double start) {
+static void show_progress(void *context, int done, int total) {
+    Progress *progress = context;
     bool terminal = isatty(STDERR_FILENO);
-    if (!terminal && 10LL * done / total == 10LL * (done - 1) / total) return;
-    fprintf(stderr, "%s%d of %d mutants, %d surviving, about %.0f s left%s", terminal ? "\r" : "",
-            done, total, survivors, (omp_get_wtime() - start) * (total - done) / done,
+    int tenths = (int)(10LL * done / total);
+    if (!terminal && tenths == progress->tenths) return;
+    progress->tenths = tenths;
+    fprintf(stderr, "%s%d of %d mutants, about %.0f s left%s", terminal ? "\r" : "", done, total,
+            (omp_get_wtime() - progress->start) * (total - done) / done,
             terminal ? "\033[K" : "\n");
     if (terminal && done == total) fputs("\r\033[K", stderr);
 }
-
-static Results try_mutants(Arena *arena, const Testbed *bed) {
-    Results planted = {0}, tried = {0};
-    for (int i = 0; i < bed->subject->modules.count; i++) {
-        const Module *module = &bed->subject->modules.items[i];
-        Mutants mutants = find_mutants(arena, module->ptx, module->kernels);
-        EACH (mutant, mutants) PUSH(arena, planted, (Result){mutant, i});
-    }
-    double start = omp_get_wtime();
-    int done = 0, survivors = 0;
-    EACH (result, planted) {
-        if (bring_mutant(bed, result->module, result->mutant)) {
-            result->killers = try_suites(bed, result->module, result->mutant, true).suites;
-            try_plain(bed, result->module, result->plain);
-            survivors += !result->killers;
-            PUSH(arena, tried, *result);
-        }
-        show_progress(++done, planted.count, survivors, start);
-    }
-    return tried;
-}
-
-// ---- Reporting ----
 
 static void count_result(Tally *tally, const Result *result) {
     tally->total++;
@@ -96,7 +70,7 @@ static void say_matrix(const Job *job, const Testbed *bed, const Tally *tallies)
     say_row(job, "all suites", tallies, &tallies->killed, "");
     for (int i = 0; i < PLAIN_TOLERANCES; i++)
         say_row(job, formatted(job->arena, "plain at %g", plain_tolerances[i]), tallies,
-                &tallies->plain[i], "");
+                &tallies->plain[i], bed->plain_passes[i] ? "" : "  (it fails the kernel itself)");
 }
 
 static json_t *counts_json(const int *counts, int count) {
@@ -140,14 +114,17 @@ static SuiteSet report_cover(const Job *job, const Testbed *bed, Results results
 // Without line information, a place is a line of the PTX.
 static json_t *report_survivors(const Job *job, const Testbed *bed, Results results) {
     json_t *array = json_array();
+    const Module *previous = NULL;
     EACH (result, results) {
         if (result->killers) continue;
         if (!json_array_size(array))
-            say(job, "\nThese survive. Each changes nothing, changes less than rounding may, or "
-                     "is a fault that the check would miss.\n");
+            say(job, "\nThese survive. Each is harmless, or a fault that the check would miss.\n");
         const Mutant *mutant = result->mutant;
         const char *file = mutant->file;
-        if (!file) file = bed->subject->modules.items[result->module].title;
+        const Module *module = &bed->subject->modules.items[result->module];
+        if (module != previous && module->about) say(job, "%s: %s\n", module->title, module->about);
+        previous = module;
+        if (!file) file = module->title;
         int line = mutant->file ? mutant->line : mutant->ptx_line;
         if (job->session.source_path && !strcmp(file, job->session.source_path))
             file = job->options.kernel;
@@ -168,7 +145,7 @@ void report_mutants(Job *job, Cases cases, Candidate candidate, Rule rule) {
                                            : generated_subject(arena, job->program, candidate);
     fflush(stdout);
     Testbed bed = open_testbed(arena, subject, cases, rule);
-    Results results = try_mutants(arena, &bed);
+    Results results = try_all_mutants(arena, &bed, show_progress, &(Progress){omp_get_wtime()});
     Tally tallies[FAMILY_COUNT + 1] = {0}, *all = &tallies[FAMILY_COUNT];
     EACH (result, results) {
         count_result(&tallies[result->mutant->family], result);
@@ -176,8 +153,9 @@ void report_mutants(Job *job, Cases cases, Candidate candidate, Rule rule) {
     }
     say_matrix(job, &bed, tallies);
     SuiteSet cover = report_cover(job, &bed, results);
-    REPORT(job, "{s:{s:i, s:i, s:o, s:o, s:o, s:o}}", "mutants", "total", all->total, "killed",
-           all->killed, "suites", suites_json(&bed, ~(SuiteSet)0), "families",
+    REPORT(job, "{s:{s:i, s:i, s:o, s:o, s:o, s:o, s:[bb]}}", "mutants", "total", all->total,
+           "killed", all->killed, "suites", suites_json(&bed, ~(SuiteSet)0), "families",
            families_json(&bed, tallies), "survivors", report_survivors(job, &bed, results),
-           "smallest_set", suites_json(&bed, cover));
+           "smallest_set", suites_json(&bed, cover), "plain_passes", bed.plain_passes[0],
+           bed.plain_passes[1]);
 }

@@ -75,7 +75,7 @@ static void replace_constant(const Constant *constant, Family family, const char
                            ? formatted(site->arena, "0x%" PRIX64, bits)
                        : constant->dtype == KF_F32 ? formatted(site->arena, "0f%08" PRIX64, bits)
                                                    : formatted(site->arena, "0d%016" PRIX64, bits);
-    plant(site, family, formatted(site->arena, "%s: %.7g for %.7g", what, value, constant->value),
+    plant(site, family, formatted(site->arena, "%s: %.8g for %.8g", what, value, constant->value),
           with_operand(site, constant->operand, text));
 }
 

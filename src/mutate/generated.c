@@ -35,8 +35,8 @@ static void note_launch(void *context, const WatchedLaunch *launch) {
         ptx_printer.print(&text, 1, &(NamedKernel){SYMBOL, planned->kernel});
         PUSH(generated->arena, generated->kernels, (Slotted){kernel, kernel->function});
         PUSH(generated->arena, subject->modules,
-             (Module){text_string(&text), formatted(generated->arena, "kernel %d (%s)", module + 1,
-                                                    planned->description)});
+             (Module){text_string(&text), formatted(generated->arena, "kernel %d", module + 1),
+                      planned->description});
     }
     subject->modules.items[module].launched = true;
 }

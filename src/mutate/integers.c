@@ -102,6 +102,7 @@ static void confuse_parameters(const Site *site, int which) {
 
 void mutate_integers(const Site *site) {
     const Statement *at = site->at;
+    if (at->use == USE_NONE && !statement_is(at, "setp")) return;
     for (int i = 0; i < at->operands.count; i++) confuse_parameters(site, i);
     if (type_is_float(at->type) || !type_bits(at->type) || has_modifier(at, "cc")) return;
     if (statement_is(at, "mov cvt")) mutate_position(site);

@@ -71,15 +71,15 @@ static bool pass_use_back(Arena *arena, Table *uses, Statement *statement) {
     const char **operands = statement->operands.items;
     if (has_result(statement)) {
         const Use *known = table_find(uses, operands[0], strlen(operands[0]));
-        statement->use = known ? *known : USE_DATA;
+        statement->use = known ? *known : strpbrk(operands[0], "{|") ? USE_DATA : USE_NONE;
     }
     bool rose = false, is_integer = !type_is_float(statement->type) && type_bits(statement->type);
-    for (int i = 0; i < statement->operands.count; i++) {
+    for (int i = has_result(statement); i < statement->operands.count; i++) {
         Use use = *operands[i] == '['               ? USE_ADDRESS
-                  : !i || !is_integer               ? USE_DATA
+                  : !is_integer                     ? USE_DATA
                   : statement_is(statement, "setp") ? USE_BOUND
-                                                    : statement->use;
-        if (use) rose |= mark_use(arena, uses, operands[i], use);
+                                                    : MAX(statement->use, USE_DATA);
+        rose |= mark_use(arena, uses, operands[i], use);
     }
     return rose;
 }

@@ -5,8 +5,8 @@
 #include "mutate/mutate.h"
 #include "sim/sim.h"
 
-// What an integer ends up in. One that is in both counts as an address.
-typedef enum { USE_DATA, USE_BOUND, USE_ADDRESS } Use;
+// What an integer ends up in. Of several uses, the last here counts.
+typedef enum { USE_NONE, USE_DATA, USE_BOUND, USE_ADDRESS } Use;
 
 typedef struct {
     size_t start, end;  // with its guard and its semicolon

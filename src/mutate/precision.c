@@ -58,7 +58,7 @@ void mutate_precision(const Site *site) {
     }
     if (!strcmp(at->opcode, "div.rn.f32"))
         plant(site, FAMILY_PRECISION, "the division is the fast one", "div.approx.f32 $0, $1, $2");
-    if (statement_is(at, "cvt") && has_modifier(at, "rn") &&
+    if (statement_is(at, "cvt") && has_modifier(at, "rn") && !strcmp(at->type, "f32") &&
         has_modifier(at, "f16 bf16 f16x2 bf16x2"))
         plant(site, FAMILY_PRECISION, "it truncates where it should round",
               with_opcode(site, opcode_with(site, "rn", "rz")));

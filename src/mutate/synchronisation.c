@@ -56,18 +56,16 @@ static void mutate_atomic(const Site *site) {
 }
 
 static void mutate_shuffle(const Site *site) {
-    int64_t lane;
     if (has_modifier(site->at, "down bfly"))
         plant(site, FAMILY_INDEXING, "the shuffle goes the wrong way",
               with_opcode(site, has_modifier(site->at, "down")
                                     ? opcode_with(site, "down", "up")
                                     : opcode_with(site, "bfly", "down")));
-    if (integer_constant(operand_of(site, 2), &lane))
-        plant(site, FAMILY_INDEXING, "the shuffle reads the next lane",
-              with_operand(site, 2, formatted(site->arena, "%" PRIu64, (uint64_t)lane + 1)));
-    else
-        plant(site, FAMILY_INDEXING, "the shuffle reads the next lane",
-              formatted(site->arena, "add.s32 kf_w, $2, 1; %s", with_operand(site, 2, "kf_w")));
+    bool is_lane = has_modifier(site->at, "idx");
+    plant(site, FAMILY_INDEXING,
+          is_lane ? "the shuffle reads the next lane" : "the shuffle goes half as far",
+          formatted(site->arena, "%s kf_w, $2, 1; %s", is_lane ? "add.s32" : "shr.u32",
+                    with_operand(site, 2, "kf_w")));
     plant(site, FAMILY_SYNCHRONISATION, "the shuffle's mask has half the lanes",
           with_operand(site, 4, "0xFFFF"));
 }

@@ -7,6 +7,7 @@ enum {
     MOST_BUDGET = 1 << 30,
     SLACK = 8, // a mutant may take this many times the original's steps, or up to twice that
     COSTLY_WORK = 1 << 23,
+    ANY_MODULE = -1,
 };
 
 const double plain_tolerances[PLAIN_TOLERANCES] = {1e-2, 1e-4};
@@ -44,6 +45,27 @@ static unsigned findings(const Testbed *bed, const Probe *probe, bool unchecked,
     return run.failed[0];
 }
 
+static bool launches(const Probe *probe, int module) {
+    EACH (each, probe->modules)
+        if (*each == module) return true;
+    return module == ANY_MODULE;
+}
+
+static void run_plain(const Testbed *bed, int module, bool failed[PLAIN_TOLERANCES]) {
+    Rule rules[PLAIN_TOLERANCES];
+    for (int i = 0; i < PLAIN_TOLERANCES; i++) {
+        rules[i] = (Rule){RULE_TOLERANCE, plain_tolerances[i], plain_tolerances[i]};
+        failed[i] = false;
+    }
+    EACH (probe, bed->plain) {
+        if (failed[0] || !launches(probe, module)) continue;
+        Run run = {bed, probe, rules, PLAIN_TOLERANCES};
+        perform(&run, true, true);
+        for (int i = 0; i < PLAIN_TOLERANCES; i++)
+            failed[i] |= (run.failed[i] & (1 << FINDING_VALUE | 1 << FINDING_FAULT)) != 0;
+    }
+}
+
 // ---- The original ----
 
 static int suite_number(Arena *arena, Testbed *bed, const char *name) {
@@ -78,6 +100,9 @@ Testbed open_testbed(Arena *arena, Subject *subject, Cases cases, Rule rule) {
             add_probe(arena, &bed, &bed.derived, test, suite_number(arena, &bed, test->suite));
     Cases plain = plain_cases(arena, cases.items->problem, PLAIN_INPUTS);
     EACH (test, plain) add_probe(arena, &bed, &bed.plain, test, 0);
+    bool fails[PLAIN_TOLERANCES];
+    run_plain(&bed, ANY_MODULE, fails);
+    for (int i = 0; i < PLAIN_TOLERANCES; i++) bed.plain_passes[i] = !fails[i];
     return bed;
 }
 
@@ -103,12 +128,6 @@ bool bring_mutant(const Testbed *bed, int module, const Mutant *mutant) {
     arena_free(&bringing.arena);
     if (status != KF_BAD_INPUT && status != KF_UNSUPPORTED) propagate(status);
     return status == KF_OK;
-}
-
-static bool launches(const Probe *probe, int module) {
-    EACH (each, probe->modules)
-        if (*each == module) return true;
-    return false;
 }
 
 Kill try_suites(const Testbed *bed, int module, const Mutant *mutant, bool every_suite) {
@@ -138,16 +157,6 @@ bool try_values(const Testbed *bed, int module) {
 }
 
 void try_plain(const Testbed *bed, int module, bool killed[PLAIN_TOLERANCES]) {
-    Rule rules[PLAIN_TOLERANCES];
-    for (int i = 0; i < PLAIN_TOLERANCES; i++) {
-        rules[i] = (Rule){RULE_TOLERANCE, plain_tolerances[i], plain_tolerances[i]};
-        killed[i] = false;
-    }
-    EACH (probe, bed->plain) {
-        if (killed[0] || !launches(probe, module)) continue;
-        Run run = {bed, probe, rules, PLAIN_TOLERANCES};
-        perform(&run, true, true);
-        for (int i = 0; i < PLAIN_TOLERANCES; i++)
-            killed[i] |= (run.failed[i] & (1 << FINDING_VALUE | 1 << FINDING_FAULT)) != 0;
-    }
+    run_plain(bed, module, killed);
+    for (int i = 0; i < PLAIN_TOLERANCES; i++) killed[i] &= bed->plain_passes[i];
 }

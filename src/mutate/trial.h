@@ -11,6 +11,7 @@
 typedef struct {
     const char *ptx;
     const char *title; // for reports, where it has no source file
+    const char *about; // or NULL
     Names kernels;     // those that are launched; none for all
     bool launched;     // the subject sets it, and anybody may clear it
 } Module;
@@ -57,6 +58,7 @@ typedef struct {
     Rule rule;
     Names suites;
     Probes derived, plain;
+    bool plain_passes[PLAIN_TOLERANCES]; // the original; a check that does not kills nothing
 } Testbed;
 
 // Prepares the cases, and runs the original on each. It must have passed them.
@@ -75,6 +77,22 @@ Kill try_suites(const Testbed *bed, int module, const Mutant *mutant, bool every
 bool try_values(const Testbed *bed, int module);
 // The check that benchmarks make, at each tolerance and as on hardware. A fault is a kill.
 void try_plain(const Testbed *bed, int module, bool killed[PLAIN_TOLERANCES]);
+
+// ---- workers.c ----
+
+typedef struct {
+    const Mutant *mutant;
+    int module;
+    SuiteSet killers;
+    bool plain[PLAIN_TOLERANCES];
+} Result;
+
+typedef VEC(Result) Results;
+
+// Every mutant against every suite and the plain check. It forks a process for each further thread
+// that OpenMP would use, so it is for the command and not for a host of the library.
+Results try_all_mutants(Arena *arena, const Testbed *bed,
+                        void (*progress)(void *context, int done, int total), void *context);
 
 // ---- cover.c ----
 

@@ -148,6 +148,9 @@ static Testbed testbed_for(Arena *arena, const Textbook *book, Session *session)
     ENSURE(!strcmp(session->ptx, book->ptx));
     if (try_suites(&bed, 0, &(Mutant){.values_only = true}, false).suites)
         fail(KF_FAULT, "%s fails the check with no fault planted", book->name);
+    for (int i = 0; i < PLAIN_TOLERANCES; i++)
+        if (!bed.plain_passes[i])
+            printf("  the plain check at %g fails the original\n", plain_tolerances[i]);
     return bed;
 }
 
