@@ -18,6 +18,8 @@ typedef struct {
     int spoilt_at;  // the first update of something that it reads
     uint64_t reads; // a bit for each full-size tensor, by id modulo 64
     bool broadcast;
+    bool multiplied; // it is the last arithmetic before a contraction, or comes after that
+    bool follows;    // it is made from the results of a reduction
 } Estimate;
 
 static bool is_empty(Fuser *fuser, Tensor node) {
@@ -36,6 +38,19 @@ static bool repeats_elements(Fuser *fuser, Tensor view) {
                *source = shape_extent(fuser->pool, &view->args[0]->shape);
     const Expr *times = expr_quotient(fuser->pool, count, source);
     return times ? times->hi > 2 : count->lo / 2 > source->hi;
+}
+
+Tensor reduction_of(Fuser *fuser, Tensor node) {
+    Tensor source = node->args[0];
+    bool crops =
+        node->kind == NODE_VIEW && source->kind == NODE_CONTRACT &&
+        shape_extent(fuser->pool, &node->shape) != shape_extent(fuser->pool, &source->shape);
+    return crops ? source : node->reduced ? node : NULL;
+}
+
+static bool only_presents(Tensor node) {
+    return node->kind == NODE_VIEW || node->kind == NODE_CHOOSE ||
+           (node->op == OP_CAST && node->dtype == KF_F32 && is_narrow(node->args[0]->dtype));
 }
 
 static bool stretches(Tensor contraction, Tensor operand) {
@@ -63,18 +78,23 @@ static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
         fuser->facts[effective_version(fuser, node->args[0])->id].next_version = node;
         return;
     }
+    Tensor user = node, reduction = reduction_of(fuser, node);
+    if (reduction) node = reduction;
     for (int i = 0; i < 3 && node->args[i]; i++) {
         // A view is free, so its users count as its operand's.
         bool viewed = node->kind == NODE_VIEW && i == 0,
              again = i && node->args[i] == node->args[i - 1];
         if (!again)
-            note_use(fuser, estimates, node->args[i], node,
+            note_use(fuser, estimates, node->args[i], user,
                      viewed ? fuser->facts[node->id].uses : 1);
-        if (node->kind == NODE_CONTRACT)
-            estimates[node->args[i]->id].broadcast |= stretches(node, node->args[i]);
-        if (viewed)
-            estimates[node->args[0]->id].broadcast |=
-                estimates[node->id].broadcast || repeats_elements(fuser, node);
+        Estimate *operand = &estimates[node->args[i]->id];
+        const Estimate *own = &estimates[node->id];
+        bool contracts = node->kind == NODE_CONTRACT,
+             passes = own->multiplied && only_presents(node);
+        operand->multiplied |= contracts || passes;
+        operand->broadcast |= (contracts && stretches(node, node->args[i])) ||
+                              ((viewed || passes) && own->broadcast) ||
+                              (viewed && repeats_elements(fuser, node));
     }
 }
 
@@ -98,12 +118,14 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
     Estimate *own = &estimates[node->id];
     own->cost = node->kind == NODE_OP ? op_info[node->op].cost : node->kind != NODE_CONST;
     own->spoilt_at = INT_MAX;
+    if (reduction_of(fuser, node)) return;
     for (int i = 0; i < 3 && node->args[i] && node->kind != NODE_UPDATE; i++) {
         Tensor operand = effective_version(fuser, node->args[i]);
         if (fuser->facts[operand->id].empty || (i && node->args[i] == node->args[i - 1])) continue;
         const Estimate *part = &estimates[operand->id];
         own->cost += part->cost;
         own->reads |= part->reads;
+        own->follows |= part->follows;
         own->divisions = MAX(own->divisions, part->divisions);
         own->spoilt_at = MIN(own->spoilt_at, part->spoilt_at);
     }
@@ -115,13 +137,18 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
     own->divisions += divides;
 }
 
-static bool must_anchor(const Fuser *fuser, const Estimate *own, Tensor node) {
+static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_INPUT) return false;
-    if (node->reduced) return !fuser->facts[node->args[0]->id].empty;
+    Tensor reduction = reduction_of(fuser, node);
+    if (reduction) return !fuser->facts[reduction->args[0]->id].empty;
     if (node->kind == NODE_UPDATE || own->last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
     if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
-    if (own->broadcast && own->cost > BROADCAST_COST) return true;
+    if (own->multiplied && only_presents(node)) return false;
+    // Between two products, arithmetic is the first one's epilogue rather than the other's
+    // prologue.
+    if (own->broadcast && (own->cost > BROADCAST_COST || (own->multiplied && own->follows)))
+        return true;
     return fuser->facts[node->id].uses > 1 &&
            (own->cost > SHARED_COST || __builtin_popcountll(own->reads) > SHARED_READS);
 }
@@ -160,13 +187,14 @@ void choose_anchors(Fuser *fuser) {
         } else if (must_anchor(fuser, own, node)) {
             bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
             facts->anchor = add_anchor(fuser, node, doubles ? output : -1);
-            facts->anchor->reduces = node->reduced != 0;
+            facts->anchor->reduction = reduction_of(fuser, node);
             if (doubles) output = next_output[output] - 1;
         }
         if (facts->anchor || node->kind == NODE_INPUT)
             *own =
                 (Estimate){1, .spoilt_at = facts->next_version ? facts->next_version->id : INT_MAX,
-                           .reads = (uint64_t)1 << node->id % 64};
+                           .reads = (uint64_t)1 << node->id % 64,
+                           .follows = facts->anchor && facts->anchor->reduction};
         for (; output >= 0; output = next_output[output] - 1) add_anchor(fuser, node, output);
     }
 }

@@ -21,9 +21,9 @@ typedef struct {
 
 struct Anchor {
     Tensor node;
-    int output; // the argument, or the buffer of a call's port, that it is stored to; or -1
-    int buffer; // where other groups find it, or -1
-    bool reduces;
+    int output;       // the argument, or the buffer of a call's port, that it is stored to; or -1
+    int buffer;       // where other groups find it, or -1
+    Tensor reduction; // that it computes: see reduction_of
     Group *group;
     // In the group's axes: its point among its own results (an update's: in its target), among
     // the elements that it reduces, and the element that it defines.
@@ -66,6 +66,9 @@ typedef struct {
 
 void choose_anchors(Fuser *fuser);
 Anchor *add_anchor(Fuser *fuser, Tensor node, int output);
+// The node itself if it reduces, or the contraction that it is a view of a part of, or NULL.
+// Only that part is computed, so it can have an epilogue.
+Tensor reduction_of(Fuser *fuser, Tensor node);
 // The version before any updates of nothing.
 Tensor effective_version(const Fuser *fuser, Tensor node);
 // Fills in what a lone anchor reads and defines, and returns its cost.

@@ -26,8 +26,9 @@ Dims anchor_rows(const Anchor *anchor) {
 
 Dims anchor_columns(const Anchor *anchor) {
     Dims shape = {0};
-    for (int d = 0; anchor->reduces && d < anchor->node->shape.rank; d++)
-        if (anchor->node->reduced >> d & 1) dims_append(&shape, anchor->node->args[0]->shape.at[d]);
+    Tensor node = anchor->reduction;
+    for (int d = 0; node && d < node->shape.rank; d++)
+        if (node->reduced >> d & 1) dims_append(&shape, node->args[0]->shape.at[d]);
     return shape;
 }
 
@@ -204,12 +205,14 @@ static RValue *lower_stretched(Lowering *l, Tensor operand, Dims coords) {
 }
 
 static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
-    Tensor node = anchor->node;
+    Tensor node = anchor->reduction;
+    if (node != anchor->node) coords = view_source(l->fuser->pool, anchor->node, &coords);
     Dims columns = anchor_columns(anchor),
          within = shape_unflatten(l->fuser->pool, &columns, anchor->column);
     for (int d = 0, next = 0; d < coords.rank; d++)
         if (node->reduced >> d & 1) coords.at[d] = within.at[next++];
-    RValue reduce = {R_REDUCE, node->op, node->dtype, .nan_optional = node->nan_optional};
+    RValue reduce = {R_REDUCE, node->op, node->dtype, .nan_optional = node->nan_optional,
+                     .tf32 = node->tf32};
     for (int i = 0; i < 2 && node->args[i]; i++)
         reduce.args[i] = lower_stretched(l, node->args[i], coords);
     if (node->kind == NODE_CONTRACT) { // a plain sum of products
@@ -230,7 +233,7 @@ static RValue *member_value(Lowering *l, const Anchor *anchor) {
     Tensor node = anchor->node;
     Dims coords = own_coords(l, anchor);
     if (!is_primary(l->fuser, anchor)) return *slot = lower(l, node, &coords, NULL);
-    *slot = anchor->reduces             ? lower_reduction(l, anchor, coords)
+    *slot = anchor->reduction           ? lower_reduction(l, anchor, coords)
             : node->kind == NODE_UPDATE ? lower(l, node->args[1], &coords, NULL)
                                         : compute(l, node, &coords, NULL);
     note_label(l, node->label);

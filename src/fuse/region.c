@@ -9,7 +9,7 @@ RValue *region_value(Region *region, RValue fields) {
     uint64_t key[] = {fields.kind,
                       fields.op,
                       fields.dtype,
-                      (uint64_t)fields.source << 1 | fields.nan_optional,
+                      (uint64_t)fields.source << 2 | fields.nan_optional << 1 | fields.tf32,
                       fields.bits,
                       (uintptr_t)fields.index,
                       (uintptr_t)fields.args[0],
@@ -238,6 +238,7 @@ void region_print(Text *text, const Region *region) {
             text_printf(text, " b%d", value->source);
         if (value->index) text_printf(text, " [%s]", expr_string(arena, value->index));
         for (int i = 0; i < 3 && value->args[i]; i++) text_printf(text, " r%d", value->args[i]->id);
+        if (value->tf32) text_printf(text, " tf32");
         if (value->centre)
             text_printf(text, " online, of %s about r%d", op_info[value->term].name,
                         value->centre->id);

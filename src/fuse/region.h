@@ -29,7 +29,7 @@ typedef struct RValue {
     Op op;
     kf_dtype dtype;
     int source;
-    bool nan_optional;
+    bool nan_optional, tf32;
     Bits bits;
     const Expr *index;
     struct RValue *args[3], *mask;

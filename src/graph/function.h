@@ -3,7 +3,7 @@
 
 #include "graph/value.h"
 
-enum { MAX_PARAMS = 8 };
+enum { MAX_PARAMS = 10 };
 
 typedef struct Function Function;
 
@@ -36,7 +36,7 @@ struct Function {
 // Each table ends with a zeroed row.
 extern const Function arithmetic_functions[], activation_functions[], view_functions[],
     joining_functions[], reduction_functions[], norm_functions[], creation_functions[],
-    contraction_functions[];
+    contraction_functions[], convolution_functions[], attention_functions[];
 
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.
 Value graph_call(Graph *graph, const char *name, int count, const Value *args);

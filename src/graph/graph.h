@@ -37,6 +37,7 @@ typedef struct Node {
     int arg, gathered, port;
     uint32_t reduced;
     bool nan_optional; // an extreme whose users come out the same if it passes NaN over
+    bool tf32;         // a contraction that may round its f32 operands to 11 significant bits
     Bits bits;
     Tensor args[3];
     const struct Opaque *call;
@@ -153,8 +154,9 @@ Tensor node_check(Tensor x, Tensor fine);
 Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions);
 // A maximum that may pass NaN over.
 Tensor node_loose_max(Tensor x, uint32_t dims);
-// Operands are broadcast together, and never to their common size in memory.
-Tensor node_contract(Tensor a, Tensor b);
+// Operands are widened, and broadcast together, but never to their common size in memory.
+// `tf32` only counts if they are f32 to begin with.
+Tensor node_contract(Tensor a, Tensor b, bool tf32);
 
 // A copy of x if that is a `mut` parameter, else x. Fusion relies on nothing reading a version
 // during or after its update, except through a node made before, which it can keep.

@@ -38,16 +38,16 @@ Dims view_source(ExprPool *pool, Tensor view, const Dims *coords) {
 
 Tensor node_add(Graph *graph, Node fields) {
     fields.axes = axes_of(graph, &fields.shape);
-    uint64_t key[12 + KF_MAX_RANK] = {fields.kind,
-                                      fields.dtype,
-                                      fields.op,
-                                      (uint64_t)fields.arg,
-                                      (uint64_t)fields.gathered | (uint64_t)fields.port << 32,
-                                      fields.reduced | (uint64_t)fields.nan_optional << 32,
-                                      fields.bits,
-                                      fields.call ? (uintptr_t)fields.call
-                                                  : (uintptr_t)fields.index,
-                                      (uintptr_t)fields.axes};
+    uint64_t key[12 + KF_MAX_RANK] = {
+        fields.kind,
+        fields.dtype,
+        fields.op,
+        (uint64_t)fields.arg,
+        (uint64_t)fields.gathered | (uint64_t)fields.port << 32,
+        (uint64_t)fields.reduced << 2 | fields.nan_optional << 1 | fields.tf32,
+        fields.bits,
+        fields.call ? (uintptr_t)fields.call : (uintptr_t)fields.index,
+        (uintptr_t)fields.axes};
     size_t length = 9;
     for (int i = 0; i < 3; i++) key[length++] = (uintptr_t)fields.args[i];
     for (int d = 0; d < fields.coords.rank; d++) key[length++] = (uintptr_t)fields.coords.at[d];

@@ -3,17 +3,28 @@
 
 #include <float.h>
 
+Softmax softmax_over(Tensor x, uint32_t dims, bool safe) {
+    // A NaN reaches the whole row through the total.
+    Tensor peak = node_loose_max(x, dims);
+    if (safe) peak = op2(OP_MAX, peak, lit(x, x->dtype == KF_F64 ? -DBL_MAX : -FLT_MAX));
+    Tensor weights = op1(OP_EXP, sub(x, peak)), total = sum_over(weights, dims);
+    // Any other row has a weight of 1.
+    Tensor divisor = safe ? op2(OP_MAX, total, lit(x, 1)) : total;
+    return (Softmax){mul(weights, reciprocal(divisor)), peak, total};
+}
+
+enum { PLAIN, LOGARITHM, SAFE };
+
 static Value build_softmax(Call *call) {
     Tensor input = tensor_arg(call, 0);
     call->args[0].node = node_cast(input, dtype_arg(call, 2, input->dtype));
     input = float_arg(call, 0);
     Tensor x = widened(input);
     uint32_t dims = 1U << dim_arg(call, 1, x->shape.rank);
-    // A NaN reaches the whole row through the total.
-    Tensor shifted = sub(x, node_loose_max(x, dims)), weights = op1(OP_EXP, shifted);
-    Tensor total = sum_over(weights, dims);
-    bool logarithm = call->function->variant;
-    Tensor result = logarithm ? sub(shifted, op1(OP_LOG, total)) : mul(weights, reciprocal(total));
+    int variant = call->function->variant;
+    Softmax parts = softmax_over(x, dims, variant == SAFE);
+    Tensor result =
+        variant == LOGARITHM ? sub(sub(x, parts.peak), op1(OP_LOG, parts.total)) : parts.result;
     return value_tensor(node_cast(result, input->dtype));
 }
 
@@ -134,7 +145,8 @@ static Value build_normalize(Call *call) {
 
 const Function norm_functions[] = {
     {"softmax", "input, dim, dtype=none", build_softmax},
-    {"log_softmax", "input, dim, dtype=none", build_softmax, 0, true},
+    {"log_softmax", "input, dim, dtype=none", build_softmax, 0, LOGARITHM},
+    {"_safe_softmax", "input, dim, dtype=none", build_softmax, 0, SAFE},
     {"layer_norm", LAYER, build_layer_norm},
     {"native_layer_norm", LAYER, build_layer_norm, 0, true},
     {"rms_norm", "input, normalized_shape, weight=none, eps=none", build_rms_norm},

@@ -10,3 +10,10 @@ static inline Tensor sum_over(Tensor x, uint32_t dims) {
 Tensor mean_over(Tensor x, uint32_t dims);
 // (sum of |x|^order)^(1/order), with the order in argument `at`.
 Tensor vector_norm(const Call *call, int at, Tensor x, uint32_t dims);
+
+typedef struct {
+    Tensor result, peak, total; // the total is of e^(x - peak)
+} Softmax;
+
+// With `safe`, a row that is all -inf gives zeros and a total of 0, rather than NaN.
+Softmax softmax_over(Tensor x, uint32_t dims, bool safe);

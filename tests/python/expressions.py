@@ -93,6 +93,43 @@ NORMS = [
 ]
 # `i` holds four positions from 0 to 5.
 PRODUCTS = ["matmul(x, y)", "matmul(x[0], y[0, 0])", "matmul(x, w)", "matmul(w, y)", "w @ w"]
+LAYERS = lines("""
+    mm(a, b); mm(t(b), t(a)); bmm(x, transpose(x, 1, 2)); mv(a, w); dot(w, w); outer(w, c)
+    addmm(c, a, b); addmm(a[:, :1], a, b, beta=2, alpha=-3); addmm(c / 0, a / 1, b / 1, beta=0)
+    baddbmm(a[:, 0], x, transpose(x, 1, 2), alpha=2); addmv(c, t(b), w, beta=-1)
+    linear(x, t(b)); linear(x, t(b), c); linear(w, t(b), c); linear(x, w); mm(a[:, :1], b[:1])
+    addmm(c, a[:, :0], b[:0]); mm(a, b)[:, 2]
+""")
+SCALED = lines("""
+    _scaled_mm(a, t(b), s, s, out_dtype=f32); _scaled_mm(a, t(b), s, s)
+    _scaled_mm(a, t(b), rows, columns, bias=c, out_dtype=bf16)
+""")
+# x is [2, 4, 5, 6, 7], and k is [4, 4, 3, 2, 4].
+CONVOLUTIONS = lines("""
+    conv1d(x[:, :, 0, 0], k[:, :, 0, 0], c, 2, 3); conv1d(x[0, :, 0, 0], k[:, :1, 0, 0], groups=4)
+    conv2d(x[:, :, 0], k[:, :, 0], padding='same', dilation=[3, 1])
+    conv2d(x[:, :, 0], k[:, :, 0, :1, :1], c, 2, 'valid')
+    conv2d(x[:, :1, 0], k[:, :1, 0, :1, :1], padding=1)
+    relu(conv3d(x, k[:, :2], c, [1, 2, 3], [1, 0, 2], [2, 1, 1], 2))
+    conv_transpose1d(x[:, :, 0, 0], k[:, :, 0, 0], c, 3, 2, 1)
+    conv_transpose1d(x[0, :, 0, 0], k[:, :, 0, 0], stride=6, dilation=4, output_padding=5)
+    conv_transpose1d(x[:, :, 0, 0], k[:, :, 0, 0], stride=5, dilation=2, padding=4)
+    conv_transpose2d(x[:, :, 0], k[:, :, 0], stride=2)
+    conv_transpose2d(x[:, :, 0], k[:, :1, :, 0, :3], c, 2, 1, [1, 0], 4)
+    conv_transpose2d(x[:, :, 0], k[:, :, 0], c, dilation=2, output_padding=1)
+    relu(conv_transpose3d(x, k[:, :2], c, [2, 1, 3], [1, 0, 2], groups=2))
+    convolution(x[:, :, 0], k[:, :, 0], none, [2], [1], [1], true, [1], 1)
+""")
+# q is [2, 4, 5, 8], k is [2, 2, 7, 8] and v is [2, 2, 7, 3]. Masks are [5, 7].
+ATTENTION = lines("""
+    scaled_dot_product_attention(q[:, :2], k, v); scaled_dot_product_attention(q[0, 0], k, v, bias)
+    scaled_dot_product_attention(q, k, v, is_causal=true, scale=0.3, enable_gqa=true)
+    scaled_dot_product_attention(q, k[:, :1], v[:, :1], mask); _safe_softmax(bias, 1)
+    scaled_dot_product_attention(q[:, :2], k[:, :, :0], v[:, :, :0])
+    scaled_dot_product_attention(q[:, :2, :, :0], k[:, :, :, :0], v)
+    scaled_dot_product_attention(q[:, :2, :, :1], k[:, :, :, :1], v[:, :, :, :1])
+    native_attention(q[:, :2], k, k, bias)
+""")
 REARRANGEMENTS = lines("""
     reshape(x, [-1]); reshape(x, [size(x, 0), 2, 3, size(x, 2)]); view(contiguous(x), [numel(x)])
     flatten(x, 1); flatten(x, 0, 1); unflatten(x, 1, [3, -1]); squeeze(unsqueeze(x, 1), 1)
@@ -139,9 +176,10 @@ def _native_group_norm(x, groups, weight, bias):
     )
 
 
+_FLASH = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _FROM_FUNCTIONAL = """relu6 hardtanh threshold leaky_relu silu logsigmoid mish hardsigmoid hardswish
     elu softshrink softplus gelu softsign tanhshrink glu pad embedding normalize softmax
-    log_softmax"""
+    log_softmax linear scaled_dot_product_attention"""
 NAMESPACE = {
     **{name: value for name, value in vars(torch).items() if not name.startswith("_")},
     **{name: getattr(F, name) for name in _FROM_FUNCTIONAL.split()},
@@ -156,6 +194,9 @@ NAMESPACE = {
     "index": lambda x, dim, positions: x[(slice(None),) * dim + (positions,)],
     "getitem": lambda items, at: items[at],
     "native_group_norm": _native_group_norm,
+    "native_attention": lambda q, k, v, mask: _FLASH(q, k, v, attn_mask=mask),
+    "_safe_softmax": torch._safe_softmax,
+    "_scaled_mm": torch._scaled_mm,
     "true": True,
     "false": False,
     "none": None,

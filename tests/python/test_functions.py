@@ -29,13 +29,15 @@ def differences(got, wanted, ulps, absolute, signed_zero):
 
 @pytest.fixture
 def compare(tmp_path, device):
-    def run(expressions, inputs, ulps=0, absolute=0, signed_zero=False):
-        """Expressions that eager refuses for these inputs are passed over."""
+    def run(expressions, inputs, ulps=0, absolute=0, signed_zero=False, all_valid=False):
+        """Expressions that eager refuses for these inputs are passed over, unless `all_valid`."""
         wanted = {}
         for text in expressions:
             try:
                 result = ex.as_function(text, inputs)(**inputs)
             except (RuntimeError, IndexError):
+                if all_valid:
+                    raise
                 continue
             several = isinstance(result, (tuple, list))
             wanted |= (
@@ -163,6 +165,39 @@ def test_products(compare, dtype):
     compare(ex.PRODUCTS, {k: torch.randint(-2, 3, s).to(dtype) for k, s in shapes.items()})
 
 
+def whole_numbers(dtype, largest, **shapes):
+    """Their sums of products are exact in f32, so a result that is rounded once is eager's."""
+    return {k: torch.randint(-largest, largest + 1, s).to(dtype) for k, s in shapes.items()}
+
+
+@over({"bf16": torch.bfloat16, "f64": torch.double, "i32": torch.int32})
+def test_layers(compare, dtype):
+    inputs = whole_numbers(dtype, 9, a=(5, 37), b=(37, 9), x=(2, 5, 37), w=(37,), c=(9,))
+    compare(ex.LAYERS, inputs, all_valid=True)
+
+
+def test_scaled_products(compare):
+    inputs = whole_numbers(torch.float8_e4m3fn, 4, a=(5, 32), b=(16, 32))
+    inputs |= whole_numbers(torch.float, 3, rows=(5, 1), columns=(1, 16))
+    inputs |= {"s": torch.tensor(0.5), "c": torch.randn(16).bfloat16()}
+    compare(ex.SCALED, inputs, all_valid=True)
+
+
+def test_convolutions(compare):
+    inputs = whole_numbers(torch.float, 9, x=(2, 4, 5, 6, 7), k=(4, 4, 3, 2, 4), c=(4,))
+    inputs["x"][1, 2, 0, 0, 3] = math.inf
+    compare(ex.CONVOLUTIONS, inputs, all_valid=True)
+
+
+@over({"f32": torch.float, "f16": torch.half})
+def test_attention(compare, dtype):
+    shapes = {"q": (2, 4, 5, 8), "k": (2, 2, 7, 8), "v": (2, 2, 7, 3), "bias": (5, 7)}
+    inputs = {name: ordinary_values(shape, dtype) for name, shape in shapes.items()}
+    inputs["mask"] = torch.rand(5, 7) < 0.6
+    inputs["mask"][1], inputs["bias"][2], inputs["bias"][3, :4] = False, -math.inf, -math.inf
+    compare(ex.ATTENTION, inputs, 4, absolute=2, all_valid=True)
+
+
 def with_special_values(x):
     x[0, 1, 2], x[1, 2, 30], x[1, 4, 36], x[2, 5] = math.nan, math.inf, math.nan, -math.inf
     return x
@@ -210,7 +245,8 @@ def test_every_documented_function_is_tested():
     rows = re.findall(r"^\| `([\w` ,]+)` \|", page, re.MULTILINE)
     documented = {name for row in rows for name in re.findall(r"\w+", row)}
     groups = ex.EXACT + ex.EXACT_BUT_FOR_ZERO + ex.DIVISIONS + ex.CLOSE + ex.CANCELLING
-    groups += ex.REDUCTIONS + ex.NORMS + ex.REARRANGEMENTS + ex.PRODUCTS
+    groups += ex.REDUCTIONS + ex.NORMS + ex.REARRANGEMENTS + ex.PRODUCTS + ex.LAYERS + ex.SCALED
+    groups += ex.CONVOLUTIONS + ex.ATTENTION
     tested = re.findall(r"(\w+)\(", " ".join(groups))
     in_place = {"copy_", "index_copy_", "index_target"}  # See test_updates.py.
     assert documented - set(DTYPES) == set(tested) | in_place
