@@ -183,6 +183,7 @@ def test_scaled_products(compare):
     compare(ex.SCALED, inputs, all_valid=True)
 
 
+@pytest.mark.filterwarnings("ignore:Using padding")
 def test_convolutions(compare):
     inputs = whole_numbers(torch.float, 9, x=(2, 4, 5, 6, 7), k=(4, 4, 3, 2, 4), c=(4,))
     inputs["x"][1, 2, 0, 0, 3] = math.inf
