@@ -11,9 +11,21 @@ const char cuda_load[] =
     "template <int N, typename T> __device__ inline Vec<T, N> load(const T *from) {\n"
     "    return *reinterpret_cast<const Vec<T, N> *>(from);\n"
     "}\n";
-const char cuda_store[] =
+
+// nvcc takes the store of a struct apart if its first member is a constant.
+static const char store[] =
+    "template <int bytes> struct Word { typedef uint4 Type; };\n"
+    "template <> struct Word<8> { typedef uint2 Type; };\n"
+    "template <> struct Word<4> { typedef unsigned Type; };\n"
+    "template <> struct Word<2> { typedef unsigned short Type; };\n"
+    "\n"
     "template <int N, typename T> __device__ inline void store(T *to, Vec<T, N> value) {\n"
-    "    *reinterpret_cast<Vec<T, N> *>(to) = value;\n"
+    "    typedef typename Word<alignof(Vec<T, N>)>::Type Whole;\n"
+    "    Whole words[sizeof value / sizeof(Whole)];\n"
+    "    memcpy(words, &value, sizeof value);\n"
+    "    #pragma unroll\n"
+    "    for (unsigned i = 0; i < sizeof value / sizeof(Whole); i++)\n"
+    "        reinterpret_cast<Whole *>(to)[i] = words[i];\n"
     "}\n";
 
 // NVRTC comes without headers, so there a narrow float is given the little that it needs.
@@ -48,7 +60,7 @@ static const Helper helpers[] = {
     {"INFINITY", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"},
     {"Vec", cuda_vector},
     {"load", cuda_load},
-    {"store", cuda_store},
+    {"store", store},
     {"bit_cast",
      "template <typename To, typename From> __device__ inline To bit_cast(From from) {\n"
      "    To to;\n"

@@ -204,6 +204,6 @@ const char *joined_text(Writer *w, Val atomic, const char *old, const char *valu
     [KF_U8] = "uchar", [KF_U16] = "ushort", [KF_U32] = "uint", [KF_U64] = "ulong",                 \
     [KF_F16] = "half", [KF_F32] = "float"
 
-extern const char cuda_vector[], cuda_load[], cuda_store[];
+extern const char cuda_vector[], cuda_load[];
 const char *cuda_vector_type(Writer *w, Type type);
 void print_cuda_head(Writer *w, const char *name);
