@@ -18,9 +18,10 @@ static const char preamble[] =
 static const Helper helpers[] = {
     {"Vec", cuda_vector},
     {"load", cuda_load},
-    {"store", "template <int N, typename T> __device__ inline void store(T *to, Vec<T, N> value) {\n"
-    "    *reinterpret_cast<Vec<T, N> *>(to) = value;\n"
-    "}\n"},
+    {"store",
+     "template <int N, typename T> __device__ inline void store(T *to, Vec<T, N> value) {\n"
+     "    *reinterpret_cast<Vec<T, N> *>(to) = value;\n"
+     "}\n"},
     {"bit_cast",
      "template <typename To, typename From> __device__ inline To bit_cast(From from) {\n"
      "    return __builtin_bit_cast(To, from);\n"

@@ -51,6 +51,16 @@ Pair exact_product(Val a, Val b) {
     return (Pair){product, k_fma(a, b, negated(product))};
 }
 
+Pair pair_sum(Pair a, Pair b) {
+    Pair sum = exact_sum(a.high, b.high);
+    return (Pair){sum.high, k_add(sum.low, k_add(a.low, b.low))};
+}
+
+Pair pair_product(Pair a, Pair b) {
+    Pair product = exact_product(a.high, b.high);
+    return (Pair){product.high, mad(a.high, b.low, mad(a.low, b.high, product.low))};
+}
+
 Val series_square(Val x) { return mad(x, x, k_real(x, 0x1p-80)); }
 
 Val polynomial_at(const Polynomial *polynomial, Val x) {

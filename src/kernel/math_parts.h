@@ -65,6 +65,8 @@ Val greater_by_bits(Val a, Val b);
 Val mad(Val a, Val b, Val c);
 Pair exact_sum(Val a, Val b);
 Pair exact_product(Val a, Val b);
+Pair pair_sum(Pair a, Pair b);
+Pair pair_product(Pair a, Pair b);
 // x^2 for a series that starts with 1: never subnormal, which is slow on some CPUs.
 Val series_square(Val x);
 Val polynomial_at(const Polynomial *polynomial, Val x);

@@ -22,16 +22,6 @@ static Val power_f32(Val size, Val y) {
     return k_convert(k_mul(p, reduced.power), KF_F32);
 }
 
-static Pair pair_sum(Pair a, Pair b) {
-    Pair sum = exact_sum(a.high, b.high);
-    return (Pair){sum.high, k_add(sum.low, k_add(a.low, b.low))};
-}
-
-static Pair pair_product(Pair a, Pair b) {
-    Pair product = exact_product(a.high, b.high);
-    return (Pair){product.high, mad(a.high, b.low, mad(a.low, b.high, product.low))};
-}
-
 // n ln 2 + 2 s + s^3 (2 / 3 + 2 z fit(z)), where s = f / (2 + f) and z = s^2.
 static Pair precise_log(Val x) {
     Split split = split_exponent(x);

@@ -228,6 +228,8 @@ static Val from_host(Body *body, const RValue *value) {
 static Val build(Body *body, const RValue *value) {
     if (body->formulas && body->formulas[value->id]) return from_host(body, value);
     if (body->kept[value->id].array) return kept_load(body, body->kept[value->id], value->dtype);
+    Val range = body->formulas ? range_in_pairs(body, value) : NULL;
+    if (range) return range;
     switch (value->kind) {
     case R_CONST: return k_const(body->kernel, value->dtype, value->bits);
     case R_SCALAR: return scalar(body, value);

@@ -1,10 +1,12 @@
 #include "schedule/formula.h"
 
+#include "kernel/math_parts.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
 
-enum { LONGEST_TEXT = 1 << 16 };
+enum { LONGEST_TEXT = 1 << 16, RANGE_DEPTH = 3 };
 
 static void note_operand(RValue *operand, void *found) {
     (void)operand;
@@ -39,6 +41,39 @@ bool *find_formulas(const Region *region) {
             known[value->id] && wide && value->dtype != KF_F64 && !only_passes(value);
     }
     return formulas;
+}
+
+static bool is_range(const RValue *value, int depth) {
+    if (value->kind == R_CONST) return true;
+    if (value->kind != R_OP || !depth) return false;
+    if (value->op == OP_CAST) return value->args[0]->kind == R_INDEX;
+    bool range = value->op == OP_ADD || value->op == OP_MUL || value->op == OP_FMA;
+    for (int i = 0; i < op_info[value->op].arity; i++) range &= is_range(value->args[i], depth - 1);
+    return range;
+}
+
+static Pair pair_of(Body *body, const RValue *value) {
+    if (value->kind == R_CONST) {
+        double real = bits_to_double(KF_F64, value->bits);
+        Val high = k_const(body->kernel, KF_F32, bits_from_double(KF_F32, real));
+        return (Pair){high, k_real(high, real - (float)real)};
+    }
+    if (value->op == OP_CAST) {
+        Val whole = body_value(body, value->args[0]), high = k_convert(whole, KF_F32);
+        return (Pair){high, k_convert(k_sub(whole, k_convert(high, KF_I64)), KF_F32)};
+    }
+    Pair a = pair_of(body, value->args[0]), b = pair_of(body, value->args[1]);
+    if (value->op == OP_ADD) return pair_sum(a, b);
+    a = pair_product(a, b);
+    return value->op == OP_MUL ? a : pair_sum(a, pair_of(body, value->args[2]));
+}
+
+Val range_in_pairs(Body *body, const RValue *value) {
+    if (value->kind != R_OP || value->op != OP_CAST || !is_float(value->dtype) ||
+        value->args[0]->dtype != KF_F64 || !is_range(value->args[0], RANGE_DEPTH))
+        return NULL;
+    Pair pair = pair_of(body, value->args[0]);
+    return k_cast(k_add(pair.high, pair.low), value->dtype);
 }
 
 static Op op_of(const RValue *value) { return value->kind == R_CHOOSE ? OP_SELECT : value->op; }

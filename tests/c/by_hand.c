@@ -18,8 +18,9 @@ static void add_arg(Hand *hand, SlotKind kind, kf_role role, kf_dtype dtype, int
     Dims shape = {rank, {expr_const(&hand->graph->pool, length)}};
     graph_add_arg(hand->graph, formatted(&hand->arena, "arg%d", a), role, dtype, &shape);
     hand->lengths[a] = length;
-    hand->args[a] = (kf_tensor){arena_alloc(&hand->arena, (size_t)length, (size_t)dtype_size(dtype)),
-                                dtype, rank, &hand->lengths[a]};
+    hand->args[a] =
+        (kf_tensor){arena_alloc(&hand->arena, (size_t)length, (size_t)dtype_size(dtype)), dtype,
+                    rank, &hand->lengths[a]};
     PUSH(&hand->arena, hand->launch.slots, (Slot){kind, a});
 }
 

@@ -80,7 +80,7 @@ static Val arithmetic(Maker *m, Val a) {
     do op = ops[pick(m, COUNT_OF(ops))];
     while (!op_accepts(op, op_result(op, dtype), (kf_dtype[]){dtype, dtype, dtype}));
     int arity = op_info[op].arity;
-    Val b = arity < 2   ? NULL
+    Val b = arity < 2    ? NULL
             : pick(m, 4) ? like(m, a)
                          : k_const(m->kernel, dtype, random_value(m, dtype));
     if (b && pick(m, 2)) {
@@ -122,13 +122,16 @@ static Val through_memory(Maker *m, Val a) {
 
 static void add_steps(Maker *m, int count, int depth);
 
-static void keep(Maker *m, Val value) { PUSH(m->kernel->arena, m->values, k_named(value, hint(m))); }
+static void keep(Maker *m, Val value) {
+    PUSH(m->kernel->arena, m->values, k_named(value, hint(m)));
+}
 
 // The second carry takes the first one's old value.
 static Val looped(Maker *m, Val a, int depth) {
     int outside = m->values.count;
     Val b = like(m, a), zero = k_whole(m->thread, 0);
-    Val loop = pick(m, 2) ? k_unrolled(m->kernel, 2) : k_loop(zero, k_and(m->thread, k_whole(zero, 3)), 1);
+    Val loop =
+        pick(m, 2) ? k_unrolled(m->kernel, 2) : k_loop(zero, k_and(m->thread, k_whole(zero, 3)), 1);
     Val first = k_carry(loop, a), second = k_carry(loop, b);
     keep(m, loop), keep(m, second), keep(m, first);
     add_steps(m, 6, depth + 1);
@@ -160,7 +163,8 @@ static Val step(Maker *m, int depth) {
     case 0:
     case 1: return k_cast(a, other);
     case 2: // The bits of a NaN that arithmetic made are the hardware's own.
-        return is_integer(dtype) && dtype_size(dtype) == dtype_size(other) ? k_bitcast(a, other) : a;
+        return is_integer(dtype) && dtype_size(dtype) == dtype_size(other) ? k_bitcast(a, other)
+                                                                           : a;
     case 3:
     case 4: {
         Val condition = value_of(m, KF_BOOL, a->type.lanes);
@@ -189,7 +193,8 @@ static void add_arrays(Maker *m, Hand *hand, int kind) {
     for (int i = 0; i < HAND_THREADS * WIDEST; i++)
         bits_store(dtype, hand_element(hand, m->inputs[kind], i), random_value(m, dtype));
     for (int i = 0; i < WIDEST; i++) table[i] = random_value(m, dtype);
-    m->tables[kind] = k_named_array(k_array(m->kernel, SPACE_CONSTANT, dtype, WIDEST, table), hint(m));
+    m->tables[kind] =
+        k_named_array(k_array(m->kernel, SPACE_CONSTANT, dtype, WIDEST, table), hint(m));
     m->locals[kind] = k_named_array(
         k_array(m->kernel, SPACE_LOCAL, dtype, (int64_t)LOCAL_PIECES * WIDEST, NULL), hint(m));
     for (int piece = 0; piece < LOCAL_PIECES; piece++)

@@ -31,9 +31,11 @@ static bool agree(kf_dtype dtype, Bits a, Bits b) {
 // Awkward ones, and every word of some code.
 static const char **hints_from(Arena *arena, const char *code) {
     static const char *const awkward[] = {
-        "", "_", "__global__", "2x", "a b", "a\nb", "*/", "x\\", "größe", "\xff", "NULL", "M_PI", "I",
-        "linux", "errno", "stdout", "float4", "kernel", "thread", "half", "t0", "x", "x", "x_1", "X",
-        "size_t", "cl_khr_fp64", "cudaStreamDefault", "min", "step", "warpSize", "and", "defined"};
+        "",      "_",      "__global__", "2x",     "a b",    "a\nb",        "*/",
+        "x\\",   "größe",  "\xff",       "NULL",   "M_PI",   "I",           "linux",
+        "errno", "stdout", "float4",     "kernel", "thread", "half",        "t0",
+        "x",     "x",      "x_1",        "X",      "size_t", "cl_khr_fp64", "cudaStreamDefault",
+        "min",   "step",   "warpSize",   "and",    "defined"};
     VEC(const char *) hints = {0};
     Table seen = {0};
     for (int i = 0; i < COUNT_OF(awkward); i++) PUSH(arena, hints, awkward[i]);
@@ -120,8 +122,8 @@ GUARDED_TEST(exchanges_move_every_dtype) {
             Val value = k_convert(k_load(inputs[d], at, lanes, NULL), d);
             value = k_exchange(EXCHANGE_FROM, value, k_and(k_offset(lane, 1), mask));
             outputs[d] = hand_binding(&hand, KF_OUTPUT, d, (int64_t)HAND_THREADS * lanes);
-            k_store(outputs[d], at, k_convert(k_exchange(EXCHANGE_XOR, value, mask), outputs[d]->dtype),
-                    NULL);
+            k_store(outputs[d], at,
+                    k_convert(k_exchange(EXCHANGE_XOR, value, mask), outputs[d]->dtype), NULL);
         }
         hand_run(&hand);
         for (int d = 0; d < count; d++)
@@ -204,9 +206,9 @@ GUARDED_TEST(literals_are_short_and_read_back_the_same) {
     static const struct {
         double value;
         const char *text;
-    } known[] = {{0.1, "= 0.1f;"},     {-4096, "= -4096.0f;"},  {1e-5, "= 1e-5f;"},
-                 {-0.0, "= -0.0f;"},   {0.00025, "= 0.00025f;"}, {0x1p-149, "= 1e-45f;"},
-                 {1e10, "= 1e10f;"},   {12582912, "= 12582912.0f;"}};
+    } known[] = {{0.1, "= 0.1f;"},   {-4096, "= -4096.0f;"},      {1e-5, "= 1e-5f;"},
+                 {-0.0, "= -0.0f;"}, {0.00025, "= 0.00025f;"},    {0x1p-149, "= 1e-45f;"},
+                 {1e10, "= 1e10f;"}, {12582912, "= 12582912.0f;"}};
     Arena arena = {0};
     for (int i = 0; i < COUNT_OF(known); i++) {
         Kernel *k = storing(&arena, "sm_90", KF_F32, bits_from_double(KF_F32, known[i].value));
@@ -216,7 +218,8 @@ GUARDED_TEST(literals_are_short_and_read_back_the_same) {
         kf_dtype dtype = i % 2 ? KF_F32 : KF_F64;
         Bits bits = value_for(i % 2 ? KF_U32 : KF_U64, i);
         double value = bits_to_double(dtype, bits);
-        const char *text = text_of(&arena, &cuda_printer, storing(&arena, "sm_90", dtype, bits), NULL);
+        const char *text =
+            text_of(&arena, &cuda_printer, storing(&arena, "sm_90", dtype, bits), NULL);
         text = strrchr(text, '=') + 1;
         assert_true(!isfinite(value) || value == (i % 2 ? strtof(text, NULL) : strtod(text, NULL)));
     }
