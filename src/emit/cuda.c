@@ -58,6 +58,8 @@ static const Helper helpers[] = {
     NARROW("cuda_bf16.h", "__nv_bfloat16", "bf16", "__bfloat162float", "__float2bfloat16_rn",
            "mov.b32 %0, {0, %1}"),
     {"INFINITY", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"},
+    {"TensorMap", "// What cuTensorMapEncodeTiled fills in.\n"
+"struct alignas(64) TensorMap { unsigned long long words[16]; };\n"},
     {"Vec", cuda_vector},
     {"load", cuda_load},
     {"store", store},
@@ -88,7 +90,7 @@ const char *cuda_vector_type(Writer *w, Type type) {
 void print_cuda_head(Writer *w, const char *name) {
     const Kernel *kernel = w->kernel;
     Words params = {0};
-    EACH (param, kernel->params) PUSH(w->arena, params, param_declaration(w, *param));
+    EACH (param, kernel->params) PUSH(w->arena, params, param->array && param->array->is_map ? formatted(w->arena, "const __grid_constant__ TensorMap %s", param_name(w, *param)) : param_declaration(w, *param));
     const char *cluster =
         kernel->cluster_size > 1
             ? formatted(w->arena, " __cluster_dims__(%d, 1, 1)", kernel->cluster_size)
@@ -122,9 +124,9 @@ static const Dialect cuda = {
     cuda_vector_type,
     print_cuda_head,
     print_gpu_array,
-    print_gpu_inst,
+    print_cuda_inst,
     .gpu = {CUDA_SPELLINGS, .shared = "__shared__ __align__(16) $T $0",
-            .dynamic_shared = "extern __shared__ __align__(16) unsigned char shared_memory[]",
+            .dynamic_shared = "extern __shared__ __align__(1024) unsigned char shared_memory[]",
             .positions = {"threadIdx.$0", "blockIdx.$0", "$2", "gridDim.$0", "lane_in_warp()"},
             .barriers = {"__syncthreads()", "cluster_sync()", "__cluster_barrier_arrive_relaxed()",
                          "__cluster_barrier_wait()"},

@@ -207,3 +207,8 @@ const char *joined_text(Writer *w, Val atomic, const char *old, const char *valu
 extern const char cuda_vector[], cuda_load[];
 const char *cuda_vector_type(Writer *w, Type type);
 void print_cuda_head(Writer *w, const char *name);
+
+// ---- cuda_native.c ----
+
+// print_gpu_inst, and what only NVIDIA has.
+void print_cuda_inst(Writer *w, Val inst);

@@ -46,3 +46,4 @@ void asm_vector(Asm *p, Val inst);
 // Declares the arrays that are not bindings in `head`, and takes their addresses.
 void asm_arrays(Asm *p, Text *head);
 void asm_access(Asm *p, Val inst);
+void asm_native(Asm *p, Val inst);

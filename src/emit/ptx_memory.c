@@ -1,6 +1,8 @@
 // PTX for arrays and accesses to them.
 #include "emit/ptx.h"
 
+#include "emit/native.h"
+
 #include <inttypes.h>
 
 enum { ACCESS_BYTES = 16, FOLDED_BYTES = 1 << 23 };
@@ -8,7 +10,7 @@ enum { ACCESS_BYTES = 16, FOLDED_BYTES = 1 << 23 };
 // ---- Arrays ----
 
 static void find_moving(Val inst, void *moving) {
-    if (!inst->array) return;
+    if (!inst->array || inst->native) return;
     Val offset = inst->args[0], value = inst->kind == I_LOAD ? inst : inst->args[2];
     ((bool *)moving)[inst->array->id] |=
         offset->kind != I_CONST || (inst->kind != I_LOAD && inst->kind != I_STORE) ||
@@ -104,12 +106,14 @@ static const char *predicate(Asm *p, Val mask) {
 
 // ---- Loads and stores ----
 
-static const char *braced(Asm *p, const Operand *words, int count) {
-    if (count == 1) return words[0];
+static const char *listed(Asm *p, const Operand *words, int count) {
     Text list = {p->arena};
-    for (int i = 0; i < count; i++) text_printf(&list, "%s%s", i ? ", " : "{", words[i]);
-    text_printf(&list, "}");
+    for (int i = 0; i < count; i++) text_printf(&list, "%s%s", i ? ", " : "", words[i]);
     return text_string(&list);
+}
+
+static const char *braced(Asm *p, const Operand *words, int count) {
+    return count == 1 ? words[0] : formatted(p->arena, "{%s}", listed(p, words, count));
 }
 
 // `count` lanes as one word of as many bytes as they have.
@@ -221,14 +225,33 @@ void asm_access(Asm *p, Val inst) {
     } else if (inst->kind == I_ATOMIC) {
         atomic(p, inst);
     } else if (inst->kind == I_ADDRESS) {
-        ENSURE(inst->array->space == SPACE_GLOBAL);
         Address address = address_of(p, inst->array, inst->args[0]);
-        Operand sum = asm_define(p, inst)[0] = asm_register(p, KF_I64);
-        PTX(p, "add.s64 %s, %s, %" PRId64, sum, address.base, address.bytes);
+        Operand sum = asm_define(p, inst)[0] = asm_register(p, inst->type.dtype);
+        PTX(p, "add.s%d %s, %s, %" PRId64, dtype_bits(inst->type.dtype), sum, address.base, address.bytes);
     } else {
         ENSURE(loads || inst->kind == I_STORE);
         (p->promoted[inst->array->id] ? transfer_promoted : transfer)(
             p, inst, loads ? asm_define(p, inst) : asm_lanes(p, inst->args[2]),
             (loads ? inst : inst->args[2])->type.lanes);
     }
+}
+
+void asm_native(Asm *p, Val inst) {
+    NativeOperands operands = {0};
+    for (int i = 0; i < INST_ARGS; i++) {
+        Operand lanes[MAX_LANES];
+        int count = native_lanes(inst, i);
+        for (int lane = 0; lane < count; lane++)
+            lanes[lane] = asm_held(p, inst->args[i]->type.dtype, asm_lanes(p, inst->args[i])[lane]);
+        operands.args[i] = listed(p, lanes, count);
+    }
+    Operand *result = asm_define(p, inst);
+    for (int lane = 0; lane < inst->type.lanes; lane++) result[lane] = asm_register(p, KF_U32);
+    operands.result = listed(p, result, inst->type.lanes);
+    if (inst->array) { // They have all been stored to.
+        Val first = inst->args[INST_ARGS - 1];
+        ENSURE(p->promoted[inst->array->id] && first->kind == I_CONST);
+        operands.sums = listed(p, p->promoted[inst->array->id] + first->imm, inst->native->sums);
+    }
+    text_printf(p->text, "    %s\n", native_text(p->arena, inst->native, operands));
 }

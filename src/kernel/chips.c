@@ -15,7 +15,9 @@
      .shared_cache = (cache_mib) << 20,                                                            \
      .subgroup = 32,                                                                               \
      .generation = (number),                                                                       \
-     .ptx_version = (ptx),                                                                         \
+     .has_products = true, \
+ .has_group_products = (number) == 90, \
+ .ptx_version = (ptx),                                                                         \
      .multiprocessors = (count),                                                                   \
      .max_threads = 1024,                                                                          \
      .max_cluster = (cluster),                                                                     \

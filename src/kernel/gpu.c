@@ -22,16 +22,23 @@ Val k_atomic(Op op, const Array *array, Val offset, Val value) {
 }
 
 int64_t kernel_shared_offset(const Kernel *kernel, const Array *array) {
-    int64_t offset = 0;
+    int64_t offset = 0, overlaid = 0;
+    if (array && array->overlays) return 0;
     EACH (next, kernel->arrays) {
-        if (*next == array) break;
-        if ((*next)->space == SPACE_SHARED)
-            offset += ((*next)->length * dtype_size((*next)->dtype) + 15) / 16 * 16;
+        if (*next == array) return offset;
+        if ((*next)->space != SPACE_SHARED) continue;
+        int64_t bytes = ((*next)->length * dtype_size((*next)->dtype) + 15) / 16 * 16;
+        if ((*next)->overlays)
+            overlaid = MAX(overlaid, bytes);
+        else
+            offset += bytes;
     }
-    return offset;
+    return MAX(offset, overlaid);
 }
 
 int64_t kernel_dynamic_shared(const Kernel *kernel) {
     int64_t total = kernel_shared_offset(kernel, NULL);
+    EACH (array, kernel->arrays)
+        if ((*array)->overlays) return total;
     return total > 48 << 10 ? total : 0;
 }

@@ -155,8 +155,9 @@ void k_store(const Array *array, Val offset, Val value, Val mask) {
 }
 
 Val k_address(const Array *array, Val offset) {
+    Type type = {array->space == SPACE_SHARED ? KF_U32 : KF_I64, 1};
     return k_inst(offset->kernel,
-                  (Inst){I_ADDRESS, .type = {KF_I64, 1}, .args = {offset}, .array = array});
+                  (Inst){I_ADDRESS, .type = type, .args = {offset}, .array = array});
 }
 
 void k_stream(const Array *array, Val offset, Val value) {

@@ -1,5 +1,5 @@
 // The kernel IR as text, for people.
-#include "kernel/kernel.h"
+#include "kernel/native.h"
 
 #include <inttypes.h>
 
@@ -23,7 +23,7 @@ static void print_inst(Text *text, Val inst, int indent) {
                 inst->kind == I_OP ? op_info[inst->op].name : inst_info[inst->kind].name);
     if (inst->kind == I_ATOMIC) text_printf(text, " %s", op_info[inst->op].name);
     if (inst->array) text_printf(text, " a%d", inst->array->id);
-    if (inst->source) text_printf(text, " from a%d", inst->source->id);
+    if (inst->native) text_printf(text, " %d", inst->native->kind);
     int count = INST_ARGS;
     while (count && !inst->args[count - 1]) count--;
     for (int i = 0; i < count; i++) print_value(text, inst->args[i]);

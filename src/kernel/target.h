@@ -22,6 +22,8 @@ typedef struct Target {
     // GPUs only:
     int subgroup;        // threads that exchange values; 0 on a CPU
     int generation;      // NVIDIA's compute capability times ten, or 0
+    bool has_products; // the native instructions for copies, fragments and products
+    bool has_group_products; // ... and those for tensor copies and products of groups
     int ptx_version;     // the first that has all we print for it, times ten
     int multiprocessors; // each runs several blocks at once
     int max_threads;     // of a block

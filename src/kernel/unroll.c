@@ -1,7 +1,12 @@
 // Rebuilds a kernel with its marked loops unrolled, for printers whose reader will not do that.
 #include "kernel/build.h"
 
-typedef VEC(Val) Stores;
+typedef struct {
+    Val inst;
+    bool read; // perhaps, by a load that stays
+} Stored;
+
+typedef VEC(Stored) Stores;
 
 typedef struct {
     Kernel *kernel; // the copy
@@ -82,31 +87,35 @@ static void copy_branch(Unroller *u, Val branch) {
 
 // ---- A load from a local array takes the value of the store that it follows ----
 
+// One that is overwritten unread becomes a constant, which nothing uses.
 static void note_store(Unroller *u, Val store) {
     Stores *stores = &u->stores[store->array->id];
     Val offset = store->args[0];
-    int count = 0;
+    bool plain = store->kind == I_STORE && offset->kind == I_CONST && !store->args[1];
+    int count = 0, lanes = store->args[2]->type.lanes;
     EACH (old, *stores) {
-        int64_t gap = (int64_t)(offset->imm - (*old)->args[0]->imm);
-        if (offset->kind == I_CONST &&
-            (gap >= (*old)->args[2]->type.lanes || -gap >= store->args[2]->type.lanes))
+        int64_t gap = (int64_t)(offset->imm - old->inst->args[0]->imm);
+        int old_lanes = old->inst->args[2]->type.lanes;
+        if (offset->kind == I_CONST && (gap >= old_lanes || -gap >= lanes))
             stores->items[count++] = *old;
+        else if (plain && !gap && lanes >= old_lanes && !old->read &&
+                 old->inst->home == store->home)
+            old->inst->kind = I_CONST;
     }
     stores->count = count;
-    if (store->kind == I_STORE && offset->kind == I_CONST && !store->args[1])
-        PUSH(u->kernel->arena, *stores, store);
+    if (plain) PUSH(u->kernel->arena, *stores, (Stored){store});
 }
 
 // Within a loop that began after the store, a later store may come first.
 static Val stored_value(const Unroller *u, const Inst *load) {
-    EACH (store, u->stores[load->array->id]) {
-        Val value = (*store)->args[2];
-        if (!k_is(load->args[0], (*store)->args[0]->imm) || load->args[1] ||
+    EACH (stored, u->stores[load->array->id]) {
+        Val store = stored->inst, value = store->args[2];
+        if (!k_is(load->args[0], store->args[0]->imm) || load->args[1] ||
             value->type.lanes != load->type.lanes)
             continue;
         const Block *block = u->kernel->current;
-        while (block && block != (*store)->home && !block->is_loop) block = block->parent;
-        return block == (*store)->home ? value : NULL;
+        while (block && block != store->home && !block->is_loop) block = block->parent;
+        return block == store->home ? value : NULL;
     }
     return NULL;
 }
@@ -119,11 +128,17 @@ static Val copy_inst(Unroller *u, Val inst) {
     if (inst->kind == I_OP) return copy_op(inst, a, b, copy.args[2]);
     if (inst->kind == I_SPLAT) return k_splat(a, inst->type.lanes);
     if (inst->kind == I_EXTRACT) return k_extract(a, b);
+    if (inst->native) {
+        if (inst->array) u->stores[inst->array->id].count = 0;
+        return k_inst(u->kernel, copy);
+    }
     if (inst->array && !inst->tile && b && k_is(b, 1)) copy.args[1] = NULL;
     bool local = inst->array && inst->array->space == SPACE_LOCAL;
     Val known = local && inst->kind == I_LOAD ? stored_value(u, &copy) : NULL;
     if (known) return known;
     Val made = k_inst(u->kernel, copy);
+    if (local && inst->kind != I_STORE)
+        EACH (stored, u->stores[inst->array->id]) stored->read = true;
     if (local && copy.args[2]) note_store(u, made);
     return made;
 }

@@ -49,10 +49,6 @@ static bool access_is_typed(Val inst) {
     case I_STREAM:
         return array->writable && value && value->type.dtype == array->dtype &&
                is_mask(mask, value->type.lanes);
-    case I_COPY:
-        return array->space == SPACE_SHARED && inst->source &&
-               inst->source->space == SPACE_GLOBAL && inst->source->dtype == array->dtype &&
-               has_type(value, KF_I64, 1);
     case I_TILE_LOAD:
         return inst->tile && has_type(mask, KF_I64, 1) && inst->type.dtype == array->dtype;
     case I_TILE_STORE: return inst->tile && has_type(mask, KF_I64, 1) && value && array->writable;
@@ -84,6 +80,7 @@ static bool is_typed(Val inst) {
     case I_IF: return has_type(a, KF_BOOL, 1);
     case I_CARRY:
     case I_MERGE: return a && b && same_type(a->type, b->type);
+    case I_NATIVE: return inst->kernel->target->generation > 0;
     case I_POSITION: return inst->imm < POSITION_COUNT && is_integer(dtype);
     case I_EXCHANGE: return has_type(a, dtype, inst->type.lanes) && b && is_integer(b->type.dtype);
     case I_TILE_MMA:

@@ -1,5 +1,7 @@
 #include "runtime/gpu.h"
 
+#include "kernel/native.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -139,7 +141,10 @@ void *gpu_load(const Device *device, Arena *scratch, const Kernel *kernel, bool 
     Loading loading = {
         gpu, scratch, source.chars, cached, {.dynamic_shared = dynamic_shared, .key = key}};
     if (!strcmp(device->codegen, "cuda"))
-        loading.ptx = nvrtc_compile(scratch, source.chars, gpu->target.generation, cached);
+        loading.ptx = nvrtc_compile(scratch, source.chars,
+                                    formatted(scratch, "%d%s", gpu->target.generation,
+                                              kernel_needs_own_chip(kernel) ? "a" : ""),
+                                    cached);
     gpu_within(gpu, load_beside_captures, &loading);
     GpuKernel *fresh = malloc(sizeof *fresh);
     if (!fresh) fail(KF_NO_RESOURCES, "out of memory");
@@ -171,14 +176,39 @@ void gpu_check_alignment(const Graph *graph, const kf_tensor *args) {
     }
 }
 
+static CuResult encode_map(const Gpu *gpu, const TensorMap *map, CuPointer memory,
+                           const int64_t *sizes, CuTensorMap *encoded) {
+    enum { PROMOTE_128_BYTES = 2 };
+    uint64_t lengths[MAP_RANK], strides[MAP_RANK], size = (uint64_t)dtype_size(map->dtype);
+    uint32_t box[MAP_RANK], steps[MAP_RANK];
+    for (int d = 0; d < map->rank; d++) {
+        lengths[d] = (uint64_t)expr_evaluate(map->sizes[d], sizes);
+        strides[d] = (uint64_t)expr_evaluate(map->strides[d], sizes) * size;
+        box[d] = (uint32_t)map->box[d];
+        steps[d] = 1;
+    }
+    return gpu->driver->tensor_map_encode(
+        encoded, map->dtype == KF_F16 ? CU_TENSOR_F16 : CU_TENSOR_BF16, (uint32_t)map->rank,
+        memory + (uint64_t)expr_evaluate(map->first, sizes) * size, lengths, strides + 1, box,
+        steps, 0, CU_SWIZZLE_128, PROMOTE_128_BYTES, 0);
+}
+
 CuResult gpu_launch(const GpuCall *call, int stage, int phase, const int64_t grid[3]) {
     const Plan *plan = call->variant->plan;
     const Launch *launch = &plan->stages.items[stage].launch;
     // The driver reads as many bytes as a parameter has, and the low ones come first.
     uint64_t values[launch->slots.count + 1];
     void *params[launch->slots.count + 1];
+    CuTensorMap maps[MOST_MAPS], *map = maps;
+    const Gpu *gpu = call->device->state;
     for (int i = 0; i < launch->slots.count; i++) {
         const Slot *slot = &launch->slots.items[i];
+        if (slot->map) {
+            CuResult result = encode_map(gpu, slot->map, values[slot->source], call->sizes, map);
+            if (result != CU_SUCCESS) return result;
+            params[i] = map++;
+            continue;
+        }
         switch (slot->kind) {
         case SLOT_BUFFER: values[i] = call->tensors[slot->source]; break;
         case SLOT_SHARED: values[i] = call->lots[slot->source]; break;
@@ -187,7 +217,6 @@ CuResult gpu_launch(const GpuCall *call, int stage, int phase, const int64_t gri
         }
         params[i] = &values[i];
     }
-    const Gpu *gpu = call->device->state;
     const GpuKernel *kernel = call->variant->kernels[stage].code;
     const int *block = launch->kernel->block_size;
     return gpu->driver->launch(kernel->function, (unsigned)grid[0], (unsigned)grid[1],

@@ -66,4 +66,4 @@ CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char 
 // ---- nvrtc.c ----
 
 // PTX for a chip of that generation. `cached` is cleared if NVRTC had to run.
-const char *nvrtc_compile(Arena *arena, const char *source, int generation, bool *cached);
+const char *nvrtc_compile(Arena *arena, const char *source, const char *generation, bool *cached);

@@ -29,17 +29,31 @@ static const char *symbol_name(Arena *arena, const Plan *plan, int slot) {
     return formatted(arena, "%s.stride(%d)", graph->args.items[stride.arg].name, stride.dim);
 }
 
+// What cuTensorMapEncodeTiled needs, in elements.
+static const char *map_text(Arena *arena, const Slot *slot) {
+    const TensorMap *map = slot->map;
+    Text text = {arena};
+    text_printf(&text, "map(%s, argument %d + %s, swizzle 128", dtype_name(map->dtype),
+                slot->source, expr_string(arena, map->first));
+    for (int d = 0; d < map->rank; d++)
+        text_printf(&text, "; size %s, stride %s, box %d", expr_string(arena, map->sizes[d]),
+                    expr_string(arena, map->strides[d]), map->box[d]);
+    text_printf(&text, ")");
+    return text.chars;
+}
+
 static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
                                const Param *param) {
     static const char *const kinds[] = {
         [SLOT_BUFFER] = "tensor",    [SLOT_SYMBOL] = "size",           [SLOT_SCALAR] = "scalar",
         [SLOT_SHARED] = "workspace", [SLOT_PHASE] = "phase",           [SLOT_FAULT] = "fault",
         [SLOT_SIZE] = "size",        [SLOT_MULTIPLIER] = "multiplier", [SLOT_SHIFT] = "shift",
-        [SLOT_FORMULA] = "formula"};
+        [SLOT_FORMULA] = "formula",  [SLOT_TENSOR_MAP] = "tensor_map"};
     const char *value = slot->size ? expr_string(arena, slot->size) : kinds[slot->kind];
     if (slot->kind == SLOT_BUFFER || slot->kind == SLOT_SCALAR)
         value = plan->graph->args.items[slot->source].name;
     if (slot->formula) value = formula_text(arena, slot->formula, plan->graph);
+    if (slot->map) value = map_text(arena, slot);
     if (slot->kind == SLOT_SYMBOL) value = symbol_name(arena, plan, slot->source);
     if (slot->kind == SLOT_SHARED) value = formatted(arena, "workspace%d", slot->source);
     json_t *json =

@@ -57,14 +57,14 @@ static void build_program(void *context) {
     ENSURE(!nvrtc.ptx(build->program, build->ptx));
 }
 
-const char *nvrtc_compile(Arena *arena, const char *source, int generation, bool *cached) {
+const char *nvrtc_compile(Arena *arena, const char *source, const char *generation, bool *cached) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_nvrtc);
     if (!is_open)
         fail(KF_UNSUPPORTED, "KERNFUSE_CODEGEN=cuda needs NVRTC, and libnvrtc.so is neither on the "
                              "library path nor beside a folder on PATH");
     // The kernel IR says where a product and a sum are fused.
-    const char *flags[] = {formatted(arena, "-arch=compute_%d", generation), "-fmad=false"};
+    const char *flags[] = {formatted(arena, "-arch=compute_%s", generation), "-fmad=false"};
     int major = 0, minor = 0;
     nvrtc.version(&major, &minor);
     const char *keyed =

@@ -1,5 +1,5 @@
 // What all GPU patterns share: where a thread stands, the order of passes, and phases.
-#include "schedule/gpu.h"
+#include "schedule/gpu_product.h"
 
 // ---- Positions ----
 
@@ -31,6 +31,20 @@ Val grid_loop(Gpu *gpu, const Expr *tasks) {
     return k_named(k_loop_by(position(gpu, POSITION_BLOCK), body_size(&gpu->body, SLOT_SIZE, tasks),
                              position(gpu, POSITION_GRID_SIZE)),
                    "task");
+}
+
+Val begin_tasks(Gpu *gpu, const Expr *tasks) {
+    Body *body = &gpu->body;
+    body->launch.tasks = tasks;
+    if (assume_at_least(body->context->assumptions, tasks, body->kernel->target->max_blocks + 1))
+        gpu->task_loop = grid_loop(gpu, tasks);
+    return gpu->task = gpu->task_loop ? gpu->task_loop : position(gpu, POSITION_BLOCK);
+}
+
+void end_tasks(Gpu *gpu) {
+    if (!gpu->task_loop) return;
+    k_barrier(gpu->body.kernel, gpu->schedule.cluster > 1 ? BARRIER_CLUSTER : BARRIER_BLOCK);
+    k_end(gpu->task_loop);
 }
 
 // ---- Units ----
@@ -143,19 +157,13 @@ static void build_passes(Gpu *gpu, Passes passes, const Pass *results, Val first
 }
 
 static void build_reduction(Gpu *gpu, Passes passes, const Pass *results) {
-    Body *body = &gpu->body;
+    const Region *region = gpu->body.region;
     const GpuSchedule *s = &gpu->schedule;
-    Kernel *kernel = body->kernel;
-    const Expr *tasks = body->launch.tasks = expr_scale(
-        body->region->pool, unit_blocks(body->region, s), (int64_t)s->cluster * s->chunks);
-    bool loops = assume_at_least(body->context->assumptions, tasks, kernel->target->max_blocks + 1);
-    gpu->task = loops ? grid_loop(gpu, tasks) : position(gpu, POSITION_BLOCK);
-    if (s->cluster > 1) k_barrier(kernel, BARRIER_ARRIVE);
+    begin_tasks(gpu, expr_scale(region->pool, unit_blocks(region, s), (int64_t)s->cluster * s->chunks));
+    if (s->cluster > 1) k_barrier(gpu->body.kernel, BARRIER_ARRIVE);
     if (s->held == IN_REGISTERS) keep_in_registers(gpu, passes);
     build_passes(gpu, passes, results, bind_unit(gpu));
-    if (!loops) return;
-    k_barrier(kernel, s->cluster > 1 ? BARRIER_CLUSTER : BARRIER_BLOCK);
-    k_end(gpu->task);
+    end_tasks(gpu);
 }
 
 static const char *describe(const Gpu *gpu, int passes) {
@@ -195,8 +203,9 @@ static void declare_buffers(Body *body) {
 }
 
 Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
-    static const char *const patterns[] = {"map", "map", "row", "column"};
-    Gpu gpu = {.schedule = choose_gpu_schedule(region, context), .swept = swept_axes(region)};
+    static const char *const patterns[] = {"map", "map", "row", "column", "contraction"};
+    Products products = {0};
+    Gpu gpu = {.schedule = choose_gpu_schedule(region, context, &products), .swept = swept_axes(region)};
     const GpuSchedule *s = &gpu.schedule;
     Body *body = &gpu.body;
     body_start(body, region, context, s->lane_axis);
@@ -213,7 +222,9 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     gpu.edge_loads = NEW_ARRAY(kernel->arena, Val, region->values.count);
     Pass results = {0};
     Passes passes = plan_passes(region, &results);
-    if (region->passes) {
+    if (s->pattern == GPU_PRODUCTS) {
+        build_products(&products, &gpu, &results);
+    } else if (region->passes) {
         build_reduction(&gpu, passes, &results);
     } else if (s->pattern == GPU_TILES) {
         build_tiles(&gpu, passes.items);
@@ -230,6 +241,6 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     launch.kernel = kernel;
     launch.work = region_extent(region, ~(AxisSet)0);
     launch.pattern = patterns[s->pattern];
-    launch.description = describe(&gpu, passes.count);
+    launch.description = s->pattern == GPU_PRODUCTS ? describe_products(&products) : describe(&gpu, passes.count);
     return launch;
 }

@@ -17,7 +17,7 @@
 enum { FETCH_REGISTERS = 64 };
 
 typedef struct {
-    enum { GPU_MAP, GPU_TILES, GPU_ROW, GPU_COLUMN } pattern;
+    enum { GPU_MAP, GPU_TILES, GPU_ROW, GPU_COLUMN, GPU_PRODUCTS } pattern;
     // Where a team has its elements after the first pass.
     enum { IN_MEMORY, IN_REGISTERS, IN_SHARED } held;
     kf_dtype index_dtype;
@@ -47,12 +47,15 @@ typedef struct {
     Val alive;       // whether the unit exists, or NULL if all do
     Val shift;       // of this member's columns, or NULL
     Val *edge_loads; // by value id
+    Val task_loop;
     bool arrived;    // it has waited for the cluster to start
 } Gpu;
 
 // ---- gpu_choose.c ----
 
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context);
+// `products` is filled in if the pattern is GPU_PRODUCTS.
+struct Products;
+GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context, struct Products *products);
 AxisSet swept_axes(const Region *region);
 // Pieces in a sweep, and trips to take them all, at most.
 const Expr *sweep_pieces(const Region *region, const GpuSchedule *s);
@@ -76,6 +79,9 @@ void bind_flat(Body *body, AxisSet axes, Val flat);
 Val take_digit(Body *body, Val *number, const Expr *base);
 // A loop over the tasks of this block, however large the grid is.
 Val grid_loop(Gpu *gpu, const Expr *tasks);
+// The same, with no loop if the grid has a block for each task. They set and return Gpu.task.
+Val begin_tasks(Gpu *gpu, const Expr *tasks);
+void end_tasks(Gpu *gpu);
 
 // ---- gpu_sweep.c ----
 

@@ -1,6 +1,6 @@
 // Chooses a GPU schedule. All that affects the order of a sum is guarded, and never depends on an
 // address.
-#include "schedule/gpu.h"
+#include "schedule/gpu_product.h"
 
 enum {
     MAP_THREADS = 256,
@@ -378,7 +378,7 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     choose_chunks(c, s);
 }
 
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context) {
+GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context, Products *products) {
     Chooser c = {region, context};
     GpuSchedule s = {.lanes = 1,
                      .threads = 1,
@@ -391,6 +391,11 @@ GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context) 
     // A map follows its stores, since a strided load costs less than a strided store.
     order_axes(&c, region->passes ? 1.5 : 1000);
     s.index_dtype = index_dtype(&c);
-    if (region->axis_count) (region->passes ? choose_reduction : choose_map)(&c, &s);
+    if (choose_products(products, &c)) {
+        s.pattern = GPU_PRODUCTS;
+        s.threads = products->threads;
+    } else if (region->axis_count) {
+        (region->passes ? choose_reduction : choose_map)(&c, &s);
+    }
     return s;
 }

@@ -19,14 +19,26 @@ typedef enum {
     // For 0 <= n < 2^31, n / size is n * multiplier >> shift, in 64 bits. Both are u32.
     SLOT_MULTIPLIER,
     SLOT_SHIFT,
-    SLOT_FORMULA, // the value of `formula`; see formula.h
+    SLOT_FORMULA,    // the value of `formula`; see formula.h
+    SLOT_TENSOR_MAP, // `map`, of the memory in slot number `source`
 } SlotKind;
+
+enum { MAP_RANK = 5, MOST_MAPS = 8 };
+
+// A tensor as the copy engine sees it, innermost dimension first. All counts are of elements. Boxes
+// arrive in rows of 128 bytes, swizzled, with zeros where they reach past the tensor.
+typedef struct {
+    kf_dtype dtype;
+    int rank, box[MAP_RANK];
+    const Expr *first, *sizes[MAP_RANK], *strides[MAP_RANK];
+} TensorMap;
 
 typedef struct {
     SlotKind kind;
     int source;
     const Expr *bytes, *size;
     const RValue *formula;
+    const TensorMap *map;
 } Slot;
 
 // The bits of a slot that has a `size`.

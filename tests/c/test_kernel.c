@@ -111,9 +111,7 @@ static Kernel *gpu_kernel(Arena *arena, const Target *target, bool writable) {
     const Array *staged = k_array(k, SPACE_SHARED, KF_F16, 256, NULL);
     Val thread = k_inst(k, (Inst){I_POSITION, .type = {KF_I64, 1}, .imm = POSITION_THREAD});
     Val zero = k_int(k, 0), pitch = k_int(k, 16), at = k_scale(thread, 8);
-    k_inst(k, (Inst){I_COPY, .args = {at, NULL, at}, .imm = 8, .array = staged, .source = a});
-    k_inst(k, (Inst){I_COMMIT});
-    k_inst(k, (Inst){I_WAIT});
+    k_store(staged, at, k_load(a, at, 8, NULL), NULL);
     k_inst(k, (Inst){I_BARRIER});
     Val x = k_inst(k, (Inst){I_TILE_LOAD, .type = {KF_F16, 8}, .args = {zero, pitch},
                              .array = staged, .tile = &left});

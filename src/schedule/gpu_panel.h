@@ -1,0 +1,53 @@
+// A panel is a tile of a product's operand on its way through shared memory, in several stages.
+//
+// Its two directions are the operand's side and its depth, each a flat position over some axes. A
+// plain load is copied asynchronously where the chip can. Anything else is fetched into registers,
+// and its prologue runs when it is stored. What lies past the operand's end becomes zero.
+#pragma once
+
+#include "schedule/gpu.h"
+
+enum { SIDE, DEPTH };
+
+typedef struct {
+    const RValue *value;
+    AxisSet axes[2];
+    int sizes[2], stages;
+    kf_dtype dtype; // in shared memory, which holds every value of the operand exactly
+    // For fragments, rows run along the source's direction, and are swizzled. Otherwise they run
+    // along the side, and are padded.
+    bool for_fragments;
+    // From panel_plan:
+    int along, lanes;    // how threads go through the source
+    const RValue *plain; // the load that is copied, or NULL
+    // From panel_start:
+    const Array *array;
+    VEC(Keep) fetches;
+} Panel;
+
+// Fills in what needs no kernel yet.
+void panel_plan(Panel *panel, const Region *region, const ScheduleContext *context);
+// Of one stage.
+int64_t panel_elements(const Panel *panel);
+void panel_start(Gpu *gpu, Panel *panel);
+
+typedef struct {
+    Val origins[2], stage;
+    Val wanted; // or NULL
+} PanelFill;
+
+// Work between these two runs while the loads are in flight. Copies then need NATIVE_WAIT too, and
+// readers a barrier.
+void panel_begin(Gpu *gpu, const Panel *panel, PanelFill fill);
+void panel_finish(Gpu *gpu, const Panel *panel, PanelFill fill);
+
+// The offset of the element at `at` + `by`, which have no bit in common. `by` is what is constant
+// once loops are unrolled.
+Val panel_offset(const Panel *panel, Val stage, const Val at[2], const Val by[2]);
+// For NATIVE_PRODUCT: 16 positions of the side, from `first` + `by`, and 32 bytes of depth from
+// `deep`. Of a second operand, each half is for 8 columns.
+Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, int operand, Val first, Val by,
+                    Val deep);
+
+// The last of some axes, which is the innermost, or NO_AXIS.
+static inline int innermost(AxisSet axes) { return axes ? 31 - __builtin_clz(axes) : NO_AXIS; }
