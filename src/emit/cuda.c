@@ -59,7 +59,7 @@ static const Helper helpers[] = {
            "mov.b32 %0, {0, %1}"),
     {"INFINITY", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"},
     {"TensorMap", "// What cuTensorMapEncodeTiled fills in.\n"
-"struct alignas(64) TensorMap { unsigned long long words[16]; };\n"},
+                  "struct alignas(64) TensorMap { unsigned long long words[16]; };\n"},
     {"Vec", cuda_vector},
     {"load", cuda_load},
     {"store", store},
@@ -90,7 +90,12 @@ const char *cuda_vector_type(Writer *w, Type type) {
 void print_cuda_head(Writer *w, const char *name) {
     const Kernel *kernel = w->kernel;
     Words params = {0};
-    EACH (param, kernel->params) PUSH(w->arena, params, param->array && param->array->is_map ? formatted(w->arena, "const __grid_constant__ TensorMap %s", param_name(w, *param)) : param_declaration(w, *param));
+    EACH (param, kernel->params)
+        PUSH(
+            w->arena, params,
+            param->array && param->array->is_map
+                ? formatted(w->arena, "const __grid_constant__ TensorMap %s", param_name(w, *param))
+                : param_declaration(w, *param));
     const char *cluster =
         kernel->cluster_size > 1
             ? formatted(w->arena, " __cluster_dims__(%d, 1, 1)", kernel->cluster_size)
@@ -130,7 +135,7 @@ static const Dialect cuda = {
             .positions = {"threadIdx.$0", "blockIdx.$0", "$2", "gridDim.$0", "lane_in_warp()"},
             .barriers = {"__syncthreads()", "cluster_sync()", "__cluster_barrier_arrive_relaxed()",
                          "__cluster_barrier_wait()"},
-            .fence = "__threadfence()", .send = "*($T *)__cluster_map_shared_rank($0, $2) = $1",
+            .fence = "__threadfence()",
             .exchanges = {BOTH_WIDTHS("__shfl_sync(~0u, $0, $1)"),
                           BOTH_WIDTHS("__shfl_xor_sync(~0u, $0, $1)")},
             .atomic = BOTH_WIDTHS("atomic$2($0, $1)"),

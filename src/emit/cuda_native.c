@@ -63,7 +63,8 @@ static const char *define_native(Writer *w, Val inst) {
     for (int i = 0; i < 2; i++) print_wrapped(&code, ": ", "", text_string(&c.lists[i]));
     if (native->kind != NATIVE_PRODUCT) print_wrapped(&code, ": ", "", "\"memory\"");
     text_printf(&code, ");\n%s}", result ? "    return result;\n" : "");
-    return define_once(w, name, code.chars);
+    define_once(w, code.chars, code.chars); // One for other types is an overload.
+    return name;
 }
 
 void print_cuda_inst(Writer *w, Val inst) {

@@ -23,7 +23,7 @@ typedef struct {
     const char *zeros;          // the list for a vector of zeros
     const char *load, *store;   // a vector at the pointer $0
     const char *positions[5];   // by Position / 3, from an axis, its number and the block's size
-    const char *barriers[4], *fence, *send;
+    const char *barriers[4], *fence;
     // Each pair is for 32 and for 64 bits. NULL: there is none.
     const char *exchanges[2][2];        // by Exchange
     const char *atomic[2];              // of integers; $2 is from `atomic_names`

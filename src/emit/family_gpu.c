@@ -258,13 +258,6 @@ void print_gpu_inst(Writer *w, Val inst) {
     case I_BARRIER: print_line(w, "%s;", offered(w, gpu->barriers[inst->imm], "clusters")); break;
     case I_EXCHANGE: print_effect(w, inst, exchange_term(w, inst).text); break;
     case I_ATOMIC: print_effect(w, inst, atomic_text(w, inst)); break;
-    case I_SEND: {
-        Blanks blanks = {
-            {pointer_text(w, inst), value_text(w, inst->args[2]), value_text(w, inst->args[3])},
-            type_text(w, inst->args[2]->type)};
-        print_masked(w, inst->args[1], spell(w, offered(w, gpu->send, "clusters"), blanks));
-        break;
-    }
     default: offered(w, NULL, formatted(w->arena, "'%s' yet", inst_info[inst->kind].name));
     }
 }

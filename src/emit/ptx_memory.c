@@ -191,18 +191,6 @@ static void transfer_promoted(Asm *p, Val inst, Operand *lanes, int count) {
 
 // ---- The rest ----
 
-static void send(Asm *p, Val inst) {
-    kf_dtype dtype = inst->array->dtype;
-    Address address = address_of(p, inst->array, inst->args[0]);
-    Operand remote = asm_register(p, KF_U32),
-            value = asm_held(p, dtype, asm_lanes(p, inst->args[2])[0]);
-    const char *guard = predicate(p, inst->args[1]);
-    PTX(p, "add.s32 %s, %s, %" PRId64, remote, address.base, address.bytes);
-    PTX(p, "%smapa.shared::cluster.u32 %s, %s, %s", guard, remote, remote,
-        asm_lanes(p, inst->args[3])[0]);
-    PTX(p, "%sst.shared::cluster.b%d [%s], %s", guard, dtype_bits(dtype), remote, value);
-}
-
 static void atomic(Asm *p, Val inst) {
     kf_dtype dtype = inst->array->dtype;
     Op op = inst->op;
@@ -220,14 +208,13 @@ static void atomic(Asm *p, Val inst) {
 
 void asm_access(Asm *p, Val inst) {
     bool loads = inst->kind == I_LOAD;
-    if (inst->kind == I_SEND) {
-        send(p, inst);
-    } else if (inst->kind == I_ATOMIC) {
+    if (inst->kind == I_ATOMIC) {
         atomic(p, inst);
     } else if (inst->kind == I_ADDRESS) {
         Address address = address_of(p, inst->array, inst->args[0]);
         Operand sum = asm_define(p, inst)[0] = asm_register(p, inst->type.dtype);
-        PTX(p, "add.s%d %s, %s, %" PRId64, dtype_bits(inst->type.dtype), sum, address.base, address.bytes);
+        PTX(p, "add.s%d %s, %s, %" PRId64, dtype_bits(inst->type.dtype), sum, address.base,
+            address.bytes);
     } else {
         ENSURE(loads || inst->kind == I_STORE);
         (p->promoted[inst->array->id] ? transfer_promoted : transfer)(

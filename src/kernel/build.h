@@ -126,8 +126,6 @@ Val k_merge(Val branch, Val if_true, Val if_false);
 Val k_position(Kernel *kernel, Position which);
 void k_barrier(Kernel *kernel, Barrier which);
 Val k_exchange(Exchange how, Val value, Val lane);
-// Stores a scalar to a shared array of block number `rank` in the cluster.
-void k_send(const Array *array, Val offset, Val value, Val mask, Val rank);
 // Joins a scalar to an element by OP_ADD, OP_MIN, OP_MAX, OP_AND, OP_OR or OP_XOR, and returns what
 // was there. It orders no other access.
 Val k_atomic(Op op, const Array *array, Val offset, Val value);

@@ -12,10 +12,6 @@ Val k_exchange(Exchange how, Val value, Val lane) {
                   (Inst){I_EXCHANGE, .type = value->type, .args = {value, lane}, .imm = how});
 }
 
-void k_send(const Array *array, Val offset, Val value, Val mask, Val rank) {
-    k_inst(value->kernel, (Inst){I_SEND, .args = {offset, mask, value, rank}, .array = array});
-}
-
 Val k_atomic(Op op, const Array *array, Val offset, Val value) {
     return k_inst(value->kernel,
                   (Inst){I_ATOMIC, op, value->type, {offset, NULL, value}, .array = array});

@@ -41,8 +41,8 @@ typedef struct {
     int64_t length; // not for bindings
     const Bits *values;
     const char *name; // a hint for readers, or NULL; it may hold any bytes
-    bool is_map; // see k_tensor_map
-    bool overlays; // shared: it lies over the first arrays, which it must take turns with
+    bool is_map;      // see k_tensor_map
+    bool overlays;    // shared: it lies over the first arrays, which it must take turns with
 } Array;
 
 enum {
@@ -65,7 +65,7 @@ enum {
     X(DOT, "dot", INST_PURE)             /* (a, b); see Target.has_geometry */                     \
     X(LENGTH, "length", INST_PURE)       /* (a): the root of dot(a, a) */                          \
     X(NORMALIZE, "normalize", INST_PURE) /* (a): a / length(a) */                                  \
-    X(ADDRESS, "address", INST_PURE | INST_MEMORY)     /* (offset); u32 if shared */           \
+    X(ADDRESS, "address", INST_PURE | INST_MEMORY)     /* (offset); u32 if shared */               \
     X(LOAD, "load", INST_MEMORY)                       /* (offset, mask?); 0 in masked lanes */    \
     X(STORE, "store", INST_EFFECT | INST_MEMORY)       /* (offset, mask?, value) */                \
     X(STREAM, "stream", INST_EFFECT | INST_MEMORY)     /* an aligned store past the caches */      \
@@ -79,10 +79,9 @@ enum {
     X(POSITION, "position", INST_PURE | INST_GPU)   /* the Position in `imm` */                    \
     X(BARRIER, "barrier", INST_EFFECT | INST_GPU)   /* the Barrier in `imm` */                     \
     X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, i32 lane): the Exchange in `imm` */ \
-    X(SEND, "send", INST_EFFECT | INST_GPU | INST_MEMORY) /* a STORE to the cluster's block [3] */ \
-    X(ATOMIC, "atomic", INST_EFFECT | INST_MEMORY)        /* see k_atomic */                       \
-    X(NATIVE, "native", INST_EFFECT | INST_GPU) /* see native.h */ \
-    X(TILE_LOAD, "tile_load", INST_GPU | INST_MEMORY) /* (offset, row stride) */                   \
+    X(ATOMIC, "atomic", INST_EFFECT | INST_MEMORY)  /* see k_atomic */                             \
+    X(NATIVE, "native", INST_EFFECT | INST_GPU)     /* see native.h */                             \
+    X(TILE_LOAD, "tile_load", INST_GPU | INST_MEMORY)                 /* (offset, row stride) */   \
     X(TILE_STORE, "tile_store", INST_EFFECT | INST_GPU | INST_MEMORY) /* (..., fragment) */        \
     X(TILE_MMA, "tile_mma", INST_EFFECT | INST_GPU)                   /* (a, b, c): a * b + c */
 
@@ -112,7 +111,7 @@ typedef enum {
     BARRIER_BLOCK,   // orders the block's accesses to shared memory and to bindings
     BARRIER_CLUSTER, // the same for a cluster
     BARRIER_ARRIVE,  // this block of the cluster has started; orders nothing
-    BARRIER_ARRIVED, // waits until all have said so, which must precede a SEND
+    BARRIER_ARRIVED, // waits until all have said so, which must precede a NATIVE_SEND
 } Barrier;
 
 // All threads of the subgroup take part.
@@ -187,8 +186,8 @@ Kernel *kernel_unroll(const Kernel *kernel, Arena *arena);
 // Where a shared array begins when all lie one after another, each aligned to 16 bytes. For NULL,
 // their total.
 int64_t kernel_shared_offset(const Kernel *kernel, const Array *array);
-// CUDA allows 48 KiB of static arrays. Past that, or if one overlays others, all of them lie in memory that the launch asks
-// for, and this is its size; else it is 0.
+// CUDA allows 48 KiB of static arrays. Past that, or if one overlays others, all of them lie in
+// memory that the launch asks for, and this is its size; else it is 0.
 int64_t kernel_dynamic_shared(const Kernel *kernel);
 // Fails with KF_INTERNAL if a type, a scope or a use of memory is wrong.
 void kernel_verify(const Kernel *kernel);

@@ -44,7 +44,7 @@ static bool access_is_typed(Val inst) {
     switch (inst->kind) {
     case I_LOAD: return inst->type.dtype == array->dtype && is_mask(mask, inst->type.lanes);
     case I_ATOMIC:
-    case I_SEND:
+
     case I_STORE:
     case I_STREAM:
         return array->writable && value && value->type.dtype == array->dtype &&

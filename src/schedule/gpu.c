@@ -43,7 +43,7 @@ Val begin_tasks(Gpu *gpu, const Expr *tasks) {
 
 void end_tasks(Gpu *gpu) {
     if (!gpu->task_loop) return;
-    k_barrier(gpu->body.kernel, gpu->schedule.cluster > 1 ? BARRIER_CLUSTER : BARRIER_BLOCK);
+    k_barrier(gpu->body.kernel, BARRIER_BLOCK);
     k_end(gpu->task_loop);
 }
 
@@ -159,8 +159,9 @@ static void build_passes(Gpu *gpu, Passes passes, const Pass *results, Val first
 static void build_reduction(Gpu *gpu, Passes passes, const Pass *results) {
     const Region *region = gpu->body.region;
     const GpuSchedule *s = &gpu->schedule;
-    begin_tasks(gpu, expr_scale(region->pool, unit_blocks(region, s), (int64_t)s->cluster * s->chunks));
-    if (s->cluster > 1) k_barrier(gpu->body.kernel, BARRIER_ARRIVE);
+    begin_tasks(gpu,
+                expr_scale(region->pool, unit_blocks(region, s), (int64_t)s->cluster * s->chunks));
+    if (s->cluster > 1) team_announce(gpu, gpu->body.region->passes);
     if (s->held == IN_REGISTERS) keep_in_registers(gpu, passes);
     build_passes(gpu, passes, results, bind_unit(gpu));
     end_tasks(gpu);
@@ -205,7 +206,8 @@ static void declare_buffers(Body *body) {
 Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     static const char *const patterns[] = {"map", "map", "row", "column", "contraction"};
     Products products = {0};
-    Gpu gpu = {.schedule = choose_gpu_schedule(region, context, &products), .swept = swept_axes(region)};
+    Gpu gpu = {.schedule = choose_gpu_schedule(region, context, &products),
+               .swept = swept_axes(region)};
     const GpuSchedule *s = &gpu.schedule;
     Body *body = &gpu.body;
     body_start(body, region, context, s->lane_axis);
@@ -241,6 +243,7 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     launch.kernel = kernel;
     launch.work = region_extent(region, ~(AxisSet)0);
     launch.pattern = patterns[s->pattern];
-    launch.description = s->pattern == GPU_PRODUCTS ? describe_products(&products) : describe(&gpu, passes.count);
+    launch.description =
+        s->pattern == GPU_PRODUCTS ? describe_products(&products) : describe(&gpu, passes.count);
     return launch;
 }

@@ -48,14 +48,15 @@ typedef struct {
     Val shift;       // of this member's columns, or NULL
     Val *edge_loads; // by value id
     Val task_loop;
-    bool arrived;    // it has waited for the cluster to start
+    const Array *signals; // in a cluster, by pass: that all its states have come
 } Gpu;
 
 // ---- gpu_choose.c ----
 
 // `products` is filled in if the pattern is GPU_PRODUCTS.
 struct Products;
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context, struct Products *products);
+GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context,
+                                struct Products *products);
 AxisSet swept_axes(const Region *region);
 // Pieces in a sweep, and trips to take them all, at most.
 const Expr *sweep_pieces(const Region *region, const GpuSchedule *s);
@@ -91,6 +92,8 @@ State *sweep_pass(Gpu *gpu, const Pass *pass);
 
 // ---- gpu_team.c ----
 
+// Comes first in a kernel with clusters.
+void team_announce(Gpu *gpu, int passes);
 // Leaves every member with its whole team's states.
 void team_combine(Gpu *gpu, const Pass *pass, State *states);
 

@@ -230,7 +230,8 @@ static int64_t state_bytes(const Region *region) {
     int64_t bytes = 0;
     EACH (value, region->values)
         if ((*value)->kind == R_REDUCE)
-            bytes += dtype_size((*value)->args[0]->dtype) * ((*value)->centre ? STATE_PARTS : 1) +
+            bytes += MAX(dtype_size((*value)->args[0]->dtype), 4) *
+                         ((*value)->centre ? STATE_PARTS : 1) +
                      ((*value)->args[1] ? 8 : 0);
     return bytes;
 }
@@ -251,15 +252,26 @@ static void set_team(const Chooser *c, GpuSchedule *s, int team, int apart) {
     }
 }
 
+// A cluster has one row, and no further task after it.
+static int largest_cluster(const Chooser *c, const GpuSchedule *s) {
+    const Target *target = c->context->target;
+    return s->pattern == GPU_ROW && s->team == s->threads &&
+                   !at_least(c, unit_blocks(c->region, s),
+                             target->max_blocks / target->max_cluster + 1)
+               ? target->max_cluster
+               : 1;
+}
+
 // In a block's registers, then a cluster's, then in shared memory.
 static bool choose_holding(const Chooser *c, GpuSchedule *s) {
     const Region *region = c->region;
     const Target *target = c->context->target;
     GpuSchedule held = *s;
-    int most_cluster = s->pattern == GPU_ROW && s->team == s->threads ? target->max_cluster : 1;
+
     int pieces = most_pieces(c, s, HELD_REGISTERS);
     held.pieces = pieces;
-    held.cluster = cover(c, sweep_trips(region, &held), most_cluster);
+    if (at_least(c, sweep_trips(region, &held), 2))
+        held.cluster = cover(c, sweep_trips(region, &held), largest_cluster(c, s));
     if (combining_bytes(c, &held) > COMBINING_BYTES) return false;
     if (!at_least(c, sweep_trips(region, &held), 2)) {
         held.held = IN_REGISTERS;
@@ -290,13 +302,12 @@ static void choose_chunks(const Chooser *c, GpuSchedule *s) {
     while (s->chunks < most && at_least(c, trips, MAX(4 * s->chunks, 8)) &&
            !at_least(c, blocks, enough_blocks(c) / s->chunks))
         s->chunks *= 2;
-    if (s->pattern != GPU_ROW || s->team < s->threads) return;
+    if (s->chunks == 1) return;
     // A cluster meets without a second launch.
     GpuSchedule clustered = *s;
     clustered.cluster = s->chunks;
     clustered.chunks = 1;
-    if (s->chunks <= c->context->target->max_cluster &&
-        combining_bytes(c, &clustered) <= COMBINING_BYTES)
+    if (s->chunks <= largest_cluster(c, s) && combining_bytes(c, &clustered) <= COMBINING_BYTES)
         *s = clustered;
 }
 
@@ -378,7 +389,8 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     choose_chunks(c, s);
 }
 
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context, Products *products) {
+GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context,
+                                Products *products) {
     Chooser c = {region, context};
     GpuSchedule s = {.lanes = 1,
                      .threads = 1,

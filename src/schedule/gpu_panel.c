@@ -247,7 +247,7 @@ void panel_finish(Gpu *gpu, const Panel *panel, PanelFill fill) {
     Val value = body_value(body, panel->value), offset = piece.offset;
     EACH (fetch, panel->fetches) body->kept[fetch->value->id] = (Kept){0};
     value = k_splat(k_cast(value, panel->dtype), panel->lanes);
-    if (body->guard && panel->value->kind != R_LOAD) // A load that is masked gives zeros itself.
+    if (body->guard && (panel->value->kind != R_LOAD || !panel->value->axes)) // A load that is masked gives zeros itself.
         value = k_select(body->guard, value, k_const(body->kernel, panel->dtype, 0));
     if (panel->along != minor_of(panel))
         offset = k_add(offset, k_scale(k_lanes(body->kernel, KF_I32, panel->lanes), pitch_of(panel)));

@@ -1,5 +1,6 @@
 // How a team joins its members' states: by exchanges within a subgroup, then through shared memory
 // in the block or cluster, and through global memory from one phase to the next.
+#include "kernel/native.h"
 #include "schedule/gpu.h"
 
 enum { MOST_UNROLLED = 8 };
@@ -98,7 +99,31 @@ static State *gather(Gpu *gpu, const Pass *pass, Gathering g) {
 typedef struct {
     int group, slots, pitch, margin;
     Val in_group;
+    Val signal; // in a cluster
 } Meeting;
+
+static Val is_first_thread(const Gpu *gpu) { return k_eq(gpu->thread, k_whole(gpu->thread, 0)); }
+
+void team_announce(Gpu *gpu, int passes) {
+    Kernel *kernel = gpu->body.kernel;
+    gpu->signals = k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, passes, NULL), "signals");
+    Val branch = k_if(is_first_thread(gpu)), pass = k_unrolled(kernel, passes);
+    k_native(kernel, (Native){NATIVE_SIGNAL_START}, k_address(gpu->signals, pass), NULL, NULL,
+             NULL);
+    k_end(pass);
+    k_end(branch);
+    k_barrier(kernel, BARRIER_ARRIVE);
+}
+
+// Each block sends its slots to all, and waits for its own to fill. A barrier of the cluster would
+// also wait for a fence that reaches global memory.
+static void wait_for_slots(Gpu *gpu, Meeting m, int bytes) {
+    Kernel *kernel = gpu->body.kernel;
+    Val branch = k_if(is_first_thread(gpu));
+    k_native(kernel, (Native){NATIVE_SIGNAL_EXPECT, m.slots * bytes}, m.signal, NULL, NULL, NULL);
+    k_end(branch);
+    k_native(kernel, (Native){NATIVE_SIGNAL_WAIT}, m.signal, k_whole(gpu->thread, 0), NULL, NULL);
+}
 
 // A block's members that shift their columns put them back in place.
 static void leave_in_slot(Gpu *gpu, Meeting m, const Array *array, Val value) {
@@ -110,7 +135,10 @@ static void leave_in_slot(Gpu *gpu, Meeting m, const Array *array, Val value) {
     if (s->cluster > 1) {
         for (int first = 0; first < s->cluster; first += m.group) {
             Val rank = k_offset(m.in_group, first);
-            k_send(array, at, value, k_lt(rank, k_whole(rank, s->cluster)), rank);
+            Val branch = k_if(k_lt(rank, k_whole(rank, s->cluster)));
+            k_native(value->kernel, (Native){NATIVE_SEND, dtype_size(array->dtype)},
+                     k_address(array, at), value, m.signal, rank);
+            k_end(branch);
         }
         return;
     }
@@ -136,19 +164,25 @@ void team_combine(Gpu *gpu, const Pass *pass, State *states) {
     butterfly(gpu, pass, states, m.group);
     if (m.slots == 1) return;
 
-    if (s->cluster > 1 && !gpu->arrived) k_barrier(kernel, BARRIER_ARRIVED);
-    gpu->arrived = true;
+    int bytes = 0;
+    if (gpu->signals) m.signal = k_address(gpu->signals, k_whole(gpu->thread, pass->number - 1));
+    if (gpu->signals && pass->number == 1) k_barrier(kernel, BARRIER_ARRIVED);
     Partials *arrays = NEW_ARRAY(kernel->arena, Partials, count);
     for (int r = 0; r < count; r++) {
         for (int i = 0; i < STATE_PARTS && states[r].parts[i]; i++) {
-            arrays[r].parts[i] =
-                k_named_array(k_array(kernel, SPACE_SHARED, states[r].parts[i]->type.dtype,
-                                      (int64_t)lanes * m.slots * m.pitch, NULL),
-                              "slots");
+            kf_dtype dtype = states[r].parts[i]->type.dtype;
+            if (dtype_size(dtype) < 4) dtype = KF_I32;
+            bytes += dtype_size(dtype);
+            arrays[r].parts[i] = k_named_array(
+                k_array(kernel, SPACE_SHARED, dtype, (int64_t)lanes * m.slots * m.pitch, NULL),
+                "slots");
             leave_in_slot(gpu, m, arrays[r].parts[i], states[r].parts[i]);
         }
     }
-    k_barrier(kernel, s->cluster > 1 ? BARRIER_CLUSTER : BARRIER_BLOCK);
+    if (m.signal)
+        wait_for_slots(gpu, m, bytes);
+    else
+        k_barrier(kernel, BARRIER_BLOCK);
     int readers = MIN(m.group, m.slots);
     Val slot = k_and(m.in_group, k_whole(m.in_group, readers - 1));
     Val whole = gpu->shift ? k_lt(gpu->unit, k_whole(slot, shifted_width(s) / lanes)) : NULL;
