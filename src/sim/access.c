@@ -86,6 +86,15 @@ static _Noreturn void refuse_access(Warp *warp, const Request *request, const Sp
               kind == SIM_FAULT_READ_ONLY ? ", which is read-only" : " is misaligned");
 }
 
+static void hold_to_array(Warp *warp, const Request *request, const Span *span, const char *verb) {
+    Extent array = request->inst->array;
+    uint64_t start = (uint64_t)warp->path->stack + array.offset;
+    EACH_LANE (l, span->mask)
+        if (span->offset[l] < start || span->offset[l] + request->size > start + array.size)
+            stray(warp, request, l, &(Buffer){"a local array", start, array.size}, span->offset[l],
+                  verb);
+}
+
 VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask *left, bool writes,
                               Span *restrict span) {
     const char *verb = writes ? "write" : "read";
@@ -130,6 +139,8 @@ VECTORISED void sim_next_span(Warp *warp, const Request *restrict request, Mask 
         refuse_access(warp, request, span, span->mask, SIM_FAULT_READ_ONLY, verb);
     if (is_remote && buffer->owner != warp->block)
         sim_visit(warp, request->inst, first, buffer, span->offset[first], verb);
+    if (buffer->space == SPACE_LOCAL && request->inst->array.size && warp->checked)
+        hold_to_array(warp, request, span, verb);
     if (buffer->space == SPACE_LOCAL)
         EVERY_LANE (l) span->offset[l] = local_offset(span->offset[l], (unsigned)l);
 }
@@ -307,6 +318,7 @@ void sim_polled(Warp *warp, const Span *span) {
     Cluster *cluster = warp->cluster;
     warp->polled = true;
     if (span->buffer->space != SPACE_GLOBAL) return;
+    cluster->cycle.polls_others = true;
     uint64_t address = span->buffer->base + span->start + span->offset[first_lane(span->mask)];
     uint64_t *last = &cluster->polls[(address / 4 + address / 256) % POLLS_REMEMBERED];
     cluster->impatience += *last == address ? POLLS_REMEMBERED : 1;
@@ -348,6 +360,7 @@ VECTORISED bool sim_load_regular(Warp *warp, const Inst *inst) {
 }
 
 void sim_store(Warp *warp, const Request *request, const Slot *words, uint8_t extra_state) {
+    warp->cluster->changes++;
     for (Mask left = request->mask; left;) {
         Span span;
         sim_next_span(warp, request, &left, true, &span);

@@ -43,7 +43,9 @@ static bool update(Warp *warp, const Request *request, const Span *one, Slot *ol
         mark_slot(&fresh[i], ALL_LANES, unwritten & one->mask, origin);
     }
     sim_store_span(warp, request, one, fresh, 0);
-    return memcmp(before, after, request->size) != 0;
+    bool changed = memcmp(before, after, request->size) != 0;
+    warp->cluster->changes += changed;
+    return changed;
 }
 
 static void run_atomic(Warp *warp, const Inst *inst) {

@@ -91,6 +91,7 @@ void sim_arrive(Warp *warp, Path *path) {
         if (expected) block->at_barrier[id]->times[warp->agent] = tick(warp->cluster);
     }
     if (inst->form.op == BARRIER_ARRIVE) {
+        warp->cluster->changes++;
         path->pc++;
     } else {
         path->state = PATH_AT_BARRIER;

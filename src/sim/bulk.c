@@ -147,6 +147,7 @@ static void move_pieces(Transfer *t) {
         }
     }
     t->warp->cluster->toil += LANES;
+    t->warp->cluster->changes++;
     t->count = 0;
 }
 

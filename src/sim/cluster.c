@@ -183,6 +183,9 @@ void sim_fault_endless(Cluster *cluster) {
         }
     }
     ENSURE(where);
+    if (cluster->cycle.found)
+        sim_raise(culprit, where->pc, first_lane(where->mask), SIM_FAULT_ENDLESS,
+                  "the kernel does not end: this loop repeats with nothing changed");
     sim_raise(culprit, where->pc, first_lane(where->mask), SIM_FAULT_ENDLESS,
               "the kernel does not end: a block ran out of its budget of %llu warp instructions",
               (unsigned long long)cluster->launch->budget);
@@ -220,7 +223,9 @@ RunResult sim_cluster_run(Cluster *cluster) {
         if (cluster->stalls++ > MAX_STALLS) sim_fault_stalled(cluster);
         cluster->next_warp = 0;
         cluster->progressed = false;
-        if ((cluster->steps + cluster->toil) / (uint64_t)cluster->block_count > launch->budget)
+        if (cluster->stalls <= 1) sim_look_for_cycle(cluster); // A stall gets a better report.
+        if ((cluster->cycle.found && !cluster->cycle.polls_others) ||
+            (cluster->steps + cluster->toil) / (uint64_t)cluster->block_count > launch->budget)
             sim_fault_endless(cluster);
         if (cluster->ordinal >= launch->stop_at || launch->restart) return RUN_ABANDONED;
         if (cluster->impatience >= POLLS_REMEMBERED * POLLS_REMEMBERED) return RUN_PAUSED;

@@ -215,6 +215,7 @@ struct Inst {
     uint32_t rank; // of diverged lanes, those at the lowest rank run first
     uint32_t site; // nonzero for those that a report may look back to
     int64_t offset;
+    Extent array; // the local array that its address is in; empty if that is not known
     Form form;
     Scalar *scalar;
     Handler *inner; // what `run` wraps

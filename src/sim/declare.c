@@ -4,6 +4,8 @@
 
 enum { MAX_ALIGNMENT = 1 << 16, MAX_FRAME_BYTES = 512 << 10, MAX_PARAM_BYTES = 32764 };
 
+#define DEPOT "__local_depot"
+
 typedef enum { IN_REG, IN_PARAM, IN_LOCAL, IN_SHARED, IN_GLOBAL, IN_CONST } Storage;
 static const char storages[] = ".reg .param .local .shared .global .const";
 
@@ -193,6 +195,9 @@ static Extent declare_on_stack(Parser *parser, const Declaration *d) {
     Symbol *symbol = ptx_define(parser, d->name, SYMBOL_STACK);
     symbol->value = extent.offset;
     symbol->size = extent.size;
+    if (d->storage == IN_LOCAL)
+        PUSH(&parser->scratch, parser->locals,
+             (Local){extent, !strncmp(d->name.text, DEPOT, strlen(DEPOT))});
     return extent;
 }
 

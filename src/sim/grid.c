@@ -128,13 +128,22 @@ static void run_parked(Worker *worker, uint32_t most) {
     Grid *grid = worker->grid;
     Worker visitor = {grid};
     uint64_t stalled = 0;
+    bool changed = true;
     do {
+        bool all_stuck = true;
+        for (Cluster *cluster = grid->parked; cluster; cluster = cluster->next) {
+            if (changed) cluster->cycle = (Cycle){cluster->changes};
+            all_stuck &= cluster->cycle.found;
+        }
+        changed = false;
         for (Cluster **link = &grid->parked, *cluster; (cluster = *link);) {
-            uint64_t before = cluster->steps;
+            uint64_t before = cluster->steps, changes = cluster->changes;
             visitor.cluster = cluster;
             visitor.ordinal = cluster->ordinal;
-            guarded(&visitor, stalled > grid->launch->budget ? give_up : resume_cluster);
+            guarded(&visitor,
+                    all_stuck || stalled > grid->launch->budget ? give_up : resume_cluster);
             stalled += cluster->steps - before;
+            changed |= cluster->changes != changes || visitor.result != RUN_PAUSED;
             if (visitor.result == RUN_PAUSED) {
                 link = &cluster->next;
                 continue;

@@ -222,7 +222,7 @@ static void decode_bounded(Decoder *decoder) {
     ptx_lanewise(decoder);
 }
 
-Scalar *const sim_integer_add = add;
+Scalar *const sim_integer_add = add, *const sim_wide_multiply_add = mad_wide;
 
 Scalar *ptx_combiner(Decoder *decoder, Type type) {
     Scalar *const integer[] = {NULL, add, minimum, maximum, and, or, xor};

@@ -264,6 +264,14 @@ typedef struct Block {
     Table mbarriers_by_address;
 } Block;
 
+// The search for a state that repeats.
+typedef struct {
+    uint64_t changes; // the cluster's, when it began
+    uint64_t rounds, state;
+    bool polls_others; // another cluster could end it
+    bool found;
+} Cycle;
+
 // Blocks that run together, on one host thread and by one clock. Mostly there is only one.
 typedef struct Cluster {
     struct Launch *launch;
@@ -285,6 +293,8 @@ typedef struct Cluster {
     uint32_t clock, phase;
     uint64_t polls[POLLS_REMEMBERED];
     uint32_t impatience;
+    uint64_t changes; // to anything but registers, and readings of the clock
+    Cycle cycle;
     uint32_t stalls;         // rounds in a row in which warps only failed to pass mbarriers
     uint32_t latest_spoiled; // the origin of the latest unwritten value to be stored
     Page *held;
@@ -445,7 +455,7 @@ INLINE int sim_dynamic_shared_limit(const Function *kernel, uint64_t fixed) {
 }
 void sim_block_index(const Launch *launch, uint64_t ordinal, uint32_t index[3]);
 
-// ---- cluster.c, remote.c ----
+// ---- cluster.c, stuck.c, remote.c ----
 
 typedef enum { RUN_FINISHED, RUN_PAUSED, RUN_NEEDS_TURN, RUN_ABANDONED } RunResult;
 
@@ -456,6 +466,8 @@ void sim_cluster_start(Cluster *cluster, uint64_t ordinal);
 // RUN_PAUSED means that it seems to wait for another cluster.
 RunResult sim_cluster_run(Cluster *cluster);
 _Noreturn void sim_fault_endless(Cluster *cluster);
+// Called after each round.
+void sim_look_for_cycle(Cluster *cluster);
 
 void sim_cluster_wait(Warp *warp, Path *path);
 // Returns whether the cluster's barrier ended a phase.

@@ -70,6 +70,7 @@ static MBarrier *reach(Warp *warp, const Inst *inst, unsigned lane, uint64_t add
 
 static void settle(Warp *warp, MBarrier *barrier) {
     warp->cluster->stalls = 0;
+    warp->cluster->changes++;
     if (barrier->pending || barrier->expected != barrier->brought) return;
     barrier->phase++;
     barrier->pending = barrier->count;
@@ -94,6 +95,7 @@ Use sim_begin_copy(Warp *warp, const Inst *inst, unsigned lane, uint64_t mbarrie
     Use use = use_by(warp, inst, lane, barrier->at, tick(warp->cluster));
     PUSH(&warp->cluster->arena, barrier->copies, (Delivery){use, bytes, barrier->phase});
     warp->cluster->stalls = 0;
+    warp->cluster->changes++;
     return use;
 }
 

@@ -14,6 +14,7 @@ static void run_clock(Warp *warp, const Inst *inst) {
     for (int half = 0; half < 2; half++)
         fill_lanes(&warp->specials[SPECIAL_CLOCK + half],
                    (uint32_t)(warp->cluster->steps >> 32 * half), ALL_LANES);
+    warp->cluster->changes++;
     inst->inner(warp, inst);
 }
 

@@ -149,6 +149,7 @@ static void read_body(Parser *parser) {
     }
     ptx_rank(parser);
     ptx_classify_reads(parser);
+    ptx_bound_locals(parser);
     ptx_assign_slots(parser, ptx_find_watched(parser));
     function->defined = true;
 }
@@ -217,7 +218,7 @@ static void read_function(Parser *parser, bool is_kernel) {
     open_scope(parser);
     parser->registers = FRAME_REGISTERS;
     parser->carry = parser->registers++;
-    parser->jumps.count = 0;
+    parser->jumps.count = parser->locals.count = 0;
     parser->inlined = (Table){0};
     parser->source = parser->innermost = (Line){0};
 

@@ -44,6 +44,12 @@ typedef struct {
     const Inst **target;
 } Jump;
 
+// A variable in `.local`.
+typedef struct {
+    Extent extent;
+    bool is_depot; // nvcc's, which holds all of a function's
+} Local;
+
 typedef struct {
     Module *module;
     Arena scratch;
@@ -59,6 +65,7 @@ typedef struct {
     Function *function;
     uint32_t registers, carry;
     VEC(Jump) jumps;
+    VEC(Local) locals;
     Table inlined; // by file, line and column, the Line that a report would give
     Line source, innermost;
 } Parser;
@@ -201,7 +208,7 @@ void ptx_together(Decoder *decoder, Handler *run);
 int ptx_elements(Decoder *decoder, uint32_t types);
 // Takes one of add, min, max, and, or and xor. NULL if none is there.
 Scalar *ptx_combiner(Decoder *decoder, Type type);
-extern Scalar *const sim_integer_add;
+extern Scalar *const sim_integer_add, *const sim_wide_multiply_add;
 extern Scalar *const sim_float_add, *const sim_float_min, *const sim_float_max;
 Handler *sim_builtin(const Function *function);
 bool sim_is_compare_and_swap(const Inst *inst);
@@ -211,6 +218,8 @@ void ptx_rank(Parser *parser);
 void ptx_classify_reads(Parser *parser);
 // The registers that are `pinned` share their slots with none.
 void ptx_assign_slots(Parser *parser, const bool *pinned);
+// locals.c
+void ptx_bound_locals(Parser *parser);
 // in_flight.c: marks the instructions that name a register of some wgmma, and returns those
 // registers.
 bool *ptx_find_watched(Parser *parser);

@@ -29,6 +29,9 @@ static const struct {
     {SIM_FAULT_OUT_OF_BOUNDS, 1, 32, 1, 0, "x", "ld.global.u32 %r0, [%xi+8100];"},
     {SIM_FAULT_OUT_OF_BOUNDS, 1, 32, 1, 0, "s", "st.shared.u32 [%si-4], 0;"},
     {SIM_FAULT_OUT_OF_BOUNDS, 1, 1, 1, 0, NULL, "ld.u32 %r0, [0];"},
+    {SIM_FAULT_OUT_OF_BOUNDS, 1, 9, 2, 0, "a local array",
+     ".local .b32 a[8], b[8]; mov.u64 %d0, a; mad.wide.u32 %d0, %t, 4, %d0;\nst.local.u32 [%d0], "
+     "0;"},
     {SIM_FAULT_MISALIGNED, 1, 32, 1, 0, "x", "ld.global.v2.u32 {%r0, %r1}, [%xi];"},
     {SIM_FAULT_READ_ONLY, 1, 1, 1, 0, "x", "st.global.u32 [%x], 0;"},
     {SIM_FAULT_UNWRITTEN, 1, 32, 2, 1, "y",
@@ -93,6 +96,10 @@ static const struct {
      "shfl.sync.bfly.b32 %r1, %r9, 1, 31, -1; cvt.u16.u32 %h0, %r1; mov.b32 %r2, {%h0, 5};"
      "shr.u32 %r2, %r2, 16; setp.lt.u32 %p0, %t, 99; selp.b32 %r0, %r2, %r1, %p0; st.u32 [%yi], "
      "%r0;"},
+    // An address that may be in either of two local arrays.
+    {1, 2, 0,
+     ".local .b32 a[8], b[8]; mov.u64 %d0, a;" FIRST
+     "@%p0 mov.u64 %d0, b; st.local.u32 [%d0+28], 0;"},
     // A lock that every thread takes.
     {3, 40, 120,
      "L: atom.cas.b32 %r0, [%z], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra L; ld.u32 %r1, [%z+4];"
@@ -124,6 +131,28 @@ TEST(correct_kernels_are_not_reported) {
     }
 }
 
+TEST(a_loop_is_endless_as_soon_as_it_repeats) {
+    static const char *const endless[] = {
+        "L: xor.b32 %r0, %t, 1; bar.sync 0; bra L;",
+        "L: ld.volatile.u32 %r0, [%z]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;",
+        "L: atom.cas.b32 %r0, [%z], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra L;",
+    };
+    for (int i = 0; i < COUNT_OF(endless); i++) {
+        assert_int_equal(run_body_with((SimOptions){0}, "", 3, 64, endless[i]),
+                         CU_ERROR_LAUNCH_TIMEOUT);
+        assert_non_null(strstr(sim_fault()->what, "nothing changed"));
+    }
+    // The first block waits while the second only counts, and the third waits for the clock.
+    assert_false(run_body_with(
+        (SimOptions){0}, "", 3, 1,
+        "setp.eq.u32 %p0, %b, 0; @%p0 bra W; setp.eq.u32 %p0, %b, 2; @%p0 bra T; mov.u32 %r1, 0;"
+        "C: ld.volatile.u32 %r0, [%z+4]; add.u32 %r1, %r1, %r0; add.u32 %r1, %r1, 1; setp.lt.u32 "
+        "%p0, %r1, 20000; @%p0 bra C;"
+        "st.volatile.u32 [%z], 1; W: ld.volatile.u32 %r0, [%z]; setp.eq.u32 %p0, %r0, 0; @%p0 bra "
+        "W; ret;"
+        "T: mov.u32 %r2, %clock; shr.u32 %r2, %r2, 21; setp.eq.u32 %p1, %r2, 0; @%p1 bra T;"));
+}
+
 TEST(a_report_is_the_same_on_any_number_of_threads) {
     for (int round = 0; round < 12; round++) {
         run_body_with((SimOptions){.threads = 1 + round % 4}, "", 64, 32,
@@ -149,6 +178,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(faults_are_reported_where_they_are),
         cmocka_unit_test(correct_kernels_are_not_reported),
+        cmocka_unit_test(a_loop_is_endless_as_soon_as_it_repeats),
         cmocka_unit_test(a_report_is_the_same_on_any_number_of_threads),
         cmocka_unit_test(an_inlined_line_leads_back_to_the_kernel_s_file),
     };

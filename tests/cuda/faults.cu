@@ -130,3 +130,20 @@ __global__ void last_thread_resets_counter(const float *x, float *y) {
     y[slot] = x[slot];
     if (threadIdx.x == 127) counter = 0; // fault: shared-race counter
 }
+
+// test copy n=32: into_next_array<<<1, 32>>>(x, y, n / 4)
+__global__ void into_next_array(const float *x, float *y, int count) {
+    float first[8], second[8];
+    for (int i = 0; i < count; i++) second[i] = x[i];
+    for (int i = 0; i <= count; i++) first[i] = x[i]; // fault: out-of-bounds
+    y[threadIdx.x] = first[threadIdx.x % 8] + second[threadIdx.x / 4];
+}
+
+// test copy n=32: into_array_before<<<1, 32>>>(x, y, n / 4)
+__global__ void into_array_before(const float *x, float *y, int count) {
+    float first[8], second[8];
+    for (int i = 0; i < count; i++) first[i] = x[i];
+    for (int i = 0; i < count; i++) second[i] = x[i];
+    y[threadIdx.x] =
+        first[threadIdx.x % 8] + second[(int)threadIdx.x / 4 - 1]; // fault: out-of-bounds
+}
