@@ -14,7 +14,7 @@ enum {
 
 // Of a node as its users would compute it, down to inputs and anchors.
 typedef struct {
-    int cost, divisions, last_use;
+    int cost, divisions;
     int spoilt_at;  // the first update of something that it reads
     uint64_t reads; // a bit for each full-size tensor, by id modulo 64
     bool broadcast;
@@ -59,22 +59,22 @@ static bool stretches(Tensor contraction, Tensor operand) {
     return false;
 }
 
-static void note_use(Fuser *fuser, Estimate *estimates, Tensor node, Tensor user, int times) {
+static void note_use(Fuser *fuser, Tensor node, Tensor user, int times) {
     node = effective_version(fuser, node);
     int *uses = &fuser->facts[node->id].uses;
     *uses = MIN(*uses + times, 2);
-    estimates[node->id].last_use = MAX(estimates[node->id].last_use, user->id);
+    fuser->facts[node->id].last_use = MAX(fuser->facts[node->id].last_use, user->id);
 }
 
 static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
     if (node->call)
         EACH (port, node->call->ports)
-            if (port->value) note_use(fuser, estimates, port->value, node, 1);
+            if (port->value) note_use(fuser, port->value, node, 1);
     if (node->kind == NODE_UPDATE) {
-        note_use(fuser, estimates, node->args[0], node, 1);
-        note_use(fuser, estimates, node->args[1], node, 1);
+        note_use(fuser, node->args[0], node, 1);
+        note_use(fuser, node->args[1], node, 1);
         for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
-            if (view->args[1]) note_use(fuser, estimates, view->args[1], node, 1);
+            if (view->args[1]) note_use(fuser, view->args[1], node, 1);
         fuser->facts[effective_version(fuser, node->args[0])->id].next_version = node;
         return;
     }
@@ -84,9 +84,7 @@ static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
         // A view is free, so its users count as its operand's.
         bool viewed = node->kind == NODE_VIEW && i == 0,
              again = i && node->args[i] == node->args[i - 1];
-        if (!again)
-            note_use(fuser, estimates, node->args[i], user,
-                     viewed ? fuser->facts[node->id].uses : 1);
+        if (!again) note_use(fuser, node->args[i], user, viewed ? fuser->facts[node->id].uses : 1);
         Estimate *operand = &estimates[node->args[i]->id];
         const Estimate *own = &estimates[node->id];
         bool contracts = node->kind == NODE_CONTRACT,
@@ -102,8 +100,7 @@ static void find_uses(Fuser *fuser, Estimate *estimates) {
     const Graph *graph = fuser->graph;
     EACH (node, graph->nodes) fuser->facts[(*node)->id].empty = is_empty(fuser, *node);
     EACH (arg, graph->args)
-        if (arg->role == KF_OUTPUT || arg->role == KF_MUT)
-            note_use(fuser, estimates, arg->node, arg->node, 1);
+        if (arg->role == KF_OUTPUT || arg->role == KF_MUT) note_use(fuser, arg->node, arg->node, 1);
     for (int id = graph->nodes.count - 1; id >= 0; id--)
         if (fuser->facts[id].uses && !fuser->facts[id].empty)
             note_uses_by(fuser, estimates, graph->nodes.items[id]);
@@ -141,7 +138,8 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_INPUT) return false;
     Tensor reduction = reduction_of(fuser, node);
     if (reduction) return !fuser->facts[reduction->args[0]->id].empty;
-    if (node->kind == NODE_UPDATE || own->last_use >= own->spoilt_at || own->cost > LARGEST_COST)
+    if (node->kind == NODE_UPDATE || fuser->facts[node->id].last_use >= own->spoilt_at ||
+        own->cost > LARGEST_COST)
         return true;
     if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
     if (own->multiplied && only_presents(node)) return false;

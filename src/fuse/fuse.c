@@ -35,14 +35,21 @@ static void place(Fuser *fuser, Group *group) {
     if (region) PUSH(fuser->arena, fuser->result.regions, region);
 }
 
-Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions) {
+Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,
+            int64_t widest_attention) {
     ExprPool *pool = assumptions->pool;
-    Fuser fuser = {graph, strides,     assumptions,
-                   pool,  pool->arena, NEW_ARRAY(pool->arena, NodeFacts, graph->nodes.count)};
+    Fuser fuser = {graph,
+                   strides,
+                   assumptions,
+                   pool,
+                   pool->arena,
+                   NEW_ARRAY(pool->arena, NodeFacts, graph->nodes.count),
+                   .widest_attention = widest_attention};
     EACH (arg, graph->args)
         PUSH(fuser.arena, fuser.result.buffers,
              (Buffer){arg->dtype, shape_extent(pool, &arg->shape)});
     choose_anchors(&fuser);
+    if (widest_attention) find_attention_anchors(&fuser);
     form_groups(&fuser);
     assign_buffers(&fuser);
     order_members(&fuser);

@@ -17,4 +17,6 @@ typedef struct {
 } Fusion;
 
 // `strides` has each argument's. The assumptions' pool extends the graph's.
-Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions);
+// `widest_attention` is the Target's.
+Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,
+            int64_t widest_attention);

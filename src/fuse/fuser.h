@@ -1,7 +1,7 @@
 // What the steps of fusion share.
 //
 // 1. anchors.c picks the nodes that are computed exactly once. Any other node is computed again
-//    by each anchor that needs it.
+//    by each anchor that needs it. attention.c then folds some of them into others.
 // 2. groups.c starts with a group for each anchor, and merges two where all of their members can
 //    meet at the same point of one space of rows and columns.
 // 3. lower.c writes each group as a region. An anchor goes through memory only if another group
@@ -30,6 +30,10 @@ struct Anchor {
     const Expr *row, *column, *defines;
     VEC(Access) accesses;
     VEC(Anchor *) after; // it must not run before these
+    // Attention: the axis of the product within it, and the statistics that others read.
+    const Atom *depth;
+    VEC(Anchor *) guests;
+    Anchor *host; // of those
 };
 
 struct Group {
@@ -37,6 +41,7 @@ struct Group {
     VEC(Anchor *) members;
     int cost, visit;
     const char *reason;
+    const Atom *depth; // of attention
     bool placed;
     // An opaque call, by port:
     const Opaque *call;
@@ -47,7 +52,8 @@ struct Group {
 typedef struct {
     Anchor *anchor;      // if its users take it from there
     Tensor next_version; // of a `mut` parameter
-    int uses;
+    Anchor *within;      // the attention that computes it on the way
+    int uses, last_use, visit;
     bool empty;
     VEC(Anchor *) readers;
 } NodeFacts;
@@ -61,6 +67,7 @@ typedef struct {
     NodeFacts *facts;      // by node id
     VEC(Anchor *) anchors; // each after those that it needs
     int visits;
+    int64_t widest_attention;
     Fusion result;
 } Fuser;
 
@@ -80,6 +87,17 @@ Region *lower_group(Fuser *fuser, const Group *group);
 // The buffer of an input or an anchor, or -1 while it has none.
 int stored_in(const Fuser *fuser, Tensor node);
 const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords);
+
+// ---- Attention ----
+
+void find_attention_anchors(Fuser *fuser);
+// A region of the anchor alone, whose loads are only traced. `row` gets the axis that its rows are
+// written in. NULL if the product within it might be read out of its range.
+Region *lower_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row);
+// Sets `attends`, and leaves one axis each for the keys, the depth and the width.
+void settle_attention(Region *region);
+// NULL if the shape has one element.
+const Atom *axis_over(Fuser *fuser, Dims shape);
 
 // ---- call.c: the three steps for a NODE_CALL ----
 

@@ -15,7 +15,7 @@ static const Expr *extent(Fuser *fuser, const Atom *axis) {
     return axis ? axis->a : expr_const(fuser->pool, 1);
 }
 
-static const Atom *axis_over(Fuser *fuser, Dims shape) {
+const Atom *axis_over(Fuser *fuser, Dims shape) {
     const Expr *count = shape_extent(fuser->pool, &shape);
     return expr_is(count, 1) ? NULL : expr_axis(fuser->pool, count, LOOP_SLOT);
 }
@@ -25,6 +25,7 @@ static void start_group(Fuser *fuser, Anchor *anchor) {
     Group *group = anchor->group = NEW(arena, Group);
     group->row = axis_over(fuser, anchor_rows(anchor));
     group->column = axis_over(fuser, anchor_columns(anchor));
+    group->depth = anchor->depth;
     PUSH(arena, group->members, anchor);
     anchor->row = anchor->defines = position(fuser, group->row);
     anchor->column = position(fuser, group->column);
@@ -66,14 +67,15 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
     const Atom *axes[2];
     int host_axes = axes_of(host, axes);
     bool per_row = host->column && !uses(link.flat, host->column);
-    if (per_row == whole) return false;
+    if (per_row == whole || (whole && host->depth)) return false;
     const Expr *spare =
         solve_index(pool, link.flat, count, host_axes - per_row, axes, zero, zero, unused);
     if (!spare || !expr_is(spare, 1)) return false;
 
     spare = solve_index(pool, own, count, overlay->count, overlay->from, link.flat,
                         position(fuser, host->column), overlay->to);
-    if (!spare || !(expr_is(spare, 1) || (per_row && spare == host->column->a))) return false;
+    if (!spare || !(expr_is(spare, 1) || (per_row && !host->depth && spare == host->column->a)))
+        return false;
     if (!guest->column) return true;
     return extent(fuser, guest->row) == extent(fuser, host->row) &&
            guest->column->a == extent(fuser, host->column) &&
@@ -199,6 +201,8 @@ static const char *merge(Fuser *fuser, Group *earlier, Group *later) {
     if (earlier->cost + later->cost > LARGEST_GROUP_COST ||
         earlier->members.count + later->members.count > MOST_MEMBERS)
         return "one kernel would be too large to compile quickly";
+    if (earlier->column && later->column && (earlier->depth || later->depth))
+        return "attention shares its kernel with no other reduction";
     bool swap = later->column && !earlier->column;
     Overlay overlay = {swap ? later : earlier, swap ? earlier : later};
     overlay.count = axes_of(overlay.guest, overlay.from);
@@ -234,6 +238,11 @@ static void join_groups(Fuser *fuser, Anchor *anchor) {
 
 void form_groups(Fuser *fuser) {
     EACH (anchor, fuser->anchors) {
+        if ((*anchor)->host) { // Tracing its host has placed it.
+            (*anchor)->group = (*anchor)->host->group;
+            PUSH(fuser->arena, (*anchor)->group->members, *anchor);
+            continue;
+        }
         if ((*anchor)->group) {
             order_call(fuser, *anchor);
             continue;

@@ -9,7 +9,9 @@ typedef struct {
     const Group *group;
     Anchor *tracing; // if set, reads are listed there, and the region is thrown away
     Table values, positions, members;
-    Table traced; // the nodes that tracing saw the members read
+    Table traced;            // the nodes that tracing saw the members read
+    const Anchor *attending; // while its operands are lowered
+    VEC(RValue *) bounds;    // tests that must always hold, for the product within that
 } Lowering;
 
 static bool is_primary(const Fuser *fuser, const Anchor *anchor) {
@@ -24,13 +26,14 @@ Dims anchor_rows(const Anchor *anchor) {
     return (is_update(anchor) ? anchor->node->args[1] : anchor->node)->shape;
 }
 
-Dims anchor_columns(const Anchor *anchor) {
+static Dims reduced_shape(Tensor node) {
     Dims shape = {0};
-    Tensor node = anchor->reduction;
     for (int d = 0; node && d < node->shape.rank; d++)
         if (node->reduced >> d & 1) dims_append(&shape, node->args[0]->shape.at[d]);
     return shape;
 }
+
+Dims anchor_columns(const Anchor *anchor) { return reduced_shape(anchor->reduction); }
 
 // ---- Values ----
 
@@ -77,6 +80,7 @@ const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, con
 
 static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask);
 static RValue *member_value(Lowering *l, const Anchor *anchor);
+static RValue *lower_nested(Lowering *l, Tensor node, const Dims *coords, const RValue *mask);
 
 static RValue *fetch(Lowering *l, Tensor node, const Dims *coords, RValue *mask) {
     const Anchor *anchor = l->fuser->facts[node->id].anchor;
@@ -191,7 +195,10 @@ static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
     void **slot =
         table_slot(&l->values, l->fuser->arena, key, (size_t)(2 + coords->rank) * sizeof key[0]);
     if (*slot) return *slot;
-    *slot = facts->anchor ? fetch(l, node, coords, mask) : compute(l, node, coords, mask);
+    bool within = facts->within && facts->within == l->attending;
+    *slot = within && node->reduced    ? lower_nested(l, node, coords, mask)
+            : facts->anchor && !within ? fetch(l, node, coords, mask)
+                                       : compute(l, node, coords, mask);
     if (!facts->anchor) note_label(l, node->label);
     return *slot;
 }
@@ -204,15 +211,14 @@ static RValue *lower_stretched(Lowering *l, Tensor operand, Dims coords) {
     return lower(l, operand, &coords, NULL);
 }
 
-static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
-    Tensor node = anchor->reduction;
-    if (node != anchor->node) coords = view_source(l->fuser->pool, anchor->node, &coords);
-    Dims columns = anchor_columns(anchor),
-         within = shape_unflatten(l->fuser->pool, &columns, anchor->column);
+static RValue *lower_reduction(Lowering *l, Tensor node, Dims coords, const Expr *column,
+                               bool inner) {
+    Dims columns = reduced_shape(node), within = shape_unflatten(l->fuser->pool, &columns, column);
     for (int d = 0, next = 0; d < coords.rank; d++)
         if (node->reduced >> d & 1) coords.at[d] = within.at[next++];
-    RValue reduce = {R_REDUCE, node->op, node->dtype, .nan_optional = node->nan_optional,
-                     .tf32 = node->tf32};
+    RValue reduce = {R_REDUCE,           node->op,
+                     node->dtype,        .nan_optional = node->nan_optional,
+                     .tf32 = node->tf32, .inner = inner};
     for (int i = 0; i < 2 && node->args[i]; i++)
         reduce.args[i] = lower_stretched(l, node->args[i], coords);
     if (node->kind == NODE_CONTRACT) { // a plain sum of products
@@ -222,18 +228,49 @@ static RValue *lower_reduction(Lowering *l, const Anchor *anchor, Dims coords) {
     return region_value(l->region, reduce);
 }
 
+// A reduction within attention. It is computed whatever the mask, so it has to be in range.
+static RValue *lower_nested(Lowering *l, Tensor node, const Dims *coords, const RValue *mask) {
+    ExprPool *pool = l->fuser->pool;
+    for (int d = 0; d < coords->rank && mask && l->tracing; d++) {
+        const Expr *last = expr_offset(pool, expr_sealed(pool, node->shape.at[d]), -1);
+        PUSH(pool->arena, l->bounds, index_value(l, coords->at[d]));
+        PUSH(pool->arena, l->bounds, index_value(l, expr_sub(pool, last, coords->at[d])));
+    }
+    if (node->kind == NODE_CONTRACT)
+        return lower_reduction(l, node, *coords, l->attending->depth->self, true);
+    Dims own = reduced_shape(node), keys = anchor_columns(l->attending);
+    if (shape_extent(pool, &own) != shape_extent(pool, &keys)) // The trial will fail.
+        return constant(l, node->dtype, 0);
+    RValue *value = lower_reduction(l, node, *coords, l->attending->column, false);
+    Anchor *statistic = l->fuser->facts[node->id].anchor;
+    if (!statistic) return value;
+    if (l->tracing) statistic->row = statistic->defines = shape_flatten(pool, &node->shape, coords);
+    return *table_slot(&l->members, pool->arena, &statistic, sizeof(Anchor *)) = value;
+}
+
+static RValue *lower_reducing(Lowering *l, const Anchor *anchor, Dims coords) {
+    if (anchor->reduction != anchor->node)
+        coords = view_source(l->fuser->pool, anchor->node, &coords);
+    const Anchor *outer = l->attending;
+    l->attending = anchor;
+    RValue *value = lower_reduction(l, anchor->reduction, coords, anchor->column, false);
+    l->attending = outer;
+    return value;
+}
+
 static Dims own_coords(const Lowering *l, const Anchor *anchor) {
     Dims shape = anchor_rows(anchor);
     return shape_unflatten(l->fuser->pool, &shape, anchor->row);
 }
 
 static RValue *member_value(Lowering *l, const Anchor *anchor) {
+    if (anchor->host) member_value(l, anchor->host);
     void **slot = table_slot(&l->members, l->fuser->arena, &anchor, sizeof(Anchor *));
     if (*slot) return *slot;
     Tensor node = anchor->node;
     Dims coords = own_coords(l, anchor);
     if (!is_primary(l->fuser, anchor)) return *slot = lower(l, node, &coords, NULL);
-    *slot = anchor->reduction           ? lower_reduction(l, anchor, coords)
+    *slot = anchor->reduction           ? lower_reducing(l, anchor, coords)
             : node->kind == NODE_UPDATE ? lower(l, node->args[1], &coords, NULL)
                                         : compute(l, node, &coords, NULL);
     note_label(l, node->label);
@@ -264,9 +301,30 @@ static void lower_member(Lowering *l, Anchor *anchor) {
 int trace_accesses(Fuser *fuser, Anchor *anchor) {
     Region region = {fuser->pool};
     lower_member(&(Lowering){fuser, &region, .tracing = anchor}, anchor);
-    int cost = 0;
-    EACH (value, region.values) cost += (*value)->kind == R_OP ? op_info[(*value)->op].cost : 1;
-    return cost;
+    return region_cost(&region);
+}
+
+static Region *region_over(Fuser *fuser, const Group *group) {
+    Region *region = NEW(fuser->arena, Region);
+    *region = (Region){fuser->pool, .reason = group->reason};
+    if (group->row) region->axes[region->axis_count++] = (Axis){group->row};
+    if (group->column) region->axes[region->axis_count++] = (Axis){group->column, true};
+    if (group->depth) region->axes[region->axis_count++] = (Axis){group->depth, true, true};
+    return region;
+}
+
+Region *lower_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row) {
+    Group group = {axis_over(fuser, anchor_rows(anchor)), axis_over(fuser, anchor_columns(anchor)),
+                   .depth = anchor->depth};
+    *row = group.row;
+    anchor->row = group.row ? group.row->self : expr_const(fuser->pool, 0);
+    anchor->column = group.column->self;
+    Lowering l = {fuser, region_over(fuser, &group), .tracing = anchor};
+    member_value(&l, anchor);
+    region_split_axes(l.region);
+    EACH (bound, l.bounds)
+        if (!expr_nonnegative(fuser->pool, (*bound)->index)) return NULL;
+    return l.region;
 }
 
 static void list_traced(Lowering *l) {
@@ -294,16 +352,14 @@ static void unify_updates(Region *region) {
 }
 
 Region *lower_group(Fuser *fuser, const Group *group) {
-    Region *region = NEW(fuser->arena, Region);
-    *region = (Region){fuser->pool, .reason = group->reason};
-    if (group->row) region->axes[region->axis_count++] = (Axis){group->row};
-    if (group->column) region->axes[region->axis_count++] = (Axis){group->column, true};
+    Region *region = region_over(fuser, group);
     Lowering l = {fuser, region, group};
     list_traced(&l);
     EACH (member, group->members) lower_member(&l, *member);
     if (!region->stores.count) return NULL;
     unify_updates(region);
     region_split_axes(region);
+    if (group->depth) settle_attention(region);
     region_verify(region);
     return region;
 }

@@ -9,7 +9,8 @@ RValue *region_value(Region *region, RValue fields) {
     uint64_t key[] = {fields.kind,
                       fields.op,
                       fields.dtype,
-                      (uint64_t)fields.source << 2 | fields.nan_optional << 1 | fields.tf32,
+                      (uint64_t)fields.source << 3 | fields.inner << 2 | fields.nan_optional << 1 |
+                          fields.tf32,
                       fields.bits,
                       (uintptr_t)fields.index,
                       (uintptr_t)fields.args[0],
@@ -90,13 +91,26 @@ static AxisSet axes_where(const Region *region, bool reduced) {
 
 AxisSet region_reduced(const Region *region) { return axes_where(region, true); }
 
+AxisSet region_inner(const Region *region) {
+    AxisSet axes = 0;
+    for (int a = 0; a < region->axis_count; a++) axes |= (AxisSet)region->axes[a].inner << a;
+    return axes;
+}
+
+int region_cost(const Region *region) {
+    int cost = 0;
+    EACH (value, region->values) cost += (*value)->kind == R_OP ? op_info[(*value)->op].cost : 1;
+    return cost;
+}
+
 void region_analyse(Region *region) {
+    AxisSet inner = region_inner(region), kept = axes_where(region, false);
     region->passes = 0;
     EACH (next, region->values) {
         RValue *value = *next;
         analyse(region, value);
         if (value->kind != R_REDUCE) continue;
-        value->axes = axes_where(region, false);
+        value->axes = inner ? value->axes & (value->inner ? ~inner : kept) : kept;
         value->pass = MAX(value->pass + 1, value->centre ? value->centre->pass : 0);
         region->passes = MAX(region->passes, value->pass);
     }
@@ -165,7 +179,9 @@ void region_split_axes(Region *region) {
 bool region_merge_axes(Region *region, int outer) {
     ExprPool *pool = region->pool;
     const Atom *pair[] = {region->axes[outer].atom, region->axes[outer + 1].atom};
-    if (region->axes[outer].reduced != region->axes[outer + 1].reduced) return false;
+    if (region->axes[outer].reduced != region->axes[outer + 1].reduced ||
+        region->axes[outer].inner != region->axes[outer + 1].inner)
+        return false;
     for (int at = 0; at < index_count(region); at++) {
         const Expr *index = *index_at(region, at);
         if (!index) continue;
@@ -182,20 +198,26 @@ bool region_merge_axes(Region *region, int outer) {
     return true;
 }
 
-void region_flatten(Region *region) {
+void region_join_axes(Region *region, AxisSet axes) {
+    if (!(axes & (axes - 1))) return;
     ExprPool *pool = region->pool;
-    const Atom *flat = expr_axis(pool, region_extent(region, ~(AxisSet)0), LOOP_SLOT),
-               *from[MAX_AXES];
+    const Atom *flat = expr_axis(pool, region_extent(region, axes), LOOP_SLOT), *from[MAX_AXES];
     const Expr *to[MAX_AXES], *outer = expr_const(pool, 0);
+    int count = 0, left = 0;
     for (int a = 0; a < region->axis_count; a++) {
-        const Expr *through = expr_div(pool, flat->self, region_extent(region, ~(AxisSet)1 << a));
-        from[a] = region->axes[a].atom;
-        to[a] = expr_sub(pool, through, expr_mul(pool, outer, from[a]->a));
-        outer = through;
+        if (axes >> a & 1) {
+            const Expr *through =
+                expr_div(pool, flat->self, region_extent(region, axes & ~(AxisSet)1 << a));
+            from[count] = region->axes[a].atom;
+            to[count] = expr_sub(pool, through, expr_mul(pool, outer, from[count]->a));
+            outer = through;
+            region->axes[a].atom = flat;
+            if (count++) continue;
+        }
+        region->axes[left++] = region->axes[a];
     }
-    substitute(region, region->axis_count, from, to);
-    region->axes[0].atom = flat;
-    region->axis_count = 1;
+    region->axis_count = left;
+    substitute(region, count, from, to);
     region_analyse(region);
 }
 
@@ -224,7 +246,10 @@ void region_print(Text *text, const Region *region) {
     Arena *arena = text->arena;
     for (int a = 0; a < region->axis_count; a++) {
         const Atom *atom = region->axes[a].atom;
-        text_printf(text, "  %s %s < %s\n", region->axes[a].reduced ? "reduced" : "axis",
+        text_printf(text, "  %s %s < %s\n",
+                    region->axes[a].inner     ? "inner"
+                    : region->axes[a].reduced ? "reduced"
+                                              : "axis",
                     expr_string(arena, atom->self), expr_string(arena, atom->a));
     }
     EACH (next, region->values) {
@@ -238,6 +263,7 @@ void region_print(Text *text, const Region *region) {
             text_printf(text, " b%d", value->source);
         if (value->index) text_printf(text, " [%s]", expr_string(arena, value->index));
         for (int i = 0; i < 3 && value->args[i]; i++) text_printf(text, " r%d", value->args[i]->id);
+        if (value->inner) text_printf(text, " inner");
         if (value->tf32) text_printf(text, " tf32");
         if (value->centre)
             text_printf(text, " online, of %s about r%d", op_info[value->term].name,

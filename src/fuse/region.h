@@ -1,8 +1,9 @@
 // A region is one kernel's work: scalar expressions over indexed loads, and the stores of their
 // results, for every point of some named axes. It says nothing of loop order.
 //
-// Every reduction in a region runs over all of its reduced axes. A region is never empty. Where
-// it reads and writes one buffer, each point reads only the element that it writes.
+// Every reduction in a region runs over all of its reduced axes, except in attention: there one
+// runs over the inner axes, and the rest over the others. A region is never empty. Where it reads
+// and writes one buffer, each point reads only the element that it writes.
 #pragma once
 
 #include "graph/opaque.h"
@@ -29,7 +30,7 @@ typedef struct RValue {
     Op op;
     kf_dtype dtype;
     int source;
-    bool nan_optional, tf32;
+    bool nan_optional, tf32, inner;
     Bits bits;
     const Expr *index;
     struct RValue *args[3], *mask;
@@ -56,8 +57,15 @@ enum { LOOP_SLOT = -1 };
 
 typedef struct {
     const Atom *atom; // its extent is atom->a
-    bool reduced;
+    bool reduced, inner;
 } Axis;
+
+// The values that make up attention, which schedule/attention.h explains.
+typedef struct {
+    RValue *query, *key, *value, *product, *score, *peak, *total, *mixed;
+    kf_dtype weights;
+    bool safe;
+} Attending;
 
 typedef struct {
     ExprPool *pool;
@@ -68,6 +76,7 @@ typedef struct {
     int passes;               // from region_analyse: the longest chain of reductions
     VEC(const char *) labels; // the user's functions
     const char *reason;       // why it is not part of an earlier region
+    const Attending *attends; // or NULL
     Table known;
     // In place of axes, values and stores:
     const Opaque *call;
@@ -79,6 +88,9 @@ RValue *region_value(Region *region, RValue fields);
 // Call after any change of axes.
 void region_analyse(Region *region);
 AxisSet region_reduced(const Region *region);
+AxisSet region_inner(const Region *region);
+// Roughly, in instructions for one point.
+int region_cost(const Region *region);
 AxisSet region_axes_of(const Region *region, const Expr *index);
 // Visits the values that `value` is made from, data positions included.
 void region_operands(const Region *region, const RValue *value,
@@ -95,8 +107,10 @@ void region_split_axes(Region *region);
 // Joins `outer` and the axis after it, if every index steps evenly from one to the other.
 bool region_merge_axes(Region *region, int outer);
 
-// Joins all axes of a map into one, which indices then divide where they must.
-void region_flatten(Region *region);
+// Joins these axes into the first of them, which indices then divide where they must.
+void region_join_axes(Region *region, AxisSet axes);
+// ... all axes of a map.
+static inline void region_flatten(Region *region) { region_join_axes(region, ~(AxisSet)0); }
 
 void region_verify(const Region *region);
 void region_print(Text *text, const Region *region);

@@ -19,6 +19,9 @@ typedef struct Target {
     bool lacks_f64;        // nothing may be f64 unless the user asked, and that is refused
     bool has_streaming;    // stores that pass the caches by
     int64_t shared_cache;  // bytes of the last level
+    // Attention is one region if a query and a value each take at most so many bytes, as f32 or
+    // f64. It is 0 for a target with no schedule for that.
+    int64_t widest_attention;
     // GPUs only:
     int subgroup;        // threads that exchange values; 0 on a CPU
     int generation;      // NVIDIA's compute capability times ten, or 0

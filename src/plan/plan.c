@@ -6,7 +6,7 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     *plan = (Plan){graph, expr_pool(arena, &graph->pool), target};
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
     plan->assumptions = (Assumptions){&plan->pool, sizes};
-    plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions);
+    plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions, target.widest_attention);
     for (int a = 0; a < graph->args.count; a++) {
         plan->fusion.buffers.items[a].name = graph->args.items[a].name;
         plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);
