@@ -89,9 +89,10 @@ static Timing measure(const Job *job, const Copy *copy, bool fits_in_cache) {
     return (Timing){median(ours, rounds), median(copies, rounds), median(streams, rounds), rounds};
 }
 
-static void queue_program(void *context) {
+static void repeat_program(void *context, int times) {
     const Job *job = context;
-    program_run(job->program, job->staging.args, NULL);
+    for (int i = 0; i < times; i++) program_run(job->program, job->staging.args, NULL);
+    program_synchronize(job->program, NULL);
 }
 
 void command_bench(Job *job) {
@@ -99,8 +100,8 @@ void command_bench(Job *job) {
     job_allocate(job);
     job_compile(job);
     report_heading(job);
-    if (job->options.kernel) { // A simulator's time says nothing of a GPU's.
-        run_own_kernel(job, true);
+    if (job->options.kernel) {
+        bench_own_kernel(job);
         return;
     }
     job_explain(job);
@@ -112,7 +113,7 @@ void command_bench(Job *job) {
     }
     if (device->kind->copy) {
         stage_tensors(&job->staging, job->arena, job->program, job->args);
-        bench_on_gpu(job, device, queue_program, bytes);
+        bench_on_gpu(job, device, repeat_program, bytes);
         return;
     }
     int64_t cache = host_target().shared_cache;

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <omp.h>
 
-enum { ROUNDS = 15, FEWEST_COPY_BYTES = 256 << 20, CACHES_PER_COPY = 4, MOST_CALLS = 1 << 12 };
+enum { ROUNDS = 15, CACHES_PER_COPY = 8, CACHES_TO_EXCEED = 4, MOST_CALLS = 1 << 12 };
 
 // Long enough for the wait at its end not to matter.
 static const double seconds_per_sample = 5e-3;
@@ -17,29 +17,29 @@ static const double seconds_per_sample = 5e-3;
 typedef struct {
     Job *job;
     const Device *device;
-    void (*queue)(void *job);
+    void (*repeat)(void *job, int times);
     void *from, *to;
     size_t bytes;
     double seconds, copy_seconds;
 } Race;
 
-static void queue_copy(void *context) {
+static void repeat_copy(void *context, int times) {
     const Race *race = context;
-    race->device->kind->copy(race->device, race->to, race->from, race->bytes);
+    const Device *device = race->device;
+    for (int i = 0; i < times; i++) device->kind->copy(device, race->to, race->from, race->bytes);
+    device->kind->synchronize(device, NULL);
 }
 
-static double time_queued(const Device *device, void (*queue)(void *), void *context, int calls) {
+static double time_each(void (*repeat)(void *, int), void *context, int calls) {
     double start = omp_get_wtime();
-    for (int i = 0; i < calls; i++) queue(context);
-    device->kind->synchronize(device, NULL);
+    repeat(context, calls);
     return (omp_get_wtime() - start) / calls;
 }
 
-static int calls_per_sample(const Device *device, void (*queue)(void *), void *context) {
-    time_queued(device, queue, context, 1);
+static int calls_per_sample(void (*repeat)(void *, int), void *context) {
+    repeat(context, 1);
     int calls = 1;
-    while (calls < MOST_CALLS &&
-           time_queued(device, queue, context, calls) * calls < seconds_per_sample)
+    while (calls < MOST_CALLS && time_each(repeat, context, calls) * calls < seconds_per_sample)
         calls *= 2;
     return calls;
 }
@@ -49,21 +49,21 @@ static void run_race(void *context) {
     const Device *device = race->device;
     race->from = device->kind->allocate(device, race->bytes);
     race->to = device->kind->allocate(device, race->bytes);
-    int calls = calls_per_sample(device, race->queue, race->job);
-    int copy_calls = calls_per_sample(device, queue_copy, race);
+    int calls = calls_per_sample(race->repeat, race->job);
+    int copy_calls = calls_per_sample(repeat_copy, race);
     double ours[ROUNDS], copies[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
-        copies[round] = time_queued(device, queue_copy, race, copy_calls);
-        ours[round] = time_queued(device, race->queue, race->job, calls);
+        copies[round] = time_each(repeat_copy, race, copy_calls);
+        ours[round] = time_each(race->repeat, race->job, calls);
     }
     race->seconds = median(ours, ROUNDS);
     race->copy_seconds = median(copies, ROUNDS);
 }
 
-void bench_on_gpu(Job *job, const Device *device, void (*queue)(void *job), double bytes) {
+void bench_on_gpu(Job *job, const Device *device, void (*repeat)(void *job, int times),
+                  double bytes) {
     int64_t cache = device->target.shared_cache;
-    Race race = {job, device, queue,
-                 .bytes = (size_t)MAX(FEWEST_COPY_BYTES, CACHES_PER_COPY * cache)};
+    Race race = {job, device, repeat, .bytes = (size_t)(CACHES_PER_COPY * cache)};
     kf_status status = attempt(run_race, &race);
     if (race.from) device->kind->release(device, race.from);
     if (race.to) device->kind->release(device, race.to);
@@ -75,7 +75,7 @@ void bench_on_gpu(Job *job, const Device *device, void (*queue)(void *job), doub
     say(job, "  limit       %.1f GB/s (a copy of %s on the device, read plus written)\n",
         limit / 1e9, with_prefix(job, (double)race.bytes, "B"));
     say(job, "  share       %.0f%% of this device's limit\n", 100 * rate / limit);
-    if (bytes < (double)(CACHES_PER_COPY * cache))
+    if (bytes < (double)(CACHES_TO_EXCEED * cache))
         say(job, "The data fits %sin the cache (%s), so memory may not be what limits it.\n",
             fits_in_cache ? "" : "partly ", with_prefix(job, (double)cache, "B"));
     REPORT(job, "{s:f, s:i, s:I, s:f, s:f, s:f, s:b}", "seconds", race.seconds, "rounds", ROUNDS,

@@ -90,8 +90,9 @@ void job_explain(Job *job);
 
 // ---- bench_gpu.c ----
 
-// Times what `queue` puts on the device's default stream, which must move `bytes`.
-void bench_on_gpu(Job *job, const Device *device, void (*queue)(void *job), double bytes);
+// `repeat` does the work, which must move `bytes`, that many times and then waits for it.
+void bench_on_gpu(Job *job, const Device *device, void (*repeat)(void *job, int times),
+                  double bytes);
 // Reports the counters of the program's launches.
 void bench_on_sim(Job *job);
 
@@ -117,7 +118,9 @@ void load_own_kernel(Job *job);
 // Runs and reports the launches, with either the checks or the counters. Returns whether --sample
 // left out any block.
 bool run_own_kernel(Job *job, bool counting);
-// Fails if an element of an output was never written.
+// Counts on the simulator, and times on a GPU.
+void bench_own_kernel(Job *job);
+// Fails if the simulator saw that an element of an output was never written.
 void check_all_written(Job *job);
 // For each result, the elements that a sample of blocks is known to have written.
 const uint8_t *const *sampled_elements(const Job *job, const kf_tensor *before);

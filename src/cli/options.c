@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include "lang/spelling.h"
+#include "runtime/libcuda.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -179,12 +180,16 @@ static void check_own_kernel(const Command *command, const Options *options) {
             fail(KF_BAD_INPUT, "--sample needs --kernel, except in bench");
         return;
     }
-    if (!simulated)
-        fail(KF_BAD_INPUT, "--kernel needs the device 'sim', not '%s'", options->device);
     if (!options->launches.count)
         fail(KF_BAD_INPUT, "--kernel needs --launch: %s", flags[LAUNCH].help);
     if (options->sample && options->outputs.count)
         fail(KF_BAD_INPUT, "--sample leaves the outputs incomplete, so --out cannot save them");
+}
+
+static const char *default_device(const Options *options) {
+    if (options->mutants) return "sim";
+    if (!options->kernel) return "cpu";
+    return !options->sample && libcuda_gpu_count() ? "cuda" : "sim";
 }
 
 Options read_options(Arena *arena, const Command *command, int count, char *const *words) {
@@ -202,8 +207,8 @@ Options read_options(Arena *arena, const Command *command, int count, char *cons
     if (command->takes_file && !options.operand)
         fail(KF_BAD_INPUT, "a .kf file is needed, as in: kernfuse %s %s", command->name,
              command->example);
-    if (!options.device) options.device = options.kernel || options.mutants ? "sim" : "cpu";
-    if (options.mutants && strncmp(options.device, "sim", strlen("sim")) != 0)
+    if (!options.device) options.device = default_device(&options);
+    if (options.mutants && !on_simulator(&options))
         fail(KF_BAD_INPUT, "--mutants needs the device 'sim', not '%s'", options.device);
     check_own_kernel(command, &options);
     return options;

@@ -6,7 +6,8 @@
 
 void open_own_kernel(Job *job) {
     const Options *options = &job->options;
-    job->session = (Session){job->arena, &sim_driver};
+    job->session = (Session){job->arena};
+    session_choose(&job->session, options->device);
     job->own =
         (OwnKernel){&job->session, job->graph, options->kernel, options->launches, options->zeroed};
     EACH (word, options->scratch) {
@@ -45,7 +46,9 @@ static bool run_call(Job *job, const KernelCall *call, bool counting) {
     kf_status status = attempt(launch_current, job);
     if (status != KF_OK && status != KF_FAULT)
         fail(status, "%s: %s", job->options.kernel, failure_message());
-    const SimCounters *counters = sim_counters();
+    bool simulated = session_is_simulated(&job->session);
+    uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    const SimCounters *counters = simulated ? sim_counters() : &(SimCounters){blocks, blocks};
     bool sampled = status == KF_OK && counters->blocks < counters->blocks_in_grid;
     say(job, "  %s<<<%s, %s", call->name, extent_text(job, launch->grid),
         extent_text(job, launch->block));
@@ -54,7 +57,7 @@ static bool run_call(Job *job, const KernelCall *call, bool counting) {
     if (sampled)
         say(job, ", a sample of %" PRIu64 " of its %" PRIu64 " blocks", counters->blocks,
             counters->blocks_in_grid);
-    const char *printed = sim_printed() ? sim_printed() : "";
+    const char *printed = simulated ? sim_printed() : "";
     say(job, "\n%s", printed);
     json_t *entry =
         json_pack("{s:o?, s:o, s:o, s:I, s:I, s:o?}", "kernel", json_string(call->name), "grid",
@@ -62,6 +65,9 @@ static bool run_call(Job *job, const KernelCall *call, bool counting) {
                   (json_int_t)launch->shared_bytes, "blocks_run", (json_int_t)counters->blocks,
                   "printed", json_string(printed));
     json_array_append_new(json_object_get(job->report, "launches"), entry);
+    if (status == KF_FAULT && !simulated)
+        fail(KF_FAULT, "%s: %s: %s; --device sim will say where", job->options.kernel, call->name,
+             failure_message());
     if (status == KF_FAULT && sim_fault()) fail_with_fault(job, call, sim_fault());
     propagate(status);
     if (counting) report_counters(job, counters, entry);
@@ -75,12 +81,27 @@ bool run_own_kernel(Job *job, bool counting) {
     EACH (call, session->calls) {
         // A later launch would read what the blocks that were left out should have written.
         bool whole = !counting && call < &session->calls.items[session->calls.count - 1];
-        session_configure(session, (SimOptions){.unchecked = counting, .count = counting},
-                          call->launch, whole ? 0 : job->options.sample, job->options.seed);
+        if (session_is_simulated(session))
+            session_configure(session, (SimOptions){.unchecked = counting, .count = counting},
+                              call->launch, whole ? 0 : job->options.sample, job->options.seed);
         sampled |= run_call(job, call, counting);
     }
     session_download(session);
     return sampled;
+}
+
+static void repeat_launches(void *job, int times) { session_repeat(&((Job *)job)->session, times); }
+
+void bench_own_kernel(Job *job) {
+    bool simulated = session_is_simulated(&job->session);
+    run_own_kernel(job, simulated); // A simulator's time says nothing of a GPU's.
+    if (simulated) return;
+    double bytes = 0;
+    EACH (buffer, job->session.buffers)
+        if (buffer->tensor.data)
+            bytes += (double)tensor_bytes(&buffer->tensor) * (buffer->role == KF_MUT ? 2 : 1);
+    Device device = device_open(job->options.device, NULL);
+    bench_on_gpu(job, &device, repeat_launches, bytes);
 }
 
 static const uint8_t *changed_elements(Arena *arena, const kf_tensor *before,
@@ -108,6 +129,7 @@ const uint8_t *const *sampled_elements(const Job *job, const kf_tensor *before) 
 }
 
 void check_all_written(Job *job) {
+    if (!session_is_simulated(&job->session)) return;
     for (int a = job->graph->param_count; a < job->graph->args.count; a++) {
         const char *name = job->graph->args.items[a].name;
         const uint8_t *written = written_elements(job, a);

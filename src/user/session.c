@@ -1,6 +1,8 @@
 #include "user/session.h"
 
 #include "data/tensor.h"
+#include "runtime/device.h"
+#include "runtime/libcuda.h"
 #include "runtime/process.h"
 #include "runtime/watch.h"
 #include "user/nvcc.h"
@@ -20,14 +22,28 @@ static void check(const Session *session, CuResult result) {
 
 // ---- Kernels ----
 
+void session_choose(Session *session, const char *device) {
+    Device opened = device_open(device, NULL);
+    const char *which = strchr(device, ':');
+    if (opened.kind != &sim_kind && opened.kind != &cuda_kind)
+        fail(KF_BAD_INPUT, "--kernel needs the device 'sim' or 'cuda', not '%s'", device);
+    session->driver = opened.kind == &sim_kind ? &sim_driver : libcuda();
+    if (which && opened.kind == &sim_kind) session->chip = chip_named(which + 1);
+    if (which && opened.kind == &cuda_kind) session->ordinal = (int)strtol(which + 1, NULL, 10);
+}
+
 // Returns the device's architecture: 89 for sm_89.
 static int open_context(Session *session) {
     const Driver *driver = session->driver;
     CuDevice device;
     int major, minor;
     check(session, driver->init(0));
-    check(session, driver->device_get(&device, 0));
+    check(session, driver->device_get(&device, session->ordinal));
     check(session, driver->context_create(&session->context, 0, device));
+    const Target *chip = session->chip;
+    if (chip)
+        check(session, sim_present_as((SimChip){chip->generation, (int)chip->shared_bytes,
+                                                chip->multiprocessors}));
     check(session, driver->device_attribute(&major, CU_DEVICE_COMPUTE_CAPABILITY_MAJOR, device));
     check(session, driver->device_attribute(&minor, CU_DEVICE_COMPUTE_CAPABILITY_MINOR, device));
     return 10 * major + minor;
@@ -45,6 +61,29 @@ static const char *read_kernel_file(Session *session, const char *path) {
     return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
 }
 
+static void load_on_gpu(Session *session, const char *path, const char *ptx) {
+    if (sim_driver.context_create(&session->reader, 0, 0) ||
+        sim_driver.module_load(&session->signatures, empty_entries(session->arena, ptx)))
+        fail(failure_status(), "%s: in the kernels' signatures: %s", path, failure_message());
+    CuResult result = session->driver->module_load(&session->module, ptx);
+    const char *meaning = NULL;
+    session->driver->error_string(result, &meaning);
+    if (result != CU_SUCCESS)
+        fail(result == CU_ERROR_INVALID_PTX ? KF_BAD_INPUT : KF_UNSUPPORTED,
+             "%s: the driver refuses it: %s", path, meaning ? meaning : "unknown error");
+}
+
+// A new context, and with it new buffers.
+static void start_again(void *context) {
+    Session *session = context;
+    session->driver->context_destroy(session->context);
+    session->context = NULL;
+    EACH (buffer, session->buffers) buffer->pointer = 0;
+    open_context(session);
+    check(session, session->driver->module_load(&session->module, session->ptx));
+    session->faulted = false;
+}
+
 void session_load(Session *session, const char *path, const Launches *launches) {
     Arena *arena = session->arena;
     const char *extension = strrchr(path, '.');
@@ -60,7 +99,9 @@ void session_load(Session *session, const char *path, const Launches *launches) 
     if (is_cuda) ptx = compile_cuda(arena, &source);
     session->cached = ptx.cached;
 
-    if (session->driver->module_load(&session->module, ptx.text) != CU_SUCCESS) {
+    if (!session_is_simulated(session)) {
+        load_on_gpu(session, path, ptx.text);
+    } else if (session->driver->module_load(&session->module, ptx.text) != CU_SUCCESS) {
         // What nvcc wrote is no mistake of the user's.
         bool ours = is_cuda && failure_status() == KF_BAD_INPUT;
         fail(ours ? KF_UNSUPPORTED : failure_status(), "%s: %s", path, failure_message());
@@ -80,7 +121,8 @@ void session_replace_ptx(Session *session, const char *ptx) {
 
 void session_resolve(Session *session, const Launches *launches) {
     int count;
-    const SimKernel *kernels = sim_kernels(session->module, &count);
+    const SimKernel *kernels =
+        sim_kernels(session->signatures ? session->signatures : session->module, &count);
     const char **instance = session->instances;
     EACH (launch, *launches)
         PUSH(&session->bound, session->calls,
@@ -88,10 +130,10 @@ void session_resolve(Session *session, const Launches *launches) {
                             instance && *launch->templates ? *instance++ : NULL));
 }
 
-void session_launch(Session *session, const KernelCall *call) {
+static void queue_call(Session *session, const KernelCall *call) {
     const Driver *driver = session->driver;
     const Launch *launch = call->launch;
-    void **params = NEW_ARRAY(&session->bound, void *, launch->arguments.count);
+    void *params[launch->arguments.count + 1];
     for (int i = 0; i < launch->arguments.count; i++) {
         const Operand *given = &launch->arguments.items[i];
         params[i] = given->kind == OPERAND_BUFFER
@@ -100,12 +142,26 @@ void session_launch(Session *session, const KernelCall *call) {
     }
     // Host code would have asked for this much. If it is too much, the launch says so.
     CuFunction function = call->kernel->function;
+    if (!session_is_simulated(session))
+        check(session, driver->module_function(&function, session->module, call->kernel->name));
     driver->function_set_attribute(function, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                    (int)launch->shared_bytes);
     const uint32_t *grid = launch->grid, *block = launch->block;
     check(session, driver->launch(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                                   launch->shared_bytes, NULL, params, NULL));
-    check(session, driver->synchronize());
+}
+
+void session_launch(Session *session, const KernelCall *call) {
+    queue_call(session, call);
+    CuResult result = session->driver->synchronize();
+    session->faulted = result != CU_SUCCESS;
+    check(session, result);
+}
+
+void session_repeat(Session *session, int times) {
+    for (int i = 0; i < times; i++)
+        EACH (call, session->calls) queue_call(session, call);
+    check(session, session->driver->synchronize());
 }
 
 void session_unbind(Session *session) {
@@ -119,12 +175,18 @@ void session_unbind(Session *session) {
 void session_close(Session *session) {
     session_unbind(session);
     if (session->context) session->driver->context_destroy(session->context);
-    session->context = NULL;
+    if (session->reader) sim_driver.context_destroy(session->reader);
+    session->context = session->reader = NULL;
 }
 
 // ---- Buffers. An empty one is a null pointer, as in PyTorch. ----
 
 void session_upload(Session *session) {
+    if (session->faulted && attempt(start_again, session) != KF_OK)
+        fail(
+            KF_UNSUPPORTED,
+            "the GPU is unusable after the kernel's fault (%s): --device sim will locate the fault",
+            failure_message());
     const Driver *driver = session->driver;
     EACH (buffer, session->buffers) {
         size_t size = tensor_bytes(&buffer->tensor), fence = buffer->fence;

@@ -1,6 +1,7 @@
 // Somebody's own kernels on a device: load them, give them buffers, launch, and fetch the results.
 #pragma once
 
+#include "kernel/target.h"
 #include "user/signature.h"
 
 typedef struct {
@@ -13,11 +14,17 @@ typedef struct {
     CuPointer pointer;
 } DeviceBuffer;
 
-// Start with `Session session = {arena, driver}`, and end with session_close whatever happens.
+// Start with `Session session = {arena}` and session_choose, and end with session_close whatever
+// happens.
 typedef struct {
     Arena *arena;
     const Driver *driver;
-    CuContext context;
+    int ordinal;        // of the GPU
+    const Target *chip; // that the simulator presents as, or NULL for one that takes any PTX
+    CuContext context;  // its own, since a fault on a GPU is the end of a context
+    CuContext reader;   // on a GPU: the simulator's, which holds the kernels' signatures
+    CuModule signatures;
+    bool faulted;
     const char *source_path; // absolute, as line information has it
     bool cached;             // nvcc did not have to run
     const char *ptx;
@@ -32,6 +39,8 @@ static inline bool session_is_simulated(const Session *session) {
     return session->driver == &sim_driver;
 }
 
+// `device` is "sim" or "cuda", perhaps with a colon and more.
+void session_choose(Session *session, const char *device);
 // Loads a `.cu` or `.ptx` file, with the templates that `launches` name.
 void session_load(Session *session, const char *path, const Launches *launches);
 // Loads other text for the same kernels, which must outlive its use. If that fails, the old stays.
@@ -44,9 +53,14 @@ void session_unbind(Session *session);
 void session_upload(Session *session);
 // Runs a launch to its end. On the simulator, a KF_FAULT leaves its report in sim_fault().
 void session_launch(Session *session, const KernelCall *call);
+// Runs all the launches that many times over, and waits only at the end.
+void session_repeat(Session *session, int times);
 // Copies the outputs and the updated buffers to their tensors.
 void session_download(const Session *session);
 void session_close(Session *session);
+
+// PTX with the same kernels and parameters, which do nothing.
+const char *empty_entries(Arena *arena, const char *ptx);
 
 // ---- On the simulator only ----
 

@@ -1,12 +1,14 @@
 #include "sim_support.h"
 
 #include "base/text.h"
+#include "runtime/libcuda.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 Bench bench;
+bool bodies_on_gpu;
 
 static void require(CuResult result) {
     if (result == CU_SUCCESS) return;
@@ -50,6 +52,29 @@ static const char frame[] =
     "mad.wide.u32 %%zi, %%i, 4, %%z;\nmov.u32 %%si, s; mad.lo.u32 %%si, %%t, 4, %%si;\n"
     "%s\n}\n";
 
+// A fault there would end the context, so this is only for kernels that are right.
+static CuResult run_on_gpu(const char *ptx, unsigned blocks, unsigned threads) {
+    const Driver *driver = libcuda();
+    CuContext context;
+    CuModule module;
+    CuFunction function;
+    CuPointer all = 0;
+    CuResult result = driver->primary_retain(&context, 0);
+    if (!result) result = driver->context_set(context);
+    if (!result) result = driver->module_load(&module, ptx);
+    if (!result) result = driver->module_function(&function, module, "k");
+    if (!result) result = driver->mem_alloc(&all, sizeof bench);
+    if (!result) result = driver->copy_to_device(all, &bench, sizeof bench);
+    CuPointer y = all + offsetof(Bench, y), z = all + offsetof(Bench, z);
+    if (!result)
+        result = driver->launch(function, blocks, 1, 1, threads, 1, 1, 0, NULL,
+                                (void *[]){&all, &y, &z}, NULL);
+    if (!result) result = driver->copy_to_host(&bench, all, sizeof bench);
+    if (!result) result = driver->mem_free(all);
+    if (result) refuse(KF_FAULT, "the driver gives error %d", (int)result);
+    return result;
+}
+
 CuResult run_body_in(Setting setting, const char *body) {
     fresh_context(setting.options);
     if (setting.chip.generation) require(sim_present_as(setting.chip));
@@ -64,9 +89,10 @@ CuResult run_body_in(Setting setting, const char *body) {
     const char *ptx =
         formatted(&arena, frame, setting.target ? setting.target : "sm_90a",
                   setting.before ? setting.before : "", setting.tuning ? setting.tuning : "", body);
-    CuResult result = sim_driver.module_load(&module, ptx);
+    CuResult result = bodies_on_gpu ? run_on_gpu(ptx, setting.blocks, setting.threads)
+                                    : sim_driver.module_load(&module, ptx);
     arena_free(&arena);
-    if (result) return result;
+    if (result || bodies_on_gpu) return result;
     require(sim_driver.module_function(&function, module, "k"));
     void *params[] = {&bench.pointers[0], &bench.pointers[1], &bench.pointers[2]};
     return sim_driver.launch(function, setting.blocks, 1, 1, setting.threads, 1, 1, 0, NULL, params,

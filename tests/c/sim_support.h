@@ -20,6 +20,8 @@ typedef struct {
 } Bench;
 
 extern Bench bench;
+// Sends run_body to the first GPU, to hold the simulator's tests against the hardware.
+extern bool bodies_on_gpu;
 
 // Runs instructions, the first line of which is BODY_LINE, in a new context. They find the buffers
 // in %x, %y and %z, and the thread's own word of each in %xi, %yi and %zi; its numbers in %t, %b

@@ -13,9 +13,11 @@ COMMAND = Path(os.environ.get("KERNFUSE_COMMAND", ROOT / "build" / "kernfuse")).
 class Command:
     """Works in a folder of its own, with a cache of its own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, with_gpus=False):
         self.folder = folder
         self.env = {**os.environ, "KERNFUSE_CACHE_DIR": str(folder / "cache")}
+        if not with_gpus:  # Tests then go the same way on every machine.
+            self.env["CUDA_VISIBLE_DEVICES"] = ""
 
     def __call__(self, *words, status=0, **options):
         result = subprocess.run(

@@ -1,9 +1,37 @@
+import zlib
+
 import pytest
 import torch
+from cuda_tools import require
+
+# Without --device, every test runs on the CPU, and this share of the conformance suite elsewhere.
+CONFORMANCE = "test_functions test_core_problems test_updates test_fault_cases test_load"
+SHARES = {"sim": 1, "sim+cuda": 0.1}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="the kernfuse device that the tests run on")
+    parser.addoption(
+        "--device",
+        action="append",
+        help="a kernfuse device for all tests, or DEVICE+CODEGEN; may be repeated",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" not in metafunc.fixturenames:
+        return
+    others = list(SHARES) if metafunc.module.__name__ in CONFORMANCE.split() else []
+    devices = metafunc.config.getoption("--device") or ["cpu", *others]
+    metafunc.parametrize("device", devices, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_sampled(item):
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        return zlib.crc32(item.name.encode()) % 100 < 100 * SHARES.get(device, 1)
+
+    if not config.getoption("--device"):
+        items[:] = filter(is_sampled, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,5 +48,10 @@ def fresh_start():
 
 
 @pytest.fixture
-def device(request):
-    return request.config.getoption("--device")
+def device(request, monkeypatch):
+    name, _, codegen = request.param.partition("+")
+    if codegen:
+        monkeypatch.setenv("KERNFUSE_CODEGEN", codegen)
+    if codegen == "cuda":
+        require("nvcc")  # NVRTC lies beside it.
+    return name

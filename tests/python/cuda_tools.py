@@ -1,13 +1,14 @@
-"""What the simulator's tests share."""
+"""What the tests of the simulator and of GPUs share."""
 
 import importlib.util
 import os
 import shutil
 
 import pytest
-from command import ROOT
+from command import COMMAND, ROOT
 
 CUDA = ROOT / "tests" / "cuda"
+STAND_IN = COMMAND.parent / "tests" / "c" / "stand_in"
 
 
 def require(tool):
@@ -15,3 +16,10 @@ def require(tool):
     if shutil.which(tool) if tool == "nvcc" else importlib.util.find_spec(tool):
         return
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{tool} is not installed")
+
+
+def stand_in():
+    """The stand-in for NVIDIA's driver, which is built with the C tests."""
+    if not (STAND_IN / "libcuda.so.1").exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("build cuda_stand_in")
+    return STAND_IN / "libcuda.so.1"

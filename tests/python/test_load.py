@@ -42,11 +42,16 @@ def test_keywords_and_defaults(load):
     np.testing.assert_array_equal(f(shift=np.int64(7), x=x), x * 2 + 7)
 
 
-def test_any_strides_and_alignment(load):
+def test_any_strides_and_alignment(load, device):
     f, x = load(AFFINE), np.arange(600, dtype=np.float32).reshape(20, 30)
     misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
-    for view in x.T, x[::-1, ::-2], x[3:4, 5:], np.broadcast_to(x[0], (4, 30)), misaligned, x[:0]:
+    for view in x.T, x[::-1, ::-2], x[3:4, 5:], np.broadcast_to(x[0], (4, 30)), x[:0]:
         np.testing.assert_array_equal(f(view), view * 2 + 1)
+    if device.startswith(("sim", "cuda")):
+        with pytest.raises(ValueError, match="a multiple of 4 bytes"):
+            f(misaligned)
+    else:
+        np.testing.assert_array_equal(f(misaligned), x * 2 + 1)
 
 
 def test_several_outputs_and_the_choice_of_function(load):

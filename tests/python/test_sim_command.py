@@ -145,7 +145,6 @@ def test_mistakes_in_a_launch(kf, launch, status, message):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["f.kf", "--device=sim"], 3, "generates no GPU kernels"),
         (["f.kf", "--kernel=k.cu"], 2, "needs --launch"),
         (["f.kf", "--sample=2"], 2, "need --kernel"),
         ([*own(), "--device=cpu"], 2, "needs the device 'sim'"),

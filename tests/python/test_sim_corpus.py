@@ -27,9 +27,9 @@ CASES = [case for path in sorted(CUDA.glob("*.cu")) for case in cases(path)]
 
 
 @pytest.fixture(scope="module")
-def kf(tmp_path_factory):
-    """One cache for all, so that each file is compiled once."""
-    return Command(tmp_path_factory.mktemp("corpus"))
+def kf(tmp_path_factory, pytestconfig):
+    """One cache for all, so that each file is compiled once. `--device cuda` asks the hardware."""
+    return Command(tmp_path_factory.mktemp("corpus"), with_gpus=pytestconfig.getoption("--device") == ["cuda"])
 
 
 @pytest.mark.parametrize(("flags", "planted"), [case for case in CASES if not case.values[1]])
@@ -42,7 +42,7 @@ def test_right_kernel(kf, flags, planted):
 def test_planted_fault(kf, flags, planted):
     require("nvcc")
     line, kind, *buffer = planted
-    report = kf.report("run", *flags, status=1)
+    report = kf.report("run", *flags, "--device=sim", status=1)
     fault = report["fault"]
     assert (fault["kind"], fault["kernel"]) == (kind, flags[-1].split("<")[0])
     assert report["error"].startswith(f"{flags[-3]}:{line}: {kind} in {fault['kernel']}")

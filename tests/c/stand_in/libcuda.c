@@ -133,7 +133,10 @@ static CuResult context_create(CuContext *context, unsigned flags, CuDevice devi
     return context_set(*context = (CuContext)&cards[device]);
 }
 
-static CuResult context_destroy(CuContext context) { return DONE((void)context, current = NULL); }
+static CuResult context_destroy(CuContext context) {
+    ((Card *)context)->fault = CU_SUCCESS;
+    return DONE(current = NULL);
+}
 
 static CuResult tensor_map_encode(CuTensorMap *out, CuTensorType type, uint32_t rank,
                                   CuPointer address, const uint64_t *sizes, const uint64_t *strides,
