@@ -23,6 +23,7 @@ class Problem:
     matrices: int = 1  # inputs of the whole shape
     vectors: int = 0  # then those of the last dimension's length
     transposed: bool = False
+    full_rows: int = 8192
 
     def rows_for(self, size: int) -> int:
         """The fewest rows, evenly shared among the threads, whose inputs exceed `size` bytes."""
@@ -72,10 +73,15 @@ _NORMS = [
 _DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 CORE = [
-    *(Problem(name, function, (393216,)) for name, function in _ACTIVATIONS.items()),
-    Problem("min", lambda x: torch.min(x, dim=1)[0], (4096, 4095)),
-    Problem("l1norm", lambda x: x / x.abs().mean(1, keepdim=True), (65535,)),
-    Problem("l2norm", lambda x: x / torch.sqrt((x * x).sum(1, keepdim=True)), (65535,)),
+    *(
+        Problem(name, function, (393216,), full_rows=4096)
+        for name, function in _ACTIVATIONS.items()
+    ),
+    Problem("min", lambda x: torch.min(x, dim=1)[0], (4096, 4095), full_rows=128),
+    Problem("l1norm", lambda x: x / x.abs().mean(1, keepdim=True), (65535,), full_rows=32768),
+    Problem(
+        "l2norm", lambda x: x / torch.sqrt((x * x).sum(1, keepdim=True)), (65535,), full_rows=32768
+    ),
     *(
         replace(norm, name=f"{norm.name}-{suffix}", dtype=dtype)
         for norm in _NORMS

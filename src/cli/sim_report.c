@@ -89,7 +89,7 @@ void fail_with_fault(Job *job, const KernelCall *call, const SimFault *fault) {
 // ---- Counters ----
 
 static json_t *report_traffic(const Job *job, const char *title, const SimTraffic *traffic) {
-    json_t *widths = json_object();
+    json_t *widths = json_object(), *bytes = json_object();
     uint64_t moved = traffic->sectors * SIM_SECTOR_BYTES;
     say(job, "    %-15s%" PRIu64 " requests", title, traffic->requests);
     if (moved)
@@ -102,11 +102,13 @@ static json_t *report_traffic(const Job *job, const char *title, const SimTraffi
             traffic->widths[w], 1 << w);
         json_object_set_new(widths, formatted(job->arena, "%d", 1 << w),
                             json_integer((json_int_t)traffic->widths[w]));
+        json_object_set_new(bytes, formatted(job->arena, "%d", 1 << w),
+                            json_integer((json_int_t)traffic->bytes_by_width[w]));
     }
     say(job, "\n");
-    return json_pack("{s:I, s:I, s:I, s:o}", "requests", (json_int_t)traffic->requests,
+    return json_pack("{s:I, s:I, s:I, s:o, s:o}", "requests", (json_int_t)traffic->requests,
                      "bytes_moved", (json_int_t)moved, "bytes_needed", (json_int_t)traffic->bytes,
-                     "widths", widths);
+                     "widths", widths, "bytes_by_width", bytes);
 }
 
 static json_t *report_buffers(const Job *job) {

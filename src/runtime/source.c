@@ -85,11 +85,15 @@ static json_t *add_entry(File *file, const Plan *plan, const Plan *vector_plan) 
     }
     json_t *entry =
         plan->target.subgroup ? entry_facts(file->arena, file->printer, plan, names) : NULL;
-    for (int i = 0; i < count; i++)
-        if (!shared[i])
+    for (int i = 0; i < count; i++) {
+        const char *comment = entry ? entry_comment(file->arena, entry, (size_t)i) : NULL;
+        if (shared[i])
+            file->kernels.items[i].comment =
+                formatted(file->arena, "%s\n\n%s", file->kernels.items[i].comment, comment);
+        else
             PUSH(file->arena, file->kernels,
-                 (NamedKernel){names[i], plan->stages.items[i].launch.kernel,
-                               entry ? entry_comment(file->arena, entry, (size_t)i) : NULL});
+                 (NamedKernel){names[i], plan->stages.items[i].launch.kernel, comment});
+    }
     return entry;
 }
 

@@ -31,6 +31,8 @@ static void count_global(SimTraffic *total, SimTraffic *own, const Request *requ
     add(&total->requests, &own->requests, 1);
     add(&total->sectors, &own->sectors, (uint64_t)sector_count);
     add(&total->bytes, &own->bytes, (uint64_t)address_count * request->size);
+    add(&total->bytes_by_width[width], &own->bytes_by_width[width],
+        (uint64_t)address_count * request->size);
     add(&total->widths[width], &own->widths[width], 1);
 }
 

@@ -172,6 +172,7 @@ typedef struct {
     uint64_t sectors;            // distinct 32-byte sectors of each request, summed
     uint64_t bytes;              // distinct bytes of each request, summed: what it needed
     uint64_t widths[SIM_WIDTHS]; // requests by bytes per thread: 1, 2, 4, 8, 16, 32
+    uint64_t bytes_by_width[SIM_WIDTHS];
 } SimTraffic;
 
 // Only of the blocks that ran. Every field is a uint64_t.

@@ -3,12 +3,13 @@
 import importlib.util
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from command import COMMAND, ROOT
 
 CUDA = ROOT / "tests" / "cuda"
-STAND_IN = COMMAND.parent / "tests" / "c" / "stand_in"
+STAND_IN = Path(os.environ.get("KERNFUSE_STAND_IN", COMMAND.parent / "tests" / "c" / "stand_in"))
 
 
 def require(tool):

@@ -69,7 +69,9 @@ class StandIn:
         self.patch.setattr(backend, "_compile_aten", keep)
         with FakeTensorMode():
             fakes = [
-                torch.empty_strided(a.shape, a.stride(), dtype=a.dtype, device="cuda" if a.dim() else "cpu")
+                torch.empty_strided(
+                    a.shape, a.stride(), dtype=a.dtype, device="cuda" if a.dim() else "cpu"
+                )
                 for a in args
             ]
             compiled(f, "cpu", strict)(*fakes)
@@ -105,7 +107,12 @@ def rounded_forms(x, one, scalar):
     inverse = torch.tensor(1 / 0.3, dtype=torch.float64).float()
     square = (wide * wide).to(dtype).float()
     forms = [wide + 0.3, 0.3 - wide, wide * 0.3, wide * inverse, wide * one.to(dtype).float()]
-    forms += [wide - scalar, square * wide, wide.abs().double().sqrt().float(), wide / one.to(dtype).float()]
+    forms += [
+        wide - scalar,
+        square * wide,
+        wide.abs().double().sqrt().float(),
+        wide / one.to(dtype).float(),
+    ]
     return [form.to(dtype) for form in forms]
 
 

@@ -53,7 +53,10 @@ def test_a_driver_that_does_not_start(on_gpu, result, words):
 
 def test_gpus_are_listed(on_gpu):
     gpus = [d for d in on_gpu.report("devices")["devices"] if d["name"].startswith("cuda")]
-    assert [(gpu["name"], gpu["isa"]) for gpu in gpus[:2]] == [("cuda:0", "sm_90"), ("cuda:1", "sm_86")]
+    assert [(gpu["name"], gpu["isa"]) for gpu in gpus[:2]] == [
+        ("cuda:0", "sm_90"),
+        ("cuda:1", "sm_86"),
+    ]
     assert ["too old" in gpu["summary"] for gpu in gpus] == [False, False, False, True]
 
 
@@ -101,7 +104,9 @@ def test_an_own_kernel_goes_to_the_gpu_if_there_is_one(on_gpu):
     report = on_gpu.report("run", *own(on_gpu), "--verify")
     assert (report["device"], report["verified"]) == ("cuda", True)
     assert on_gpu.report("run", *own(on_gpu), "--sample=2")["device"] == "sim"
-    assert "--device sim will say where" in on_gpu.error("run", *own(on_gpu, "x, y, n + 1"), status=1)
+    assert "--device sim will say where" in on_gpu.error(
+        "run", *own(on_gpu, "x, y, n + 1"), status=1
+    )
     assert "twice" in on_gpu.error("run", *own(on_gpu, "x, y"))
 
 
@@ -116,7 +121,9 @@ def test_bench_times_on_a_gpu(on_gpu, whose):
     flags = own(on_gpu) if whose == "own" else [on_gpu.source(DOUBLING), "--dim=n=9"]
     report = on_gpu.report("bench", *flags, "--device=cuda")
     assert report["bytes"] == 72
-    assert report["share_of_limit"] == pytest.approx(72 / report["seconds"] / report["limit_bytes_per_second"])
+    assert report["share_of_limit"] == pytest.approx(
+        72 / report["seconds"] / report["limit_bytes_per_second"]
+    )
 
 
 def launch_flags(entry, sizes):
@@ -138,7 +145,10 @@ def launch_flags(entry, sizes):
         shape = value(kernel["grid"][0]), kernel["block"][0], kernel["dynamic_shared_bytes"]
         for phase in range(kernel["phases"]):
             arguments = ", ".join(str(argument(p, phase)) for p in kernel["parameters"])
-            flags += ["--launch", "{}<<<{}, {}, {}>>>({})".format(kernel["name"], *shape, arguments)]
+            flags += [
+                "--launch",
+                "{}<<<{}, {}, {}>>>({})".format(kernel["name"], *shape, arguments),
+            ]
     return flags
 
 

@@ -82,7 +82,9 @@ def test_online_sums_keep_infinities_nans_and_a_large_mean(tmp_path, function):
     x[6] = torch.linspace(-20, 20, 40000)
     f = load(tmp_path, formula, "f32", "sim:sm_89")
     tiny = 1e-4 if function is NORM else 0
-    torch.testing.assert_close(f(x), eager(x.double()).float(), rtol=2e-5, atol=tiny, equal_nan=True)
+    torch.testing.assert_close(
+        f(x), eager(x.double()).float(), rtol=2e-5, atol=tiny, equal_nan=True
+    )
     assert "online sums" in schedule(f, x)
 
 

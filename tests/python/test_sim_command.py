@@ -146,7 +146,7 @@ def test_mistakes_in_a_launch(kf, launch, status, message):
     ("flags", "status", "message"),
     [
         (["f.kf", "--kernel=k.cu"], 2, "needs --launch"),
-        (["f.kf", "--sample=2"], 2, "need --kernel"),
+        (["f.kf", "--sample=2", "--device=sim"], 2, "needs --kernel"),
         ([*own(), "--device=cpu"], 2, "needs the device 'sim'"),
         ([*own(), "--zero=x"], 2, "unknown output 'x'"),
         ([*own(), "--scratch=x=4"], 2, "names two things"),
@@ -186,6 +186,7 @@ def test_counters(kf):
     report = kf.report("bench", *flags)
     (launch,) = report["launches"]
     wanted = {"requests": 1, "bytes_moved": 1024, "bytes_needed": 128, "widths": {"4": 1}}
+    wanted["bytes_by_width"] = {"4": 128}
     assert launch["global_loads"] == wanted
     assert launch["global_stores"] == {**wanted, "bytes_moved": 128}
     assert launch["bank_conflicts"] == 31

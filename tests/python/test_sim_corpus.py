@@ -29,7 +29,9 @@ CASES = [case for path in sorted(CUDA.glob("*.cu")) for case in cases(path)]
 @pytest.fixture(scope="module")
 def kf(tmp_path_factory, pytestconfig):
     """One cache for all, so that each file is compiled once. `--device cuda` asks the hardware."""
-    return Command(tmp_path_factory.mktemp("corpus"), with_gpus=pytestconfig.getoption("--device") == ["cuda"])
+    return Command(
+        tmp_path_factory.mktemp("corpus"), with_gpus=pytestconfig.getoption("--device") == ["cuda"]
+    )
 
 
 @pytest.mark.parametrize(("flags", "planted"), [case for case in CASES if not case.values[1]])

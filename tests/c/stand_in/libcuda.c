@@ -377,6 +377,14 @@ static CuResult pool_free(CuPointer pointer, CuStream stream) {
 FOR_EACH_DRIVER_CALL(AS_EXPORT)
 FOR_EACH_HARDWARE_CALL(AS_EXPORT)
 
+// NVRTC asks any driver that it finds for this, to use the driver's cache.
+STAND_IN_API CuResult cuGetExportTable(const void **table, const void *id);
+CuResult cuGetExportTable(const void **table, const void *id) {
+    (void)id;
+    *table = NULL;
+    return CU_ERROR_NOT_SUPPORTED;
+}
+
 // ---- For tests, which call these from one thread ----
 
 void stand_in_refuse(const char *call, CuResult result) { tally_of(call)->refusal = result; }
