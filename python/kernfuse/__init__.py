@@ -1,10 +1,11 @@
 """A tensor-kernel compiler. `torch.compile(f, backend="kernfuse")` needs no import."""
 
 from kernfuse import _native
+from kernfuse._check import check
 from kernfuse._cuda import synchronize
 from kernfuse._errors import Error
 from kernfuse._load import load
 from kernfuse._report import explain
 
-__all__ = ["Error", "explain", "load", "synchronize"]
+__all__ = ["Error", "check", "explain", "load", "synchronize"]
 __version__ = _native.version

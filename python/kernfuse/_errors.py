@@ -1,5 +1,7 @@
 """The library's statuses as exceptions. Each is also the built-in one that callers would catch."""
 
+from typing import Any
+
 
 class Error(RuntimeError):
     """Anything that kernfuse refuses or fails to do."""
@@ -25,6 +27,13 @@ class UnsupportedError(Error, NotImplementedError):
 
 class NoResourcesError(Error):
     pass
+
+
+class CheckError(Error, AssertionError):
+    """A candidate failed `kernfuse.check`."""
+
+    report: dict[str, Any]
+    inputs: tuple[Any, ...]
 
 
 _FAULT = 1

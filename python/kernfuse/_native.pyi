@@ -1,9 +1,11 @@
+from collections.abc import Callable
 from typing import NewType
 
 Graph = NewType("Graph", object)
 Program = NewType("Program", object)
 
 version: str
+fence_bytes: int
 
 def new_graph(name: str, /) -> Graph: ...
 def parse(text: bytes, path: bytes, entry: str | None, /) -> Graph: ...
@@ -21,3 +23,16 @@ def run(
 ) -> None: ...
 def synchronize(device: str, /) -> None: ...
 def explain(program: Program, /) -> str: ...
+def size_names(graph: Graph, /) -> list[str]: ...
+def poison(code: int, /) -> int: ...
+
+# The candidate gets each argument's bytes, with their fences, and its shape, and whether to use the
+# last call's addresses. It returns None or its fault. The result is the report as JSON, in words
+# and as a page, then the smallest failing case as a safetensors file and as bytes and shapes.
+def check(
+    graph: Graph,
+    examples: tuple[object, ...],
+    settings: str,
+    candidate: Callable[[list[tuple[bytearray, list[int]]], int], str | None],
+    /,
+) -> tuple[str, str, str, bytes, list[tuple[bytearray, list[int]]]]: ...

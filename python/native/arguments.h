@@ -34,3 +34,7 @@ void arguments_free(Arguments *arguments);
 // These set an exception and return NULL: the library's latest failure, or the caller's mistake.
 PyObject *raise_failure(void);
 PyObject *raise_bad_input(const char *format, ...);
+
+// check.c. `function` is the candidate; _native.pyi describes it and the result.
+PyObject *check_function(const kf_graph *graph, PyObject *examples, const char *settings,
+                         PyObject *function);

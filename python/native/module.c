@@ -3,6 +3,7 @@
 #include "arguments.h"
 
 #include "api/host.h"
+#include "check/check.h"
 
 #define METHOD(name) static PyObject *name(PyObject *self __attribute__((unused)), PyObject *args)
 
@@ -216,12 +217,38 @@ METHOD(explain) {
     return text;
 }
 
+// ---- The checker ----
+
+METHOD(check) {
+    kf_graph *graph;
+    PyObject *examples, *function;
+    const char *settings;
+    if (!PyArg_ParseTuple(args, "O&OsO", as_graph, &graph, &examples, &settings, &function))
+        return NULL;
+    return check_function(graph, examples, settings, function);
+}
+
+METHOD(size_names) {
+    kf_graph *graph;
+    if (!PyArg_ParseTuple(args, "O&", as_graph, &graph)) return NULL;
+    PyObject *list = PyList_New(0);
+    for (int slot = 0; list && slot < graph->symbols.count; slot++)
+        append(&list, PyUnicode_FromString(graph->symbols.items[slot]->name));
+    return list;
+}
+
+METHOD(poison) {
+    unsigned char code;
+    return PyArg_ParseTuple(args, "b", &code) ? PyLong_FromLong(poison_byte(code % DTYPE_COUNT))
+                                              : NULL;
+}
+
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph), ROW(parse),     ROW(literal), ROW(dtype),       ROW(named),
-    ROW(call),      ROW(parameter), ROW(output),  ROW(signature),   ROW(output_shapes),
-    ROW(compile),   ROW(run),       ROW(explain), ROW(synchronize), {0},
+    ROW(new_graph), ROW(parse),  ROW(literal),    ROW(dtype),         ROW(named),       ROW(call),
+    ROW(parameter), ROW(output), ROW(signature),  ROW(output_shapes), ROW(compile),     ROW(run),
+    ROW(explain),   ROW(check),  ROW(size_names), ROW(poison),        ROW(synchronize), {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};
@@ -231,5 +258,6 @@ PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Py
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = arguments_initialise() ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddStringConstant(module, "version", kf_version())) Py_CLEAR(module);
+    if (module && PyModule_AddIntConstant(module, "fence_bytes", FENCE_BYTES)) Py_CLEAR(module);
     return module;
 }

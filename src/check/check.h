@@ -33,6 +33,10 @@ typedef struct {
 } Problem;
 
 Problem *problem_new(Arena *arena, const Graph *graph);
+// Of a size, or of an input's values.
+void problem_state_range(Arena *arena, Problem *problem, const char *name, double lo, double hi);
+void problem_state_multiple(Arena *arena, Problem *problem, const char *name, int64_t multiple);
+void problem_state_symmetry(Arena *arena, Problem *problem, const char *name);
 
 // ---- Cases ----
 
@@ -52,9 +56,12 @@ typedef struct Case {
 } Case;
 
 typedef VEC(Case) Cases;
+typedef VEC(const char *) Words;
 
 // Every case, with no data yet. The cases of a suite are adjacent, and cheap suites come first.
 Cases derive_cases(Arena *arena, const Problem *problem);
+// Those of the named suites, or all if none is named.
+Cases cases_of_suites(Arena *arena, Cases all, Words suites);
 // `count` cases of uniform inputs at one aligned shape: what benchmarks check.
 Cases plain_cases(Arena *arena, const Problem *problem, int count);
 // Makes the inputs and runs the oracle. The case then serves any number of candidates, from any
@@ -62,8 +69,6 @@ Cases plain_cases(Arena *arena, const Problem *problem, int count);
 bool case_prepare(Arena *arena, Case *test);
 // The same for a case that has its `args`.
 bool case_consult(Arena *arena, Case *test);
-// Separated by spaces.
-const char *suite_names(Arena *arena);
 
 // ---- Candidates ----
 
@@ -75,7 +80,8 @@ typedef struct {
     // fence on either side. Outputs hold poison. A device that cannot report a stray access gets
     // the fences too, and everything comes back from it, inputs included.
     const kf_tensor *args;
-    bool again; // the previous call's addresses, with new values
+    bool again;    // the previous call's addresses, with new values
+    bool *gave_up; // to be set if the fault is only that the kernel ran for too long
 } CandidateCall;
 
 // `run` fails with KF_FAULT if the kernel faulted. Any other failure ends the check.
@@ -90,6 +96,7 @@ typedef struct {
     const char *fault; // the candidate's message, or NULL
     // The arguments whose fence was written, and that changed though they are not `mut`; or -1.
     int fenced, changed;
+    bool gave_up;
 } Outcome;
 
 // The case needs only its `problem`, `sizes` and `args`.
@@ -108,8 +115,8 @@ typedef struct {
     bool strict;       // what would be a warning fails
 } Rule;
 
-// "sol" or "kernelbench", with its default tolerances for this graph.
-Rule benchmark_rule(Arena *arena, const char *name, const Graph *graph);
+// `benchmark` is "sol", "kernelbench" or NULL, and a tolerance that was not given is NaN.
+Rule stated_rule(Arena *arena, const Graph *graph, const char *benchmark, double atol, double rtol);
 
 #define FOR_EACH_FINDING(X)                                                                        \
     X(FAULT, "fault")         /* the device or the simulator reported one */                       \

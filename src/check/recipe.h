@@ -4,6 +4,9 @@
 #include "base/random.h"
 #include "check/check.h"
 
+// Fails if a fixed size is not what was stated of it.
+void problem_check_fixed(const Problem *problem);
+
 // ---- survey.c ----
 
 typedef VEC(double) Landmarks;
@@ -57,9 +60,10 @@ typedef struct {
 #define FOR_EACH_PATTERN(X)                                                                        \
     X(uniform)                                                                                     \
     X(normal)                                                                                      \
-    X(shifted) X(offset) X(spiked) X(probing) X(rimmed) X(ramp) X(numbered) X(thresholds)          \
-        X(spread) X(magnitudes) X(scaled_lines) X(one_scaled) X(off_grid) X(tied) X(zeros)         \
-            X(level_lines) X(sparse) X(whole) X(nonfinite)
+    X(shifted)                                                                                     \
+    X(offset) X(spiked) X(probing) X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread)           \
+        X(magnitudes) X(scaled_lines) X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines)    \
+            X(sparse) X(whole) X(nonfinite)
 
 #define AS_PATTERN(name) double pattern_##name(Spot *spot);
 FOR_EACH_PATTERN(AS_PATTERN)

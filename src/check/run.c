@@ -79,7 +79,7 @@ Outcome case_run(Arena *arena, const Case *test, Candidate candidate) {
     }
     for (int turn = !test->twice; turn < 2; turn++) {
         lay_out(test, outcome.args, turn == 0);
-        CandidateCall call = {test->sizes, outcome.args, turn && test->twice};
+        CandidateCall call = {test->sizes, outcome.args, turn && test->twice, &outcome.gave_up};
         kf_status status = attempt(call_candidate, &(Attempt){candidate, call});
         if (status == KF_OK) continue;
         if (status != KF_FAULT) propagate(status);

@@ -1,6 +1,7 @@
 // The suites: one table, the same for every graph. docs/check.md says what each is for.
 #include "check/oracle.h"
 #include "check/recipe.h"
+#include "lang/spelling.h"
 
 #include <math.h>
 #include <string.h>
@@ -112,15 +113,6 @@ static const int64_t edges[] = {2,   3,   4,   5,   8,    9,    15,   16,   17, 
                                 31,  32,  33,  63,  64,   65,   127,  128,  129, 255,
                                 256, 257, 511, 513, 1023, 1024, 1025, 2049, 4097};
 
-Problem *problem_new(Arena *arena, const Graph *graph) {
-    Problem *problem = NEW(arena, Problem);
-    problem->graph = graph;
-    problem->survey = survey_graph(arena, graph);
-    problem->sizes = NEW_ARRAY(arena, SizeLimits, graph->symbols.count);
-    problem->inputs = NEW_ARRAY(arena, InputLimits, graph->param_count);
-    return problem;
-}
-
 static bool is_open_tensor(const Problem *problem, int a) {
     return problem->graph->args.items[a].role != KF_SCALAR && !problem->inputs[a].pinned.data;
 }
@@ -207,31 +199,8 @@ static _Noreturn void refuse_sizes(void) {
          "found no sizes that meet both the function's requirements and those stated");
 }
 
-static void check_limits(Arena *arena, const Problem *problem) {
-    const Graph *graph = problem->graph;
-    EACH (symbol, graph->symbols) {
-        const SizeLimits *limits = &problem->sizes[(*symbol)->slot];
-        int64_t value = problem->fixed.values[(*symbol)->slot];
-        bool outside = limits->range.given &&
-                       ((double)value < limits->range.lo || (double)value > limits->range.hi);
-        if (problem->fixed.known[(*symbol)->slot] && (outside || value % MAX(limits->multiple, 1)))
-            fail(KF_BAD_INPUT, "'%s' is given as %lld, which is not what was stated of it",
-                 (*symbol)->name, (long long)value);
-    }
-    for (int a = 0; a < graph->param_count; a++) {
-        const Arg *arg = &graph->args.items[a];
-        const Expr *const *end = arg->shape.at + arg->shape.rank;
-        if (problem->inputs[a].symmetric && (arg->shape.rank < 2 || end[-1] != end[-2]))
-            fail(KF_BAD_INPUT,
-                 "'%s' cannot be symmetric: its shape %s does not end in two equal sizes",
-                 arg->name, dims_string(arena, &arg->shape));
-        if (problem->inputs[a].range.lo > problem->inputs[a].range.hi)
-            fail(KF_BAD_INPUT, "the range of '%s' is empty", arg->name);
-    }
-}
-
 Cases derive_cases(Arena *arena, const Problem *problem) {
-    check_limits(arena, problem);
+    problem_check_fixed(problem);
     Cases cases = {0};
     if (anything_varies(problem)) {
         for (int r = 0; r < COUNT_OF(rows); r++) add_row(arena, problem, &cases, &rows[r]);
@@ -255,12 +224,27 @@ Cases plain_cases(Arena *arena, const Problem *problem, int count) {
     return cases;
 }
 
-const char *suite_names(Arena *arena) {
+static const char *suite_names(Arena *arena) {
     Text names = {arena};
     for (int r = 0; r < COUNT_OF(rows); r++)
         if (!r || strcmp(rows[r].suite, rows[r - 1].suite) != 0)
             text_printf(&names, "%s ", rows[r].suite);
     return formatted(arena, "%sgiven", text_string(&names));
+}
+
+Cases cases_of_suites(Arena *arena, Cases all, Words suites) {
+    Text wanted = {arena};
+    EACH (name, suites) {
+        if (!word_among(*name, suite_names(arena)))
+            refuse_choice(arena, "suite", *name, suite_names(arena));
+        text_printf(&wanted, "%s%s", wanted.length ? " " : "", *name);
+    }
+    Cases cases = {0};
+    EACH (test, all)
+        if (!wanted.length || word_among(test->suite, wanted.chars)) PUSH(arena, cases, *test);
+    if (!cases.count)
+        fail(KF_BAD_INPUT, "with these sizes and inputs there is no case in: %s", wanted.chars);
+    return cases;
 }
 
 // ---- Preparing ----

@@ -1,6 +1,6 @@
 // Judges what a call left behind, by the oracle's bounds or by a benchmark's rule.
-#include "check/check.h"
 #include "check/interval.h"
+#include "check/recipe.h"
 #include "lang/spelling.h"
 
 #include <string.h>
@@ -15,13 +15,23 @@ const char *finding_name(Finding finding) {
 }
 
 // KernelBench has one precision for a problem: its get_tolerance_for_precision.
-Rule benchmark_rule(Arena *arena, const char *name, const Graph *graph) {
-    if (!word_among(name, "sol kernelbench")) refuse_choice(arena, "rule", name, "sol kernelbench");
-    RuleKind kind = strcmp(name, "sol") == 0 ? RULE_SOL : RULE_KERNELBENCH;
-    double tolerance = kind == RULE_SOL ? sol_tolerance : 1e-4;
+static double default_tolerance(RuleKind kind, const Graph *graph) {
+    if (kind != RULE_KERNELBENCH) return kind == RULE_SOL ? sol_tolerance : 0;
     EACH (arg, graph->args)
-        if (arg->role != KF_SCALAR && is_narrow(arg->dtype)) tolerance = 1e-2;
-    return (Rule){kind, tolerance, tolerance};
+        if (arg->role != KF_SCALAR && is_narrow(arg->dtype)) return 1e-2;
+    return 1e-4;
+}
+
+Rule stated_rule(Arena *arena, const Graph *graph, const char *benchmark, double atol,
+                 double rtol) {
+    RuleKind kind = isnan(atol) && isnan(rtol) ? RULE_BOUNDS : RULE_TOLERANCE;
+    if (benchmark && !word_among(benchmark, "sol kernelbench"))
+        refuse_choice(arena, "rule", benchmark, "sol kernelbench");
+    if (benchmark) kind = strcmp(benchmark, "sol") == 0 ? RULE_SOL : RULE_KERNELBENCH;
+    if (atol < 0 || rtol < 0 || isinf(atol) || isinf(rtol))
+        fail(KF_BAD_INPUT, "a tolerance must be finite and not negative");
+    double usual = default_tolerance(kind, graph);
+    return (Rule){kind, isnan(atol) ? usual : atol, isnan(rtol) ? usual : rtol};
 }
 
 static double as_real(kf_dtype dtype, Number number) {
@@ -121,7 +131,21 @@ static void judge_result(const Case *test, const Outcome *outcome, Rule rule, in
     }
 }
 
+static bool has_huge_integers(const Case *test) {
+    const Graph *graph = test->problem->graph;
+    for (int a = 0;
+         a < graph->param_count && test->recipe && test->recipe->integers != INTEGERS_USUAL; a++) {
+        const kf_tensor *tensor = &test->args[a];
+        for (int64_t at = 0; is_integer(tensor->dtype) && at < tensor_count(tensor); at++)
+            if (fabs(bits_to_double(tensor->dtype, tensor_element(tensor, at))) >= 1e6) return true;
+    }
+    return false;
+}
+
 Verdict case_judge(const Case *test, const Outcome *outcome, Rule rule) {
+    // A loop may be as long as an input is large, and no simulator can wait for billions.
+    if (outcome->gave_up && !rule.strict && has_huge_integers(test))
+        return (Verdict){.warned = 1U << FINDING_FAULT};
     if (outcome->fault) return (Verdict){1U << FINDING_FAULT};
     Verdict verdict = {0};
     if (outcome->fenced >= 0) verdict.failed |= 1U << FINDING_FENCE;

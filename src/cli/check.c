@@ -10,23 +10,6 @@
 
 // ---- What the flags state ----
 
-// The slot of a free size, or else ~ the number of a parameter.
-static int find_name(const Job *job, const char *flag, const char *name, bool sizes, bool params) {
-    const Graph *graph = job->graph;
-    Text names = {job->arena};
-    EACH (symbol, graph->symbols) {
-        if (!sizes) break;
-        if (!strcmp((*symbol)->name, name)) return (*symbol)->slot;
-        text_printf(&names, "%s%s", names.length ? " " : "", (*symbol)->name);
-    }
-    for (int a = 0; params && a < graph->param_count; a++) {
-        if (!strcmp(graph->args.items[a].name, name)) return ~a;
-        text_printf(&names, "%s%s", names.length ? " " : "", graph->args.items[a].name);
-    }
-    refuse_choice(job->arena, formatted(job->arena, "name for %s,", flag), name,
-                  text_string(&names));
-}
-
 static double read_end(const char *text, double otherwise, const char *word) {
     double value = otherwise;
     if (*text && (!read_real(text, &value) || isnan(value)))
@@ -39,17 +22,15 @@ static void state_range(const Job *job, Problem *problem, const char *word) {
     const char *dots = strstr(setting.value, "..");
     if (!setting.name || !dots) fail(KF_BAD_INPUT, "--range takes NAME=LOW..HIGH, not '%s'", word);
     const char *low = arena_string(job->arena, setting.value, (size_t)(dots - setting.value));
-    Span range = {true, read_end(low, -INFINITY, word), read_end(dots + 2, INFINITY, word)};
-    int found = find_name(job, "--range", setting.name, true, true);
-    *(found < 0 ? &problem->inputs[~found].range : &problem->sizes[found].range) = range;
+    problem_state_range(job->arena, problem, setting.name, read_end(low, -INFINITY, word),
+                        read_end(dots + 2, INFINITY, word));
 }
 
 static void state_multiple(const Job *job, Problem *problem, const char *word) {
     Setting setting = read_setting(job->arena, word);
     if (!setting.name) fail(KF_BAD_INPUT, "--multiple takes NAME=N, not '%s'", word);
-    int64_t multiple = read_integer(setting.value, "a multiple");
-    if (multiple < 1) fail(KF_BAD_INPUT, "a multiple must be positive, not '%s'", setting.value);
-    problem->sizes[find_name(job, "--multiple", setting.name, true, false)].multiple = multiple;
+    problem_state_multiple(job->arena, problem, setting.name,
+                           read_integer(setting.value, "a multiple"));
 }
 
 static Problem *stated_problem(const Job *job) {
@@ -62,42 +43,15 @@ static Problem *stated_problem(const Job *job) {
             problem->inputs[a].pinned = job->args[a];
     EACH (word, options->ranges) state_range(job, problem, *word);
     EACH (word, options->multiples) state_multiple(job, problem, *word);
-    EACH (name, options->symmetric)
-        problem->inputs[~find_name(job, "--symmetric", *name, false, true)].symmetric = true;
+    EACH (name, options->symmetric) problem_state_symmetry(job->arena, problem, *name);
     return problem;
 }
 
-static double read_tolerance(const char *text, const char *flag, double otherwise) {
-    double value = otherwise;
-    if (text && (!read_real(text, &value) || !isfinite(value) || value < 0))
-        fail(KF_BAD_INPUT, "%s must be a number that is not negative, not '%s'", flag, text);
+static double read_tolerance(const char *text, const char *flag) {
+    double value = NAN;
+    if (text && (!read_real(text, &value) || isnan(value)))
+        fail(KF_BAD_INPUT, "%s must be a number, not '%s'", flag, text);
     return value;
-}
-
-static Rule stated_rule(const Job *job) {
-    const Options *options = &job->options;
-    Rule rule = options->rule
-                    ? benchmark_rule(job->arena, options->rule, job->graph)
-                    : (Rule){options->atol || options->rtol ? RULE_TOLERANCE : RULE_BOUNDS};
-    rule.atol = read_tolerance(options->atol, "--atol", rule.atol);
-    rule.rtol = read_tolerance(options->rtol, "--rtol", rule.rtol);
-    rule.strict = options->strict;
-    return rule;
-}
-
-static Cases chosen_cases(const Job *job, const Problem *problem) {
-    const char *names = suite_names(job->arena);
-    Text wanted = {job->arena};
-    EACH (name, job->options.suites) {
-        check_choice(job->arena, "suite", *name, names, "");
-        text_printf(&wanted, "%s%s", wanted.length ? " " : "", *name);
-    }
-    Cases all = derive_cases(job->arena, problem), cases = {0};
-    EACH (test, all)
-        if (!wanted.length || word_among(test->suite, wanted.chars)) PUSH(job->arena, cases, *test);
-    if (!cases.count)
-        fail(KF_BAD_INPUT, "with these sizes and inputs there is no case in: %s", wanted.chars);
-    return cases;
 }
 
 // ---- The replay ----
@@ -190,8 +144,13 @@ static void check(void *context) {
     Job *job = checking->job;
     const Options *options = &job->options;
     Inquiry *inquiry = &checking->inquiry;
-    *inquiry = (Inquiry){chosen_cases(job, stated_problem(job)), .rule = stated_rule(job),
-                         job->report, show_suite, job};
+    Cases cases = derive_cases(job->arena, stated_problem(job));
+    *inquiry = (Inquiry){cases_of_suites(job->arena, cases, options->suites), .report = job->report,
+                         show_suite, job};
+    inquiry->rule =
+        stated_rule(job->arena, job->graph, options->rule, read_tolerance(options->atol, "--atol"),
+                    read_tolerance(options->rtol, "--rtol"));
+    inquiry->rule.strict = options->strict;
     if (options->kernel) {
         open_own_kernel(job);
         checking->candidate = own_kernel_candidate(&job->own);

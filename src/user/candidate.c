@@ -69,6 +69,11 @@ void own_kernel_bind(OwnKernel *own, const int64_t *sizes, const kf_tensor *args
     session_resolve(session, &launches);
 }
 
+static void launch_running(void *context) {
+    const OwnKernel *own = context;
+    session_launch(own->session, own->running);
+}
+
 static void run_own(void *context, const CandidateCall *call) {
     OwnKernel *own = context;
     Session *session = own->session;
@@ -84,7 +89,10 @@ static void run_own(void *context, const CandidateCall *call) {
     EACH (next, session->calls) {
         if (simulated) session_configure(session, options, next->launch, 0, 0);
         own->running = next;
-        session_launch(session, next);
+        kf_status status = attempt(launch_running, own);
+        if (status == KF_FAULT && simulated && sim_fault() && call->gave_up)
+            *call->gave_up = sim_fault()->kind == SIM_FAULT_ENDLESS;
+        propagate(status);
     }
     session_download(session);
 }

@@ -4,8 +4,6 @@
 #include "check/check.h"
 #include "user/session.h"
 
-typedef VEC(const char *) Words;
-
 typedef struct {
     const char *name, *bytes;
 } ScratchSpace;

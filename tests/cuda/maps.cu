@@ -45,7 +45,7 @@ __global__ void gelus(const float *x, float *exact, float *rough, int n) {
 static __global__ void library(const float *x, float *soft, float *wave, float *power, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n) return;
-    soft[i] = log1pf(expf(x[i]));
+    soft[i] = x[i] > 20 ? x[i] : log1pf(expf(x[i]));
     wave[i] = sinf(x[i] * 65536) + cosf(x[i]); // The large arguments take sinf's slow path.
     power[i] = powf(fabsf(x[i]) + 0.5f, x[i]) / sqrtf(1 + x[i] * x[i]);
 }

@@ -132,8 +132,10 @@ __global__ void redux(const int *x, int *total, int *least) {
     int lowest = __reduce_min_sync(ALL, v);
     if (v > 0) { // Only the lanes in the mask come here.
         int sum = __reduce_add_sync(positive, v);
-        if (threadIdx.x == __ffs(positive) - 1) total[blockIdx.x] = sum, least[blockIdx.x] = lowest;
+        if (threadIdx.x == __ffs(positive) - 1) total[blockIdx.x] = sum;
     }
+    if (threadIdx.x == 0) least[blockIdx.x] = lowest;
+    if (threadIdx.x == 0 && !positive) total[blockIdx.x] = 0;
 }
 
 // test count_positive rows=4: count_positive<<<rows, 96>>>(x, y)

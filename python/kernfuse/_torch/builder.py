@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,8 +82,9 @@ def _is_size(size: Any) -> bool:
 
 class Builder:
     def __init__(
-        self, symbols: Symbols, written: Sequence[Node] = (), device: torch.device = CPU
+        self, symbols: Symbols, written: Sequence[Node] = (), device: torch.device = CPU, names: Mapping[Node, str] | None = None
     ) -> None:
+        self._names = names or {}
         self.device = device
         self.graph = _native.new_graph("torch")
         self.inputs: list[Node] = []  # one for each parameter
@@ -166,7 +167,7 @@ class Builder:
         self, node: Node, role: int, dtype: torch.dtype, detail: Any, like: object
     ) -> Value:
         handle = self._handle(detail)  # A shape may add parameters of its own.
-        name = f"in{len(self.inputs)}"
+        name = self._names.get(node, f"in{len(self.inputs)}")
         handle = _native.parameter(self.graph, name, role, dtype_code(dtype), handle)
         self.inputs.append(node)
         self._like.append(like)
