@@ -93,6 +93,15 @@ static Problem *stated_problem(Check *check, bool whole) {
     return problem;
 }
 
+static Words listed(Check *check, const char *key) {
+    size_t i;
+    json_t *name;
+    Words words = {0};
+    json_array_foreach(json_object_get(check->settings, key), i, name)
+        PUSH(&check->arena, words, json_string_value(name));
+    return words;
+}
+
 // The examples come first, if the oracle can afford them.
 static Cases chosen_cases(Check *check) {
     Arena *arena = &check->arena;
@@ -101,12 +110,7 @@ static Cases chosen_cases(Check *check) {
         strcmp(cases.items->suite, "given") != 0)
         PUSH(arena, all, derive_cases(arena, stated_problem(check, true)).items[0]);
     EACH (test, cases) PUSH(arena, all, *test);
-    size_t i;
-    json_t *name;
-    Words suites = {0};
-    json_array_foreach(json_object_get(check->settings, "suites"), i, name)
-        PUSH(arena, suites, json_string_value(name));
-    return cases_of_suites(arena, all, suites);
+    return cases_of_suites(arena, all, listed(check, "suites"), listed(check, "skip"));
 }
 
 static void run_check(void *context) {

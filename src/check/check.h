@@ -49,6 +49,7 @@ typedef struct Case {
     bool ordinary;  // its inputs are such as benchmarks use
     const struct Recipe *recipe;
     uint64_t seed;
+    bool empty; // a size is 0, which a kernel may refuse
     bool twice; // a call with other values comes first, at the same addresses
     // From case_prepare, by argument. Outputs have a shape but no data.
     kf_tensor *args;
@@ -60,8 +61,8 @@ typedef VEC(const char *) Words;
 
 // Every case, with no data yet. The cases of a suite are adjacent, and cheap suites come first.
 Cases derive_cases(Arena *arena, const Problem *problem);
-// Those of the named suites, or all if none is named.
-Cases cases_of_suites(Arena *arena, Cases all, Words suites);
+// Those of the named suites, or all if none is named, less those that are skipped.
+Cases cases_of_suites(Arena *arena, Cases all, Words only, Words skipped);
 // `count` cases of uniform inputs at one aligned shape: what benchmarks check.
 Cases plain_cases(Arena *arena, const Problem *problem, int count);
 // Makes the inputs and runs the oracle. The case then serves any number of candidates, from any

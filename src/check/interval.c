@@ -128,7 +128,9 @@ static Bound rounded(kf_dtype to, const Bound *x, Leeway leeway) {
     include(to, &bound, number_bits(to, x->lo));
     include(to, &bound, number_bits(to, x->hi));
     bound.may_be_nan = x->may_be_nan;
-    if (leeway == LEEWAY_ANY) bound_join(to, &bound, x);
+    if (to == KF_BF16 && fabs(x->value.real) < precision_of(to).least) // AVX-512 flushes here.
+        bound_include(&bound, copysign(0, x->value.real));
+    if (leeway != LEEWAY_OURS) bound_join(to, &bound, x);
     return bound;
 }
 
@@ -157,7 +159,7 @@ static Bound reinterpreted(kf_dtype to, kf_dtype from, const Bound *x) {
 
 static Bound from_integer(kf_dtype to, kf_dtype from, const Bound *const *args, Leeway leeway) {
     Bound bound = integer_op(OP_CAST, to, from, args);
-    if (is_float(to) && leeway == LEEWAY_ANY) {
+    if (is_float(to) && leeway != LEEWAY_OURS) {
         bound_include(&bound, bits_to_double(from, args[0]->lo.bits));
         bound_include(&bound, bits_to_double(from, args[0]->hi.bits));
     }
@@ -175,7 +177,7 @@ Bound bound_op(Op op, kf_dtype result, kf_dtype operand, const Bound *const *arg
     Bound bound = op == OP_CAST                      ? cast(result, operand, args, leeway)
                   : op == OP_BITCAST                 ? reinterpreted(result, operand, args[0])
                   : op_info[op].flags & OPF_COMPARES ? comparison(op, operand, args[0], args[1])
-                  : is_float(operand)                ? bound_real_op(op, result, args)
+                  : is_float(operand)                ? bound_real_op(op, result, args, leeway)
                                                      : integer_op(op, result, operand, args);
     bound.from_nan = is_float(result) && isnan(bound.value.real);
     for (int i = 0; i < op_info[op].arity; i++) bound.from_nan |= args[i]->from_nan;

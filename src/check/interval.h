@@ -18,8 +18,9 @@ typedef struct Bound {
 } Bound;
 
 typedef enum {
-    LEEWAY_ANY, // sums in any order, and a rounding to a narrower float may be skipped
-    LEEWAY_OURS // sums in blocks, and every rounding kept, as docs/numerics.md promises
+    LEEWAY_ANY,     // sums in any order; a narrowing may be skipped, and a subnormal result flushed
+    LEEWAY_GRADUAL, // the same, but arithmetic keeps subnormal numbers
+    LEEWAY_OURS     // sums in blocks, and every rounding kept, as docs/numerics.md promises
 } Leeway;
 
 Bound bound_exact(kf_dtype dtype, Bits bits);
@@ -34,15 +35,22 @@ void bound_join(kf_dtype dtype, Bound *bound, const Bound *other);
 // `operand` is the dtype of the last of `args`. Equal pointers are one and the same number.
 Bound bound_op(Op op, kf_dtype result, kf_dtype operand, const Bound *const *args, Leeway leeway);
 
-// What arithmetic in f32 or f64 is like.
+// What arithmetic in a float dtype is like.
 typedef struct {
     double unit;           // the relative error of one rounding, the oracle's own included
     double least, largest; // normal magnitudes
 } Precision;
 
 static inline Precision precision_of(kf_dtype dtype) {
+    if (dtype == KF_F16) return (Precision){0x1p-11, 0x1p-14, 65504};
+    if (dtype == KF_BF16) return (Precision){0x1p-8, 0x1p-126, 0x1.fep127};
     return dtype == KF_F64 ? (Precision){0x1p-52, 0x1p-1022, 0x1.fffffffffffffp1023}
                            : (Precision){0x1p-24, 0x1p-126, 0x1.fffffep127};
+}
+
+// Even where nothing is flushed, regrouped factors magnify a subnormal one's rounding.
+static inline double underflow_error(Precision precision, Leeway leeway) {
+    return leeway == LEEWAY_GRADUAL ? 0x1p-8 * precision.least : precision.least;
 }
 
 // For floats: a bound that holds nothing yet, and one more value for it to hold.
@@ -58,4 +66,4 @@ static inline void bound_include(Bound *bound, double x) {
 }
 
 // interval_real.c: an op whose operands and result are all floats.
-Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args);
+Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leeway);

@@ -48,23 +48,45 @@ static double error_of(Op op, const double *x, double result) {
     }
 }
 
-static void include_result(Bound *bound, Op op, Precision precision, const double *x, double y) {
+static bool rounds(Op op) {
+    return op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_DIV || op == OP_FMA ||
+           op == OP_SQRT || (op_info[op].flags & OPF_APPROXIMATE);
+}
+
+// What may happen at either end of the range. GPUs' maths functions flush subnormal numbers.
+static void include_limits(Bound *bound, Op op, Precision precision, Leeway leeway, const double *x,
+                           double y) {
+    bool function = op == OP_SQRT || (op_info[op].flags & OPF_APPROXIMATE);
+    double size = fabs(y), lost = function ? precision.least : underflow_error(precision, leeway);
+    if (size < 0x1p24 * lost && (y != 0 || (function && x[0] != 0))) {
+        bound_include(bound, copysign(fmax(size - lost, 0), y));
+        bound_include(bound, copysign(size + lost, y));
+    }
+    if (function && fabs(x[0]) < precision.least)
+        bound_include(bound, op_evaluate_real(op, copysign(0, x[0]), x[1], 0));
+    double inside = op == OP_SINH || op == OP_COSH ? 2 * size : size;
+    if (inside * (1 + 0x1p-12) > precision.largest) bound_include(bound, copysign(INFINITY, y));
+    if (op != OP_DIV) return;
+    // A quotient may be a product with the reciprocal, which has limits of its own.
+    if (fabs(x[1]) * precision.largest < 1 + 0x1p-12)
+        bound_include(bound, x[0] * copysign(INFINITY, x[1]));
+    if (fabs(x[1]) * precision.least > 1) {
+        bound_include(bound, leeway == LEEWAY_GRADUAL ? y * (1 - 0x1p-18) : copysign(0, y));
+        bound_include(bound, y * (1 + 0x1p-18));
+    }
+}
+
+static void include_result(Bound *bound, Op op, Precision precision, Leeway leeway, const double *x,
+                           double y) {
     bound_include(bound, y);
     if (!isfinite(y)) return;
     if ((op == OP_MIN || op == OP_MAX) && x[0] == x[1]) bound_include(bound, x[0]); // -0 and +0
-    double error = error_of(op, x, y) * precision.unit, size = fabs(y);
-    bool vanished = y == 0 && x[0] != 0 && (op_info[op].flags & OPF_APPROXIMATE);
+    double error = error_of(op, x, y) * precision.unit;
     if (error > 0) {
         bound_include(bound, y - error);
         bound_include(bound, y + error);
     }
-    if ((size < 2 * precision.least && size > 0) || vanished) { // It may be flushed to zero.
-        bound_include(bound, copysign(0, y));
-        bound_include(bound, copysign(size + precision.least, y));
-    }
-    if (error > 0 && size + error > precision.largest) bound_include(bound, copysign(INFINITY, y));
-    // A product with the reciprocal may be flushed too.
-    if (op == OP_DIV && fabs(x[1]) * precision.least > 1) bound_include(bound, copysign(0, y));
+    if (rounds(op)) include_limits(bound, op, precision, leeway, x, y);
 }
 
 typedef struct {
@@ -125,7 +147,7 @@ static void include_between(Bound *bound, Op op, const Bound *const *args) {
     bound_include(bound, reach);
 }
 
-Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args) {
+Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leeway) {
     int arity = op_info[op].arity;
     Precision precision = precision_of(dtype);
     Points points[3];
@@ -139,7 +161,7 @@ Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args) {
     }
     Bound bound = bound_empty(op_evaluate_real(op, x[0], x[1], x[2]));
     if (corners == 1) {
-        include_result(&bound, op, precision, x, bound.value.real);
+        include_result(&bound, op, precision, leeway, x, bound.value.real);
     } else {
         bound_include(&bound, bound.value.real);
         for (int i = 0; i < points[0].count; i++) {
@@ -148,7 +170,7 @@ Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args) {
                     x[0] = points[0].at[i];
                     if (arity > 1) x[1] = args[1] == args[0] ? x[0] : points[1].at[j];
                     if (arity > 2) x[2] = points[2].at[k];
-                    include_result(&bound, op, precision, x,
+                    include_result(&bound, op, precision, leeway, x,
                                    op_evaluate_real(op, x[0], x[1], x[2]));
                 }
             }

@@ -42,6 +42,12 @@ static void compute(void *context, Tensor node, const Array *arrays) {
     default: fail(KF_UNSUPPORTED, "the oracle cannot bound '%s'", node->label);
     }
     arena_free(&oracle->scratch);
+    Steps steps = narrow_steps(node);
+    const Array *result = &arrays[node->id];
+    if (!steps.roundings || oracle->leeway == LEEWAY_OURS || !result->count) return;
+    int64_t factors =
+        node->reduced && node->op == OP_MUL ? arrays[node->args[0]->id].count / result->count : 1;
+    allow_roundings(result, steps.dtype, (double)(steps.roundings * factors));
 }
 
 // Where an index is in doubt, so is what it reads, and all of what it writes to.

@@ -127,3 +127,16 @@ double pattern_nonfinite(Spot *spot) {
         spot->line % 2 == spot->arg % 2 && spot->place == edge_place(spot, spot->line / 2);
     return special ? spot->amount : value;
 }
+
+// In turn, lines are subnormal in f32, a mixture, ordinary, or such that their squares are
+// subnormal.
+double pattern_subnormal(Spot *spot) {
+    int64_t kind = (spot->line + 2L * spot->arg + (int64_t)spot->amount) % 4;
+    if (kind == 2 || (kind == 1 && below(spot, 2))) return normal(spot);
+    return sign(spot) * exp2(kind == 3 ? -63 - unit(spot) : -126 - 3 * unit(spot));
+}
+
+// Their reciprocals are subnormal in f32, and they can still be doubled.
+double pattern_topmost(Spot *spot) {
+    return spot->arg ? normal(spot) : sign(spot) * 0x1p126 * (1.05 + unit(spot) / 2);
+}

@@ -61,9 +61,10 @@ typedef struct {
     X(uniform)                                                                                     \
     X(normal)                                                                                      \
     X(shifted)                                                                                     \
-    X(offset) X(spiked) X(probing) X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread)           \
-        X(magnitudes) X(scaled_lines) X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines)    \
-            X(sparse) X(whole) X(nonfinite)
+    X(offset)                                                                                      \
+    X(spiked) X(probing) X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes)       \
+        X(scaled_lines) X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines) X(sparse)        \
+            X(whole) X(nonfinite) X(subnormal) X(topmost)
 
 #define AS_PATTERN(name) double pattern_##name(Spot *spot);
 FOR_EACH_PATTERN(AS_PATTERN)
@@ -77,6 +78,11 @@ typedef struct Recipe {
     double amount;
     Integers integers; // what those get that are not indices
 } Recipe;
+
+// These alone are held to gradual underflow.
+static inline bool is_extreme(const Recipe *recipe) {
+    return recipe && (recipe->pattern == pattern_subnormal || recipe->pattern == pattern_topmost);
+}
 
 // Fills `test->args`. Each `retry` narrows the indices, for graphs that compute with them.
 void make_inputs(Arena *arena, Case *test, int retry);

@@ -82,7 +82,7 @@ Outcome case_run(Arena *arena, const Case *test, Candidate candidate) {
         CandidateCall call = {test->sizes, outcome.args, turn && test->twice, &outcome.gave_up};
         kf_status status = attempt(call_candidate, &(Attempt){candidate, call});
         if (status == KF_OK) continue;
-        if (status != KF_FAULT) propagate(status);
+        if (status != KF_FAULT && !(test->empty && status == KF_BAD_INPUT)) propagate(status);
         outcome.fault = formatted(arena, "%s", failure_message());
         return outcome;
     }

@@ -98,7 +98,7 @@ static bool try_size(Shrinking *shrinking, const Atom *symbol, int64_t value) {
 static bool shrink_size(Shrinking *shrinking, const Atom *symbol) {
     const Case *test = &shrinking->inquiry->smallest.test;
     int64_t before = test->sizes[symbol->slot];
-    if (!size_is_free(test->problem, symbol) || before == 1) return false;
+    if (!size_is_free(test->problem, symbol) || before <= 1) return false;
     if (try_size(shrinking, symbol, 1)) return true;
     for (int64_t step = (int64_t)1 << (63 - __builtin_clzll((uint64_t)before)); step; step /= 2)
         while (try_size(shrinking, symbol, test->sizes[symbol->slot] - step)) continue;

@@ -12,6 +12,7 @@ enum { SMALL = 1 << 15, MEDIUM = 1 << 18, LARGE = 1 << 20, ENOUGH = 1 << 12, RET
 #define ALIGNED    {128, 64, 32, SMALL, ENOUGH}
 #define ODD        {131, 67, 53, SMALL, ENOUGH}
 #define SHORT      {5, 67, 53, SMALL, ENOUGH}
+#define FEW        {1, 13, 5, SMALL}
 #define WIDE       {1061, 19, 3, SMALL}
 // clang-format on
 
@@ -19,6 +20,8 @@ typedef enum {
     ONCE,
     EACH_EDGE,  // each free size in turn, at each of `edges`
     EACH_UNIT,  // each free size in turn is 1
+    EACH_EMPTY, // each reduced size in turn is 0
+    EACH_FEW,   // lines of 1, 2, 3 and 4, which unrolled loops treat apart
     EACH_INPUT, // each float tensor in turn, if there are several
     TWICE,      // after a call with other values
     IF_REDUCES, // but does not contract
@@ -46,6 +49,7 @@ static const Row rows[] = {
     {"signed", ODD, {pattern_normal, 3}},
     {"size-1", {1, 1, 1, SMALL}, {pattern_normal, 1}},
     {"size-1", {37, 35, 33, SMALL}, {pattern_probing, 8}, EACH_UNIT},
+    {"size-0", {1, 35, 33, SMALL}, {pattern_normal, 1}, EACH_EMPTY},
     {"thresholds", ODD, {pattern_thresholds, 1, PATTERNED}},
     {"thresholds", SHORT, {pattern_thresholds, 0, PATTERNED}},
     {"sweep", ODD, {pattern_spread, 8, PATTERNED}},
@@ -61,14 +65,22 @@ static const Row rows[] = {
     {"small", ODD, {pattern_normal, 1e-3}},
     {"small", SHORT, {pattern_normal, 1e-8}},
     {"small", SHORT, {pattern_normal, 1e-17}},
+    {"small", FEW, {pattern_scaled_lines, 56}, EACH_FEW},
     {"positive", ODD, {pattern_shifted, 1, PATTERNED}},
     {"positive", SHORT, {pattern_offset, 1000, PATTERNED}},
     {"positive", SHORT, {pattern_shifted, 1e6, PATTERNED}},
     {"positive", SHORT, {pattern_shifted, 1e36}},
+    {"positive", FEW, {pattern_shifted, 1e36}, EACH_FEW},
     {"negative", ODD, {pattern_shifted, -1, PATTERNED}},
     {"negative", SHORT, {pattern_offset, -1000, PATTERNED}},
     {"negative", SHORT, {pattern_shifted, -1e6, PATTERNED}},
     {"negative", SHORT, {pattern_shifted, -1e36}},
+    {"negative", FEW, {pattern_shifted, -1e36}, EACH_FEW},
+    {"extremes", SHORT, {pattern_subnormal, 0}},
+    {"extremes", ODD, {pattern_subnormal, 1}},
+    {"extremes", FEW, {pattern_subnormal, 0}, EACH_FEW},
+    {"extremes", SHORT, {pattern_topmost}},
+    {"extremes", FEW, {pattern_topmost}, EACH_FEW},
     {"mixed", SHORT, {pattern_one_scaled, 1}, EACH_INPUT},
     {"mixed", SHORT, {pattern_one_scaled, -1}, EACH_INPUT},
     {"spikes", ODD, {pattern_spiked, 1000, PATTERNED}},
@@ -154,8 +166,7 @@ static Case *add_case(Arena *arena, const Problem *problem, Cases *cases, const 
             other->recipe->pattern == recipe->pattern && other->recipe->amount == recipe->amount;
         if (alike && row->repeat != TWICE && !memcmp(other->sizes, sizes, bytes)) return NULL;
     }
-    uint64_t number = (uint64_t)(row - rows) << 32 | (uint64_t)cases->count;
-    PUSH(arena, *cases, new_case(problem, row->suite, sizes, recipe, number));
+    PUSH(arena, *cases, new_case(problem, row->suite, sizes, recipe, (uint64_t)cases->count));
     return &cases->items[cases->count - 1];
 }
 
@@ -174,6 +185,21 @@ static void add_for_each_input(Arena *arena, const Problem *problem, Cases *case
     }
 }
 
+// Only where the function allows it, and something is left to compute.
+static void add_empty(Arena *arena, const Problem *problem, Cases *cases, const Row *row,
+                      int slot) {
+    const Graph *graph = problem->graph;
+    int64_t *sizes = sizes_near(arena, problem, row->shape, NULL, 0, 1);
+    if (!sizes || !problem->survey->reduced[slot] || problem->sizes[slot].range.lo > 0) return;
+    sizes[slot] = 0;
+    if (!sizes_are_met(graph, sizes)) return;
+    EACH (arg, graph->args)
+        for (int d = 0; d < arg->shape.rank && is_result(arg); d++)
+            if (!size_value(arg->shape.at[d], sizes)) return;
+    PUSH(arena, *cases, new_case(problem, row->suite, sizes, &row->recipe, (uint64_t)cases->count));
+    cases->items[cases->count - 1].empty = true;
+}
+
 static void add_row(Arena *arena, const Problem *problem, Cases *cases, const Row *row) {
     const Survey *survey = problem->survey;
     if ((row->repeat == IF_REDUCES && (!survey->reduces || survey->contracts)) ||
@@ -182,6 +208,13 @@ static void add_row(Arena *arena, const Problem *problem, Cases *cases, const Ro
         return;
     if (row->repeat == EACH_INPUT) {
         add_for_each_input(arena, problem, cases, row);
+    } else if (row->repeat == EACH_EMPTY) {
+        EACH (symbol, problem->graph->symbols)
+            if (size_is_free(problem, *symbol))
+                add_empty(arena, problem, cases, row, (*symbol)->slot);
+    } else if (row->repeat == EACH_FEW) {
+        for (Row few = *row; few.shape.along <= 4 && survey->reduces; few.shape.along++)
+            add_case(arena, problem, cases, &few, &row->recipe, NULL, 0);
     } else if (row->repeat == EACH_EDGE || row->repeat == EACH_UNIT) {
         for (int e = 0; e < (row->repeat == EACH_EDGE ? COUNT_OF(edges) : 1); e++)
             EACH (symbol, problem->graph->symbols)
@@ -232,18 +265,24 @@ static const char *suite_names(Arena *arena) {
     return formatted(arena, "%sgiven", text_string(&names));
 }
 
-Cases cases_of_suites(Arena *arena, Cases all, Words suites) {
-    Text wanted = {arena};
+static const char *joined_suites(Arena *arena, Words suites) {
+    Text text = {arena};
     EACH (name, suites) {
         if (!word_among(*name, suite_names(arena)))
             refuse_choice(arena, "suite", *name, suite_names(arena));
-        text_printf(&wanted, "%s%s", wanted.length ? " " : "", *name);
+        text_printf(&text, "%s%s", text.length ? " " : "", *name);
     }
+    return text_string(&text);
+}
+
+Cases cases_of_suites(Arena *arena, Cases all, Words only, Words skipped) {
+    const char *wanted = joined_suites(arena, only), *unwanted = joined_suites(arena, skipped);
     Cases cases = {0};
     EACH (test, all)
-        if (!wanted.length || word_among(test->suite, wanted.chars)) PUSH(arena, cases, *test);
+        if ((!*wanted || word_among(test->suite, wanted)) && !word_among(test->suite, unwanted))
+            PUSH(arena, cases, *test);
     if (!cases.count)
-        fail(KF_BAD_INPUT, "with these sizes and inputs there is no case in: %s", wanted.chars);
+        fail(KF_BAD_INPUT, "with these sizes and inputs, the chosen suites have no case");
     return cases;
 }
 
@@ -256,8 +295,8 @@ typedef struct {
 
 static void consult_oracle(void *context) {
     const Preparation *p = context;
-    p->test->expected =
-        oracle_run(p->arena, p->test->problem->graph, p->test->args, p->test->sizes, LEEWAY_ANY);
+    p->test->expected = oracle_run(p->arena, p->test->problem->graph, p->test->args, p->test->sizes,
+                                   is_extreme(p->test->recipe) ? LEEWAY_GRADUAL : LEEWAY_ANY);
 }
 
 bool case_consult(Arena *arena, Case *test) {

@@ -30,6 +30,7 @@ typedef struct {
     Bound bound; // so far; a float sum's without its roundings
     double terms, size, low_size, high_size;
     int grain;
+    kf_dtype steps;       // what partial results may be stored in
     double growth, decay; // of a product: its factors above 1, and those below
 } Total;
 
@@ -39,6 +40,7 @@ static Total total_start(Op op, kf_dtype dtype, Leeway leeway) {
                    leeway,
                    bound_exact(dtype, reduction_identity(op, dtype)),
                    .grain = NO_GRAIN,
+                   .steps = dtype,
                    .growth = 1,
                    .decay = 1};
 }
@@ -91,7 +93,7 @@ static Bound finished_sum(const Total *total) {
 static Bound total_finish(const Total *total) {
     if (!is_float(total->dtype)) return total->bound;
     if (total->op == OP_ADD) return finished_sum(total);
-    Precision precision = precision_of(total->dtype);
+    Precision precision = precision_of(total->steps);
     bool in_range = total->growth <= precision.largest && total->decay >= precision.least;
     return in_range ? total->bound : bound_anything(total->dtype, total->bound.value);
 }
@@ -144,10 +146,12 @@ void bound_reduction(Tensor node, const Array *arrays, Leeway leeway) {
         terms.part.shape[d] = node->reduced >> d & 1 ? source->shape[d] : 1;
         terms.part.count *= terms.part.shape[d];
     }
+    Steps steps = narrow_steps(node);
 #pragma omp parallel for firstprivate(terms) if (source->count >= PARALLEL_FROM)
     for (int64_t at = 0; at < result->count; at++) {
         array_unflatten(result, at, terms.first);
         Total total = total_start(node->op, source->dtype, leeway);
+        if (steps.roundings && leeway != LEEWAY_OURS) total.steps = steps.dtype;
         for (int64_t i = 0; i < terms.part.count; i++)
             total_add(&total, bounds_of(source) + next_term(&terms));
         Bound bound = total_finish(&total);
@@ -202,7 +206,7 @@ static Bound dot(const Row *a, const Row *b, int64_t length, Precision precision
     double terms = fmin(a->terms, b->terms);
     double error =
         reach - size + reach * error_share(precision, leeway, terms, size, a->grain + b->grain);
-    if (a->least * b->least < precision.least) error += terms * precision.least;
+    if (a->least * b->least < precision.least) error += terms * underflow_error(precision, leeway);
     Bound bound = {{sum}, {sum - error}, {sum + error}};
     if (sum == 0) bound_include(&bound, -0.0);
     if (reach + error <= precision.largest) return bound;

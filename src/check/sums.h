@@ -6,6 +6,15 @@
 
 static inline Bound *bounds_of(const Array *array) { return (Bound *)array->data; }
 
+// roundings.c: how often a node may be rounded to a narrower dtype than its own.
+typedef struct {
+    kf_dtype dtype;
+    int roundings;
+} Steps;
+
+Steps narrow_steps(Tensor node);
+void allow_roundings(const Array *array, kf_dtype dtype, double roundings);
+
 void bound_reduction(Tensor node, const Array *arrays, Leeway leeway);
 void bound_contraction(Arena *scratch, Tensor node, const Array *arrays, Leeway leeway);
 // opaque.c: fills the arrays of the call's results.

@@ -4,14 +4,15 @@
 #include <float.h>
 #include <math.h>
 
-// What is too large for the dtype lands in its top two binades. Subnormal f32 numbers are left out,
-// since GPUs may flush them.
+// What is too large for the dtype lands in its top two binades. Subnormal bf16 numbers are left
+// out, since many instructions flush them.
 static Bits float_bits(Spot *spot, double value) {
     kf_dtype dtype = spot->dtype;
     double largest = bits_to_double(dtype, bits_highest(dtype) - !dtype_info[dtype].finite_only);
     if (isfinite(value) && fabs(value) > largest)
         value = copysign(largest * (0.25 + 0.75 * random_unit(&spot->random)), value);
-    return bits_from_double(dtype, fabs(value) < FLT_MIN ? copysign(0, value) : value);
+    return bits_from_double(dtype,
+                            fabs(value) < FLT_MIN && is_narrow(dtype) ? copysign(0, value) : value);
 }
 
 static Bits integer_bits(Spot *spot, const Recipe *recipe, Bits usual) {

@@ -144,8 +144,8 @@ static bool has_huge_integers(const Case *test) {
 
 Verdict case_judge(const Case *test, const Outcome *outcome, Rule rule) {
     // A loop may be as long as an input is large, and no simulator can wait for billions.
-    if (outcome->gave_up && !rule.strict && has_huge_integers(test))
-        return (Verdict){.warned = 1U << FINDING_FAULT};
+    bool excused = test->empty || (outcome->gave_up && has_huge_integers(test));
+    if (outcome->fault && excused && !rule.strict) return (Verdict){.warned = 1U << FINDING_FAULT};
     if (outcome->fault) return (Verdict){1U << FINDING_FAULT};
     Verdict verdict = {0};
     if (outcome->fenced >= 0) verdict.failed |= 1U << FINDING_FENCE;

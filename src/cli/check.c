@@ -145,8 +145,8 @@ static void check(void *context) {
     const Options *options = &job->options;
     Inquiry *inquiry = &checking->inquiry;
     Cases cases = derive_cases(job->arena, stated_problem(job));
-    *inquiry = (Inquiry){cases_of_suites(job->arena, cases, options->suites), .report = job->report,
-                         show_suite, job};
+    *inquiry = (Inquiry){cases_of_suites(job->arena, cases, options->suites, options->skipped),
+                         .report = job->report, show_suite, job};
     inquiry->rule =
         stated_rule(job->arena, job->graph, options->rule, read_tolerance(options->atol, "--atol"),
                     read_tolerance(options->rtol, "--rtol"));

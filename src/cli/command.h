@@ -14,7 +14,7 @@ typedef struct {
     const char *kernel;
     Words launches, zeroed, scratch;
     uint64_t seed, sample;
-    Words ranges, multiples, symmetric, suites;
+    Words ranges, multiples, symmetric, suites, skipped;
     const char *rule, *atol, *rtol, *html, *save;
     bool verify, json, strict, mutants;
 } Options;

@@ -20,7 +20,7 @@ static const Command commands[] = {
      "add_rms_norm.kf --dim rows=8192"},
     {"check", command_check, true,
      KERNEL_FLAGS
-     " --range --multiple --symmetric --suite --rule --atol --rtol --strict --save --html"
+     " --range --multiple --symmetric --suite --skip --rule --atol --rtol --strict --save --html"
      " --mutants",
      "F.kf [flags]", "Test kernels on shapes and values that are derived from the function",
      "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},

@@ -27,6 +27,7 @@ typedef enum {
     MULTIPLE,
     SYMMETRIC,
     SUITE,
+    SKIP,
     RULE,
     ATOL,
     RTOL,
@@ -61,6 +62,7 @@ static const struct {
     [MULTIPLE] = {"--multiple", "NAME=N", "keep a size to multiples of N"},
     [SYMMETRIC] = {"--symmetric", "NAME", "keep an input symmetric in its last two dimensions"},
     [SUITE] = {"--suite", "NAME", "run only this suite; may be repeated"},
+    [SKIP] = {"--skip", "NAME", "leave this suite out; may be repeated"},
     [RULE] = {"--rule", "NAME", "judge as a benchmark does: sol or kernelbench"},
     [ATOL] = {"--atol", "X", "judge by |got - expected| <= atol + rtol |expected|"},
     [RTOL] = {"--rtol", "X", "see --atol"},
@@ -142,6 +144,7 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case MULTIPLE: PUSH(arena, options->multiples, value); break;
     case SYMMETRIC: PUSH(arena, options->symmetric, value); break;
     case SUITE: PUSH(arena, options->suites, value); break;
+    case SKIP: PUSH(arena, options->skipped, value); break;
     case RULE: options->rule = value; break;
     case ATOL: options->atol = value; break;
     case RTOL: options->rtol = value; break;

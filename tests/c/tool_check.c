@@ -22,14 +22,16 @@ static void check_program(void *context) {
     Sweep *sweep = context;
     Cases cases = derive_cases(&sweep->arena, problem_new(&sweep->arena, sweep->source.graph));
     EACH (test, cases)
-        if (test->work <= MOST_WORK || test == cases.items) PUSH(&sweep->arena, sweep->inquiry.cases, *test);
+        if (test->work <= MOST_WORK || test == cases.items)
+            PUSH(&sweep->arena, sweep->inquiry.cases, *test);
     propagate(kf_compile(sweep->source.graph, sweep->device, NULL, 0, &sweep->generated.program));
     sweep->inquiry.candidate = generated_candidate(&sweep->generated);
     inquiry_run(&sweep->inquiry);
     if (!sweep->inquiry.failed) return;
     Text text = {&sweep->arena};
     graph_print(&text, sweep->source.graph);
-    fail(KF_FAULT, "%s%s", verdict_in_words(&sweep->arena, sweep->inquiry.report), text_string(&text));
+    fail(KF_FAULT, "%s%s", verdict_in_words(&sweep->arena, sweep->inquiry.report),
+         text_string(&text));
 }
 
 int main(int argc, char **argv) {

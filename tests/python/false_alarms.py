@@ -20,9 +20,8 @@ ELEMENTWISE = [*ex.EXACT, *ex.EXACT_BUT_FOR_ZERO, *ex.DIVISIONS, *ex.CLOSE, *ex.
 ALL = [*ELEMENTWISE, *ex.REDUCTIONS, *ex.NORMS, *ex.PRODUCTS, *ex.REARRANGEMENTS]
 SHAPES = {"a": "n", "b": "n", "x": "m 6 n", "y": "m n k", "w": "n", "v": "n", "c": "6", "i": "4"}
 SIZES = {"m": 3, "n": 5, "k": 7, "6": 6, "4": 4}
-# Shapes matter little to a verdict, and the suites left out take most of the time.
-SUITES = """aligned misaligned uniform signed size-1 thresholds sweep large small positive negative
-    mixed spikes dips position beyond-f16 ties short-sums second-call nonfinite""".split()
+# Shapes matter little to a verdict, and these suites take half of the time.
+SKIPPED = ["aspect", "edges", "large-shape"]
 
 
 def example(name, dtype):
@@ -54,7 +53,7 @@ def alarm(text, dtype, candidate, folder):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            kernfuse.check(checked, reference, *args, suites=SUITES)
+            kernfuse.check(checked, reference, *args, skip=SKIPPED)
     except (AssertionError, kernfuse.Error) as error:
         return str(error)
     return None
