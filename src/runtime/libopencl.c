@@ -12,7 +12,9 @@ static int choice_count;
 static const char *absence = "no OpenCL driver with a device is installed (PoCL runs on any CPU)";
 
 static void find_devices(void) {
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
+    // Tools such as Oclgrind stand in for the loader by being preloaded.
+    void *library =
+        dlopen(dlsym(RTLD_DEFAULT, "clGetPlatformIDs") ? NULL : "libOpenCL.so.1", RTLD_NOW);
 #define AS_LOOKUP(result, field, symbol, parameters)                                               \
     &&(*(void **)&cl.field = dlsym(library, #symbol))
     if (!(library FOR_EACH_CL_CALL(AS_LOOKUP))) {

@@ -1,12 +1,17 @@
+import os
 import zlib
 
 import pytest
 import torch
+from command import ROOT
 from cuda_tools import require
+from without_f64 import pytest_runtest_call  # noqa: F401
 
 # Without --device, every test runs on the CPU, and this share of the conformance suite elsewhere.
 CONFORMANCE = "test_functions test_core_problems test_updates test_fault_cases test_load"
-SHARES = {"sim": 1, "sim+cuda": 0.1}
+SHARES = {"sim": 1, "sim+cuda": 0.1, "fibers:gfx942": 0.02, "fibers:apple7": 0.02, "opencl": 0.01}
+
+os.environ["KERNFUSE_TEST_FIBERS"] = str(ROOT / "tests/fibers/compile")
 
 
 def pytest_addoption(parser):
@@ -54,4 +59,6 @@ def device(request, monkeypatch):
         monkeypatch.setenv("KERNFUSE_CODEGEN", codegen)
     if codegen == "cuda":
         require("nvcc")  # NVRTC lies beside it.
+    if name.startswith("fibers"):
+        require("clang-19")
     return name

@@ -14,7 +14,7 @@ STAND_IN = Path(os.environ.get("KERNFUSE_STAND_IN", COMMAND.parent / "tests" / "
 
 def require(tool):
     """Skips the test without `tool`, except in CI, where nothing may go untested."""
-    if shutil.which(tool) if tool == "nvcc" else importlib.util.find_spec(tool):
+    if shutil.which(tool) or importlib.util.find_spec(tool):
         return
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{tool} is not installed")
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from kernfuse._report import recording
 from kernfuse._torch import ops
 from support import assert_kernels, assert_same_run, check, compiled
+from without_f64 import runnable
 
 
 def all_of(forms, inputs):
@@ -41,7 +42,7 @@ def test_every_other_function_is_in_the_table(group, dynamic, device):
     def inputs():
         return ex.shaped_inputs((3, 6, 11), torch.float32)
 
-    f = all_of(getattr(ex, group), inputs())
+    f = all_of(runnable(getattr(ex, group), device), inputs())
     assert len(check(f, lambda: [*inputs().values()], device, dynamic=dynamic).programs) == 1
 
 

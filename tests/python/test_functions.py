@@ -9,6 +9,7 @@ import kernfuse
 import pytest
 import torch
 from expressions import COMPUTED, DTYPES, FLOATS, ordinary_values, shaped_inputs, special_values
+from without_f64 import runnable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -32,7 +33,7 @@ def compare(tmp_path, device):
     def run(expressions, inputs, ulps=0, absolute=0, signed_zero=False, all_valid=False):
         """Expressions that eager refuses for these inputs are passed over, unless `all_valid`."""
         wanted = {}
-        for text in expressions:
+        for text in runnable(expressions, device):
             try:
                 result = ex.as_function(text, inputs)(**inputs)
             except (RuntimeError, IndexError):
