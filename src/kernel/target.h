@@ -22,14 +22,15 @@ typedef struct Target {
     // Attention is one region if a query and a value each take at most so many bytes, as f32 or
     // f64. It is 0 for a target with no schedule for that.
     int64_t widest_attention;
+    int64_t own_cache; // on a CPU, bytes of a core's second level
     // GPUs only:
-    int subgroup;        // threads that exchange values; 0 on a CPU
-    int generation;      // NVIDIA's compute capability times ten, or 0
-    bool has_products; // the native instructions for copies, fragments and products
+    int subgroup;            // threads that exchange values; 0 on a CPU
+    int generation;          // NVIDIA's compute capability times ten, or 0
+    bool has_products;       // the native instructions for copies, fragments and products
     bool has_group_products; // ... and those for tensor copies and products of groups
-    int ptx_version;     // the first that has all we print for it, times ten
-    int multiprocessors; // each runs several blocks at once
-    int max_threads;     // of a block
+    int ptx_version;         // the first that has all we print for it, times ten
+    int multiprocessors;     // each runs several blocks at once
+    int max_threads;         // of a block
     int max_cluster;    // blocks that reach each other's shared memory; 1 if there is no such thing
     bool wide_indices;  // use 64 bits even where 32 would do
     int64_t max_blocks; // along the grid's first dimension

@@ -42,6 +42,8 @@ Target host_target(void) {
     long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
     // A large server reports the whole socket's, of which a core reaches only a part.
     target.shared_cache = cache > 0 ? MIN(cache, 32 << 20) : 16 << 20;
+    cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    target.own_cache = cache > 0 ? MIN(cache, 2 << 20) : 512 << 10;
     return target;
 }
 

@@ -154,6 +154,7 @@ static void build_shared(Body *body, RValue *root) {
 // A side that no lane takes is skipped.
 static Val choose(Body *body, const RValue *value) {
     Val test = body_value(body, value->args[0]), sides[2];
+    if (test->kind == I_CONST) return body_value(body, value->args[test->imm ? 1 : 2]);
     for (int side = 0; side < 2; side++) build_shared(body, value->args[1 + side]);
     if (test->type.lanes == 1) {
         Val branch = k_if(test);

@@ -105,6 +105,8 @@ static const Expr *total_work(const Region *region, int lane_axis) {
 }
 
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context) {
+    Launch launch;
+    if (schedule_products(region, context, &launch)) return launch;
     Cpu cpu = {.schedule = choose_cpu_schedule(region, context)};
     const CpuSchedule *s = &cpu.schedule;
     Body *body = &cpu.body;
@@ -131,7 +133,7 @@ Launch schedule_for_cpu(Region *region, const ScheduleContext *context) {
     if (s->streams) k_fence(body->kernel);
 
     kernel_drop_dead(body->kernel);
-    Launch launch = body->launch;
+    launch = body->launch;
     launch.kernel = kernel_split_vectors(body->kernel, s->lanes);
     kernel_verify(launch.kernel);
     launch.work = total_work(region, s->lane_axis);

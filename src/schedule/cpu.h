@@ -6,7 +6,7 @@
 // accumulators lie in an array.
 #pragma once
 
-#include "schedule/choose.h"
+#include "schedule/cpu_tile.h"
 #include "schedule/pass.h"
 
 enum { LINE_BYTES = 64, PREFETCH_LEVEL = 2 };
@@ -73,11 +73,16 @@ void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context);
 // In a main loop over large data, prefetches what each dense load will read `steps` further along
 // `axis`. A lone pass that only reads is left to the hardware, which does that better.
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps);
+// The same for one load, if it is dense.
+void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int cache_level);
 // From `begin`, at most `length` positions that lie before `end`.
 Range range_from(Val begin, Val length, Val end);
 
 // ---- cpu_stage.c ----
 
-// Both axes must be at least this long for loads of `dtype` to be staged.
-int staged_width(const Target *target, kf_dtype dtype);
 void stage_block(Cpu *cpu);
+
+// ---- cpu_product.c ----
+
+// False unless the region is a contraction that one of the patterns in cpu_product.h suits.
+bool schedule_products(Region *region, const ScheduleContext *context, Launch *launch);

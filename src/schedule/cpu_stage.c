@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { SECTION_BYTES = 16, ROWS_AHEAD = 8 };
+enum { ROWS_AHEAD = 8 };
 
 // Transposes, in each 16-byte section of `size` vectors, the square that they make there. Every
 // step interleaves within sections, which all vector units do in one instruction.
@@ -25,6 +25,18 @@ static void transpose_sections(Val *rows, int size) {
             rows[i] = k_shuffle(before[low], before[low + run], lanes, picks[i % 2]);
         }
     }
+}
+
+void transpose_piece(const Array *source, const Val *from, int width, const Array *target, Val to,
+                     Val pitch) {
+    int size = SECTION_BYTES / dtype_size(source->dtype);
+    Val vectors[MAX_LANES] = {0};
+    for (int i = 0; i < width; i++) {
+        Val section = k_load(source, from[i], size, NULL);
+        vectors[i % size] = i < size ? section : k_concat(vectors[i % size], section);
+    }
+    transpose_sections(vectors, size);
+    for (int i = 0; i < size; i++) k_store(target, k_add(to, k_scale(pitch, i)), vectors[i], NULL);
 }
 
 // A last step that would stick out moves back, so the arrays here have a margin before them.
@@ -69,7 +81,7 @@ static Kept stage_load(Cpu *cpu, const RValue *load) {
     Range rows = cpu->ranges[s->block_axis], columns = cpu->ranges[s->lane_axis];
     // The extra line keeps the rows out of each other's cache sets.
     const Expr *pitch = expr_offset(pool, s->tile ? expr_const(pool, s->tile) : across->a, line);
-    Val row_step = body_index(body, pitch), first, position, vectors[MAX_LANES] = {0};
+    Val row_step = body_index(body, pitch), first, position, sections[MAX_LANES] = {0};
     Kept place = {
         body_workspace(body, SLOT_SCRATCH, load->dtype,
                        expr_mul(pool, expr_offset(pool, s->block, size + 1), pitch)),
@@ -89,13 +101,8 @@ static Kept stage_load(Cpu *cpu, const RValue *load) {
     body_bind(body, s->block_axis, position);
     Val from = k_sub(body_index(body, strip.index), strip.origin),
         to = k_sub(body_index(body, place.index), place.origin);
-    for (int i = 0; i < width; i++) {
-        Val section = k_load(strip.array, k_offset(from, i * strip_pitch), size, NULL);
-        vectors[i % size] = i < size ? section : k_concat(vectors[i % size], section);
-    }
-    transpose_sections(vectors, size);
-    for (int i = 0; i < size; i++)
-        k_store(place.array, k_add(to, k_scale(row_step, i)), vectors[i], NULL);
+    for (int i = 0; i < width; i++) sections[i] = k_offset(from, i * strip_pitch);
+    transpose_piece(strip.array, sections, width, place.array, to, row_step);
     k_end(squares);
     k_end(strips);
     body->kernel->whole = false;

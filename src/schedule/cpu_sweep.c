@@ -9,25 +9,27 @@ static bool in_main_loop(const Cpu *cpu) {
     return !cpu->body.live && cpu->body.lanes == cpu->schedule.lanes * cpu->schedule.unroll;
 }
 
+void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int cache_level) {
+    const Region *region = body->region;
+    const Expr *along = region_stride(region, load->index, body->lane_axis),
+               *step = region_stride(region, load->index, axis);
+    if (!along || !expr_is(along, 1) || !step) return;
+    Val at = body_index(body,
+                        expr_add(region->pool, load->index, expr_scale(region->pool, step, steps)));
+    for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))
+        k_prefetch(body_buffer(body, load->source), k_offset(at, lane), cache_level);
+}
+
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps) {
     Body *body = &cpu->body;
     const Region *region = body->region;
     if (!cpu->schedule.large || !in_main_loop(cpu) ||
         (cpu->passes.count == 1 && !cpu->passes.items[0].stores.count))
         return;
-    EACH (next, region->values) {
-        const RValue *load = *next;
-        if (load->kind != R_LOAD || load->mask ||
-            __builtin_popcount(load->axes) < region->axis_count)
-            continue;
-        const Expr *along = region_stride(region, load->index, body->lane_axis),
-                   *step = region_stride(region, load->index, axis);
-        if (!along || !expr_is(along, 1) || !step) continue;
-        Val at = body_index(
-            body, expr_add(region->pool, load->index, expr_scale(region->pool, step, steps)));
-        for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))
-            k_prefetch(body_buffer(body, load->source), k_offset(at, lane), PREFETCH_LEVEL);
-    }
+    EACH (load, region->values)
+        if ((*load)->kind == R_LOAD && !(*load)->mask &&
+            __builtin_popcount((*load)->axes) == region->axis_count)
+            prefetch_load(body, *load, axis, steps, PREFETCH_LEVEL);
 }
 
 void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context) {

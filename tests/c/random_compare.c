@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 1 << 16, MOST_ARGS = 8 };
+enum { PAGE = 1 << 16, MOST_ARGS = 12 };
 
 // One argument, laid out alike for the reference and for the compiled program.
 typedef struct {
@@ -131,7 +131,7 @@ static void vary_cpu(Trial *t, Device *device) {
         device->target.least_masked_size = 1;
     }
     device->printer->restrict_target(&device->target);
-    if (pick(t, 2)) device->target.shared_cache = 4096;
+    if (pick(t, 2)) device->target.own_cache = device->target.shared_cache = 4096;
     omp_set_num_threads(pick(t, 8) ? 2 : 1 + 2 * (int)pick(t, 2));
 }
 

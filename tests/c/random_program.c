@@ -320,8 +320,9 @@ static void add_inputs(Program *p) {
 void random_program(RandomProgram *p, uint64_t seed) {
     *p = (Program){graph_new("random"), {seed}};
     Graph *g = p->graph;
-    add_inputs(p);
-    int wanted = p->values.count + 1 + (int)pick(p, pick(p, 20) ? 10 : 60);
+    bool multiplies = seed >= FIRST_PRODUCT_SEED;
+    (multiplies ? add_random_product : add_inputs)(p);
+    int wanted = p->values.count + 1 + (int)pick(p, multiplies ? 2 : pick(p, 20) ? 10 : 60);
     for (int tries = 0; p->values.count < wanted && tries < 200; tries++) {
         int requirements = g->requirements.count;
         Arg *before = arena_copy(&g->arena, g->args.items, (size_t)g->args.count * sizeof(Arg));

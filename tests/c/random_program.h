@@ -21,6 +21,10 @@ typedef struct {
     VEC(double) errors; // by output
 } RandomProgram;
 
+// From this seed on, a program begins with a matrix product or a convolution.
+enum { FIRST_PRODUCT_SEED = 1000000000 };
+
+void add_random_product(RandomProgram *program);
 void random_program(RandomProgram *program, uint64_t seed);
 
 // Runs the program of this seed at several sizes and layouts. Fails, printing the program, where

@@ -16,12 +16,17 @@ static void compare_seeds(int first, int count, const char *device, const char *
 GUARDED_TEST(random_programs_agree) { compare_seeds(0, 400, "cpu", NULL); }
 GUARDED_TEST(random_programs_agree_through_c) { compare_seeds(1000, 40, "cpu", "cc"); }
 GUARDED_TEST(random_programs_agree_on_the_simulator) { compare_seeds(5000, 400, "sim", "ptx"); }
+GUARDED_TEST(random_products_agree) { compare_seeds(FIRST_PRODUCT_SEED, 40, "cpu", NULL); }
+GUARDED_TEST(random_products_agree_through_c) {
+    compare_seeds(FIRST_PRODUCT_SEED + 1000, 4, "cpu", "cc");
+}
 
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
 #if defined(__x86_64__)
     for (int level = __builtin_cpu_supports("avx512f") ? 0 : 1; level < 2; level++) {
         setenv("KERNFUSE_ISA", level ? "sse2" : "avx2", 1);
         compare_seeds(2000 + 1000 * level, 100, "cpu", NULL);
+        compare_seeds(FIRST_PRODUCT_SEED + 2000 + 1000 * level, 8, "cpu", NULL);
     }
     unsetenv("KERNFUSE_ISA");
 #else
@@ -34,6 +39,8 @@ int main(void) {
         cmocka_unit_test(random_programs_agree),
         cmocka_unit_test(random_programs_agree_through_c),
         cmocka_unit_test(random_programs_agree_on_the_simulator),
+        cmocka_unit_test(random_products_agree),
+        cmocka_unit_test(random_products_agree_through_c),
         cmocka_unit_test(random_programs_agree_on_narrower_vectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,61 @@
+// The CPU schedules for contractions. A task is a box of the kept axes, and the patterns differ in
+// which axis runs across the lanes:
+//
+// `tiled`    one axis of the second side, the columns. The rows are all axes of the first side.
+// `dots`     the depth, where the first side is too small for packing the second to pay.
+// `stencil`  the one that is stored densely, where windows slide and one side is small.
+#pragma once
+
+#include "schedule/contraction.h"
+#include "schedule/cpu_tile.h"
+
+typedef struct {
+    Chooser chooser;
+    Contraction contraction;
+    Body body;
+    Cut cuts[MAX_AXES];
+    Box box;
+    Val task[2]; // its loop, and the test that it is not empty
+    // Not for stencils:
+    Order rows, depth;
+    int column_axis;
+    Panels *totals;  // by product; a step is a row
+    Val first, last; // whether the part of the depth at hand is that
+    bool transposes; // the epilogue runs along the rows
+} Products;
+
+// Each returns false, having built nothing, if it does not suit. The first side is the smaller.
+bool build_stencil(Products *p);
+bool build_dots(Products *p);
+bool build_tiled(Products *p);
+
+// ---- cpu_product.c ----
+
+// The index of the store whose layout matters most.
+const Expr *main_store(const Products *p);
+// The first product that has the same operand on that side.
+int first_sharing(const Products *p, int product, int side);
+// KF_F64 if any sum has 8 bytes, else KF_F32.
+kf_dtype widest_dtype(const Products *p);
+// Cuts axes so that a box of them has about `points`, with the inner ones whole.
+void cut_to_fit(Products *p, Order order, int64_t points, int grain);
+// The same for the depth, where the short axes are whole: those are a window's taps.
+void cut_depth(Products *p, int64_t points, int grain);
+// Cuts finer until threads have about equal work, and opens the task, which sets the box.
+void open_task(Products *p);
+// Of at most so many registers.
+int epilogue_lanes(const Products *p, int registers);
+bool stores_can_repeat(const Body *body);
+// Defines the sums, by product, and stores what follows from them.
+void run_epilogue(Products *p, const Val *sums);
+
+// ---- cpu_totals.c ----
+
+// Makes the totals, for so many rows and columns, and opens a loop over the parts of the depth.
+Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns);
+void add_to_totals(Products *p, int product, Val offset, int count, const Val *sums, int pitch);
+// In the last part of the depth, runs the epilogue on `count` rows from `row`, whose totals begin
+// at `offset`, for the columns in `span`.
+void finish_rows(Products *p, Val offset, Val row, Val count, Span span);
+// The same for all rows, with the lanes along them.
+void finish_transposed(Products *p, Val offset, Span span);

@@ -1,0 +1,122 @@
+// The totals of a task's products: each part of the depth is summed in registers and then added to
+// them, and the epilogue takes them as soon as the last part has been.
+#include "schedule/cpu_product.h"
+
+enum { MOST_NARROW_PARTS = 512 }; // past that many parts, totals of f32 are kept in f64
+
+Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns) {
+    Body *body = &p->body;
+    const Expr *parts = part_count(body->region, p->cuts, p->depth);
+    bool is_long = at_least(&p->chooser, parts, MOST_NARROW_PARTS);
+    p->totals = NEW_ARRAY(body->kernel->arena, Panels, p->contraction.products.count);
+    for (int i = 0; i < p->contraction.products.count; i++) {
+        kf_dtype dtype = working_dtype(p->contraction.products.items[i].sum->dtype);
+        p->totals[i] =
+            new_panels(body, dtype == KF_F32 && is_long ? KF_F64 : dtype, lanes, columns, rows);
+    }
+    Val count = body_index(body, parts), zero = k_whole(count, 0), loop = k_loop(zero, count, 1);
+    Val part = k_is(count, 1) ? zero : loop;
+    take_part(body, p->cuts, p->depth, part, &p->box);
+    p->first = k_eq(part, zero);
+    p->last = k_eq(part, k_offset(count, -1));
+    return loop;
+}
+
+void add_to_totals(Products *p, int product, Val offset, int count, const Val *sums, int pitch) {
+    const Array *array = p->totals[product].array;
+    Val branch = k_is(p->first, 1) ? NULL : k_if(p->first);
+    for (int adds = 0; adds <= (branch != NULL); adds++) {
+        if (adds) k_else(branch);
+        for (int i = 0; i < count; i++) {
+            Val at = k_offset(offset, (int64_t)i * pitch), sum = k_convert(sums[i], array->dtype);
+            k_store(array, at, adds ? k_add(k_load(array, at, sum->type.lanes, NULL), sum) : sum,
+                    NULL);
+        }
+    }
+    if (branch) k_end(branch);
+}
+
+typedef struct {
+    Products *p;
+    Val offset, row, count;
+    Staged *strips; // by product, if transposed
+} Finish;
+
+static void finish_vector(const Walk *walk) {
+    const Finish *f = walk->context;
+    Products *p = f->p;
+    Body *body = walk->body;
+    Val *sums = NEW_ARRAY(body->kernel->arena, Val, p->contraction.products.count);
+    Val column = k_sub(body->axes[p->column_axis], walk->box->along[p->column_axis].begin);
+    Val offset = k_add(f->offset, column_offset(p->totals[0], column));
+    Val row = k_loop(k_int(body->kernel, 0), f->count, 1);
+    bind_point(body, walk->box, p->rows, k_add(f->row, row));
+    offset = k_add(offset, k_scale(row, p->totals[0].lanes));
+    for (int i = 0; i < p->contraction.products.count; i++)
+        sums[i] = k_load(p->totals[i].array, offset, body->lanes, NULL);
+    run_epilogue(p, sums);
+    k_end(row);
+}
+
+void finish_rows(Products *p, Val offset, Val row, Val count, Span span) {
+    Box box = p->box;
+    box.along[p->column_axis] = span;
+    Val branch = k_if(p->last);
+    walk_box(&(Walk){&p->body, &box, order_of(p->column_axis), finish_vector,
+                     &(Finish){p, offset, row, count},
+                     MIN(epilogue_lanes(p, 4), p->totals[0].lanes)});
+    k_end(branch);
+}
+
+// ---- Where the results lie along the rows ----
+
+// Copies `width` columns from `offset`, each into one run of a strip.
+static Staged transposed_strip(Products *p, Panels totals, Val offset, Span columns, int width) {
+    Body *body = &p->body;
+    kf_dtype dtype = totals.array->dtype;
+    int rows = staged_width(body->kernel->target, dtype), size = SECTION_BYTES / dtype_size(dtype);
+    int64_t run = round_up(most_points(&p->box, p->rows), 32) + 16;
+    Val zero = k_int(body->kernel, 0), pitch = k_whole(zero, 1), from[MAX_LANES];
+    Staged strip = {
+        body_workspace(body, SLOT_SCRATCH, dtype, expr_const(body->region->pool, run * width)),
+        k_scale(columns.begin, -run)};
+    strip.pitch[p->column_axis] = k_whole(zero, run);
+    for (int i = p->rows.count - 1; i >= 0; i--) {
+        Span span = p->box.along[p->rows.axes[i]];
+        strip.pitch[p->rows.axes[i]] = pitch;
+        strip.origin = k_sub(strip.origin, k_mul(span.begin, pitch));
+        pitch = k_mul(pitch, span.length);
+    }
+    Val row = k_loop(zero, pitch, rows), column = k_loop(zero, k_whole(zero, width), size);
+    for (int i = 0; i < rows; i++)
+        from[i] = k_offset(k_add(k_add(offset, k_scale(row, totals.lanes)), column),
+                           (int64_t)i * totals.lanes);
+    transpose_piece(totals.array, from, rows, strip.array, k_add(row, k_scale(column, run)),
+                    strip.pitch[p->column_axis]);
+    k_end(column);
+    k_end(row);
+    return strip;
+}
+
+static void finish_run(const Walk *walk) {
+    const Finish *f = walk->context;
+    int count = f->p->contraction.products.count;
+    Val *sums = NEW_ARRAY(walk->body->kernel->arena, Val, count);
+    for (int i = 0; i < count; i++) sums[i] = staged_load(walk->body, &f->strips[i]);
+    run_epilogue(f->p, sums);
+}
+
+void finish_transposed(Products *p, Val offset, Span span) {
+    Body *body = &p->body;
+    Box box = p->box;
+    int count = p->contraction.products.count, width = p->totals[0].lanes;
+    Finish f = {p, .strips = NEW_ARRAY(body->kernel->arena, Staged, count)};
+    Val branch = k_if(p->last), column = open_pieces(span, width, &box.along[p->column_axis]);
+    offset = k_add(offset, column_offset(p->totals[0], column));
+    for (int i = 0; i < count; i++)
+        f.strips[i] = transposed_strip(p, p->totals[i], offset, box.along[p->column_axis], width);
+    walk_box(&(Walk){body, &box, order_joined(order_of(p->column_axis), p->rows), finish_run, &f,
+                     epilogue_lanes(p, 2), stores_can_repeat(body)});
+    k_end(column);
+    k_end(branch);
+}
