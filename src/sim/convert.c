@@ -83,7 +83,22 @@ SCALAR(integer_to_real) {
     return finished(f, sim_narrow(f.type, negative ? -(double)size : (double)size, f.round, false));
 }
 
+// The commonest narrowing, to the nearest f16 or bf16, with no branch so that lanes vectorise.
+INLINE uint32_t nearest_half(Type type, uint32_t bits) {
+    uint32_t size = bits & 0x7fffffff, rounded = (size + 0x7fff + (size >> 16 & 1)) >> 16;
+    if (type == T_F16) {
+        // Beside 0.5, an f32's last bit is worth as much as a subnormal f16's.
+        uint32_t subnormal = (Single){.value = as_f32(size) + 0.5F}.bits - 0x3f000000;
+        uint32_t normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+        rounded = blend(all_if((int32_t)size < 0x38800000), subnormal, MIN(normal, 0x7c00));
+    }
+    return blend(all_if((int32_t)size > 0x7f800000), 0x7fff, (bits >> 16 & 0x8000) | rounded);
+}
+
 SCALAR(real_to_real) {
+    if (f.from == T_F32 && (f.type == T_F16 || f.type == T_BF16) && f.round == ROUND_NEAREST &&
+        !f.flags)
+        return nearest_half(f.type, (uint32_t)a);
     if (f.type == T_F32 && f.from != T_F64 && !(f.flags & INTEGRAL))
         return finished(f, f32_bits(to_single(f.from, a)));
     return finished(f, from_real(f.type, source_value(f, a), f.round, f.flags & SATFINITE));
@@ -162,6 +177,9 @@ const Row ptx_convert_rows[] = {
     X(f32_bf16, real_to_real, 0, T_F32, T_BF16)                                                    \
     X(f16_f32, real_to_real, 0, T_F16, T_F32)                                                      \
     X(bf16_f32, real_to_real, 0, T_BF16, T_F32)                                                    \
+    X(f16x2_f32, to_pair, 0, T_F16X2, T_F32)                                                       \
+    X(bf16x2_f32, to_pair, 0, T_BF16X2, T_F32)                                                     \
+    X(rint_f64, real_to_real, WD | WA, T_F64, T_F64, .flags = INTEGRAL)                            \
     X(f64_f32, real_to_real, WD, T_F64, T_F32)                                                     \
     X(f32_f64, real_to_real, WA, T_F32, T_F64)
 

@@ -154,7 +154,9 @@ static const Row *find_row(Decoder *decoder) {
     bool known = decoder->parser->version > KNOWN_VERSION;
     for (int i = 0; i < COUNT_OF(families); i++) {
         for (const Row *row = families[i]; row->name; row++) {
-            if (strncmp(row->name, opcode.text, (size_t)opcode.length) != 0) continue;
+            if (*row->name != *opcode.text ||
+                strncmp(row->name, opcode.text, (size_t)opcode.length) != 0)
+                continue;
             const char *required = row->name + opcode.length;
             if (*required && *required != '.') continue;
             known = true;

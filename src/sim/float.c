@@ -86,6 +86,8 @@ SCALAR(maximum_3) { return pick(f, pick(f, a, b, true), c, true); }
 static void decode_pick(Decoder *decoder) {
     ptx_lanewise(decoder);
     if (!ptx_peek(decoder) || decoder->inst->form.type != T_F32) return;
+    if (decoder->parser->generation < 100)
+        ptx_malformed(decoder, "needs sm_100 or later for a third operand");
     ptx_src(decoder, ptx_next(decoder), T_F32, false);
     ptx_use_scalar(decoder, decoder->row->scalar == minimum ? minimum_3 : maximum_3, FLOW_ALL);
 }
@@ -156,6 +158,9 @@ const Row ptx_float_rows[] = {{"add", ANY | TYPE(F32X2), PLAIN, add, "ttt", USUA
     FAST_F32(X, minimum)                                                                           \
     FAST_F32(X, maximum)                                                                           \
     FAST_F32(X, ex2)                                                                               \
+    X(min_nan, minimum, 0, T_F32, .flags = KEEP_NAN)                                               \
+    X(max_nan, maximum, 0, T_F32, .flags = KEEP_NAN)                                               \
+    X(sub_f64, sub, WIDE, T_F64)                                                                   \
     X(add_f64, add, WIDE, T_F64)                                                                   \
     X(mul_f64, mul, WIDE, T_F64)                                                                   \
     X(fused_f64, fused, WIDE | WC, T_F64)

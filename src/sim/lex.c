@@ -105,8 +105,8 @@ Lexer ptx_lexer(const char *text) {
 }
 
 bool ptx_is(Token token, const char *text) {
-    return token.kind != TOKEN_STRING && strncmp(token.text, text, (size_t)token.length) == 0 &&
-           !text[token.length];
+    return token.kind != TOKEN_STRING && (!token.length || *token.text == *text) &&
+           strncmp(token.text, text, (size_t)token.length) == 0 && !text[token.length];
 }
 
 int ptx_among(Token token, const char *words) {

@@ -323,6 +323,8 @@ static void decode_arrive(Decoder *decoder) {
     if (result && result->kind != ARG_ADDRESS && !ptx_is(ptx_next(decoder)->name, "_"))
         ptx_dst(decoder, result, T_B64, false);
     decode_common(decoder, run_arrive);
+    if (ptx_peek(decoder) && !(form->mode & MUST_NOT_END) && decoder->parser->generation < 90)
+        ptx_malformed(decoder, "needs sm_90 or later for a count");
     if (ptx_peek(decoder) || form->mode & (EXPECTS | MUST_NOT_END))
         ptx_src(decoder, ptx_next(decoder), T_U32, false);
     else

@@ -31,6 +31,14 @@ static void add_to_address(Decoder *decoder, const Arg *arg, Type type, uint64_t
     ptx_use_scalar(decoder, sim_integer_add, FLOW_ALL);
 }
 
+VECTORISED static void run_halves(Warp *warp, const Inst *inst) {
+    const Slot *whole = slot_of(warp, inst->src[0]);
+    uint32_t low[LANES], high[LANES];
+    EVERY_LANE (l) low[l] = whole->lane[l], high[l] = whole->lane[l] >> 16;
+    put_lanes(slot_of(warp, inst->dst[0]), low, warp->mask);
+    put_lanes(slot_of(warp, inst->dst[1]), high, warp->mask);
+}
+
 // A register from its two or four parts, or the parts from it.
 static void decode_parts(Decoder *decoder, Type type, int count, bool splits) {
     if ((count != 2 && count != 4) || count > type_size(type))
@@ -40,6 +48,7 @@ static void decode_parts(Decoder *decoder, Type type, int count, bool splits) {
     ptx_vector(decoder, splits ? 1 : count, splits ? type : part, false, false);
     if (!splits) decoder->inst->form.op = (uint8_t)type_bits(part);
     ptx_use_scalar(decoder, splits ? move : join, FLOW_BITS);
+    if (splits && part == T_B16 && count == 2) decoder->inst->run = run_halves;
 }
 
 static void decode_mov(Decoder *decoder) {

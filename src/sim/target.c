@@ -1,13 +1,14 @@
 // What a module's `.target` allows, and which targets the chip runs.
 #include "sim/parser.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 // A word is in a row if it has all of the row's parts, as its opcode, modifiers or types.
 static const struct {
     int generation;
     const char *parts;
-    const char *only; // the one target that has it
+    char suffix; // `a` if only that chip's own target has it, `f` if any that has a suffix
 } features[] = {
     {80, "bf16"},
     {80, "bf16x2"},
@@ -33,6 +34,13 @@ static const struct {
     ON_BF16("tanh"),
     {90, "cvt bf16 f16"},
     {90, "cvt bf16 f64"},
+    {90, "cvt bf16 ftz"},
+    {90, "cvt bf16 rni"},
+    {90, "cvt bf16 rzi"},
+    {90, "cvt bf16 rmi"},
+    {90, "cvt bf16 rpi"},
+    {90, "cvt bf16 s16"},
+    {90, "cvt bf16 u16"},
     {90, "cvt bf16 s32"},
     {90, "cvt bf16 u32"},
     {90, "cvt bf16 s64"},
@@ -40,6 +48,7 @@ static const struct {
     {90, "cvt rn tf32"},
     {90, "cvt rz tf32"},
     {90, "u16x2"},
+    {90, "relu s32"},
     {90, "s16x2"},
     {90, "atom v2"},
     {90, "atom v4"},
@@ -68,16 +77,19 @@ static const struct {
     {90, "complete_tx"},
     {90, "st async"},
     {90, "proxy async"},
-    {90, "setmaxnreg"},
+    {90, "setmaxnreg", 'f'},
     {90, "tensormap"},
-    {90, "wgmma", "sm_90a"},
+    {90, "tensormap replace", 'f'},
+    {90, "wgmma", 'a'},
     {100, "f32x2"},
-    {100, "redux f32"},
+    {100, "redux f32", 'f'},
     {100, "v8 b32"},
     {100, "v8 u32"},
+    {100, "v8 s32"},
     {100, "v8 f32"},
     {100, "v4 b64"},
     {100, "v4 u64"},
+    {100, "v4 s64"},
     {100, "v4 f64"},
 };
 
@@ -99,14 +111,30 @@ static bool has_parts(Token word, const char *parts) {
     return true;
 }
 
+static char suffix_of(Token target) {
+    char last = target.text[target.length - 1];
+    return (char)(last == 'a' || last == 'f' ? last : 0);
+}
+
+static bool allows(const Parser *parser, int generation, char suffix) {
+    if (suffix && !suffix_of(parser->target)) return false;
+    return suffix == 'a' ? parser->generation == generation : parser->generation >= generation;
+}
+
 void ptx_check_target(const Parser *parser, Token word) {
+    bool initials[UCHAR_MAX + 1] = {0}; // Most rows are ruled out by their first letter.
+    for (int i = 0; i < word.length; i++)
+        initials[(unsigned char)word.text[i]] |= !i || word.text[i - 1] == '.';
     for (int i = 0; i < COUNT_OF(features); i++) {
-        const char *only = features[i].only;
-        if (only ? ptx_is(parser->target, only) : parser->generation >= features[i].generation)
+        if (!initials[(unsigned char)*features[i].parts]) continue;
+        char suffix = features[i].suffix;
+        if (allows(parser, features[i].generation, suffix) || !has_parts(word, features[i].parts))
             continue;
-        if (!has_parts(word, features[i].parts)) continue;
-        ptx_fail(KF_BAD_INPUT, word.line, "`%.*s` needs sm_%d%s, but the target is %.*s",
-                 SPELLED(word), features[i].generation, only ? "a" : " or later",
+        ptx_fail(KF_BAD_INPUT, word.line, "`%.*s` needs sm_%d%s%s, but the target is %.*s",
+                 SPELLED(word), features[i].generation, suffix ? "a" : "",
+                 suffix == 'a' ? ""
+                 : suffix      ? " or the like"
+                               : " or later",
                  SPELLED(parser->target));
     }
 }
@@ -129,7 +157,7 @@ void ptx_read_target(Parser *parser) {
     Token target = parser->target;
     if (!target.length) ptx_fail(KF_BAD_INPUT, line, "expected a target such as sm_80");
     if (context->is_strict &&
-        !runs_on(parser->generation, target.text[target.length - 1], context->chip.generation))
+        !runs_on(parser->generation, suffix_of(target), context->chip.generation))
         ptx_fail(KF_BAD_INPUT, line, "code for %.*s does not run on an sm_%d", SPELLED(target),
                  context->chip.generation);
 }

@@ -21,8 +21,9 @@ static void run(const SimKernel *kernel) {
         check(sim_driver.mem_alloc(values[i], BUFFER_BYTES));
         if (i != 1) check(sim_driver.mem_set(values[i][0], 0, BUFFER_BYTES, NULL));
     }
-    check(sim_configure(&(SimOptions){.count = true, .step_budget = 300, .threads = 1}));
-    check(sim_driver.launch(kernel->function, 2, 1, 1, 40, 1, 1, 256, NULL, params, NULL));
+    check(sim_configure(&(SimOptions){.count = true, .step_budget = 400, .threads = 1}));
+    unsigned threads = kernel->required_block[0] == 128 ? 128 : 40;
+    check(sim_driver.launch(kernel->function, 2, 1, 1, threads, 1, 1, 256, NULL, params, NULL));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
