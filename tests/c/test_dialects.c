@@ -71,7 +71,8 @@ static void compare_random_kernel(const char *device, uint64_t seed) {
                          element(&oracle, wanted, i));
     }
     if (strchr(device, '/') &&
-        strstr(nvrtc_compile(&named.arena, hand_text(&named), 90, &(bool){0}), ".local"))
+        strstr(nvrtc_compile(&named.arena, hand_text(&named), &named.device.target, &(bool){0}),
+               ".local"))
         fail_msg("%s\nseed %lu: a vector went through local memory", hand_text(&named), seed);
     hand_free(&oracle), hand_free(&plain), hand_free(&named);
 }
