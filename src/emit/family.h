@@ -26,6 +26,7 @@ typedef struct {
     const char *barriers[4], *fence;
     // Each pair is for 32 and for 64 bits. NULL: there is none.
     const char *exchanges[2][2];        // by Exchange
+    const char *varying_xor[2];         // where the one above needs the same mask in all lanes
     const char *atomic[2];              // of integers; $2 is from `atomic_names`
     const char *atomic_names[OP_COUNT]; // where it is not the op's own
     const char *swap[2];                // stores $2 if $1 is at $0, and gives what was there

@@ -150,14 +150,26 @@ static const char *offered(const Writer *w, const char *spelling, const char *wh
     return spelling;
 }
 
+// As far as a short look can tell.
+static bool is_uniform(Val value, int depth) {
+    if (!value || value->kind == I_CONST || value->kind == I_PARAM) return true;
+    if (!depth || (value->kind != I_OP && value->kind != I_LOOP)) return false;
+    for (int i = 0; i < 3; i++)
+        if (!is_uniform(value->args[i], depth - 1)) return false;
+    return true;
+}
+
 // What is smaller than 32 bits travels in a word.
 Term exchange_term(Writer *w, Val inst) {
     kf_dtype dtype = inst->type.dtype, bits = is_narrow(dtype) ? unsigned_of(dtype) : dtype;
     Term value = exact_term(w, inst->args[0]);
     if (w->kernel->target->subgroup == 1) return value;
+    const GpuSpellings *gpu = &w->dialect->gpu;
     bool small = dtype_size(dtype) < 4;
+    bool varies = inst->imm == EXCHANGE_XOR && *gpu->varying_xor && !is_uniform(inst->args[1], 4);
+    const char *const *spellings = varies ? gpu->varying_xor : gpu->exchanges[inst->imm];
     if (small) value = cast_term(w, bitcast_term(w, value, dtype, bits), KF_I32);
-    Term moved = atom(spell(w, w->dialect->gpu.exchanges[inst->imm][dtype_size(dtype) == 8],
+    Term moved = atom(spell(w, spellings[dtype_size(dtype) == 8],
                             (Blanks){{value.text, exact_term(w, inst->args[1]).text},
                                      scalar_type(w, small ? KF_I32 : dtype)}));
     return small ? bitcast_term(w, cast_term(w, moved, bits), bits, dtype) : moved;

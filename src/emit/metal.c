@@ -59,8 +59,9 @@ static void add_positions(Writer *w, Words *params) {
                                             "uint3 block_id [[threadgroup_position_in_grid]]", NULL,
                                             "uint3 grid_size [[threadgroups_per_grid]]",
                                             "uint lane_id [[thread_index_in_simdgroup]]"};
+    int used = w->positions | w->uses_subgroups << POSITION_LANE / 3;
     for (int i = 0; i < COUNT_OF(positions); i++)
-        if (positions[i] && w->positions >> i & 1) PUSH(w->arena, *params, positions[i]);
+        if (positions[i] && used >> i & 1) PUSH(w->arena, *params, positions[i]);
 }
 
 static const char *member_declaration(Writer *w, Param param) {
@@ -112,8 +113,8 @@ static void print_inst(Writer *w, Val inst) {
 }
 
 // No shuffle takes 64 bits.
-#define SHUFFLE(name)                                                                              \
-    {name "($0, (ushort)($1))", "as_type<$T>(" name "(as_type<uint2>($0), (ushort)($1)))"}
+#define SHUFFLE(name, lane)                                                                        \
+    {name "($0, " lane ")", "as_type<$T>(" name "(as_type<uint2>($0), " lane "))"}
 
 static const Dialect metal = {
     "Metal",
@@ -147,7 +148,8 @@ static const Dialect metal = {
             .barriers = {"threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device)"},
             .fence = "atomic_thread_fence(mem_flags::mem_device, memory_order_seq_cst, "
                      "thread_scope_device)",
-            .exchanges = {SHUFFLE("simd_shuffle"), SHUFFLE("simd_shuffle_xor")},
+            .exchanges = {SHUFFLE("simd_shuffle", "$1"), SHUFFLE("simd_shuffle_xor", "$1")},
+            .varying_xor = SHUFFLE("simd_shuffle", "lane_id ^ ($1)"),
             .atomic = {"atomic_fetch_$2_explicit(($Satomic_$T *)($0), $1, memory_order_relaxed)"},
             .swap = {"swap_if(($Satomic_uint *)$0, $1, $2)"},
             .real_add = {"atomic_fetch_add_explicit((device atomic_float *)($0), $1, "

@@ -71,8 +71,7 @@ static void compare_random_kernel(const char *device, uint64_t seed) {
                          element(&oracle, wanted, i));
     }
     if (strchr(device, '/') &&
-        strstr(nvrtc_compile(&named.arena, hand_text(&named), &named.device.target, &(bool){0}),
-               ".local"))
+        strstr(nvrtc_compile(&named.arena, hand_text(&named), "90", &(bool){0}), ".local"))
         fail_msg("%s\nseed %lu: a vector went through local memory", hand_text(&named), seed);
     hand_free(&oracle), hand_free(&plain), hand_free(&named);
 }
@@ -107,7 +106,7 @@ static const Array *numbered(Hand *hand, kf_dtype dtype, int lanes) {
     return input;
 }
 
-// Each thread reads the next lane, and then the mirror image of its own.
+// From the next lane, then by a mask that differs between lanes, then from the mirror image.
 GUARDED_TEST(exchanges_move_every_dtype) {
     EACH_DEVICE(device) {
         Hand hand;
@@ -122,6 +121,7 @@ GUARDED_TEST(exchanges_move_every_dtype) {
             Val at = k_scale(k_position(k, POSITION_THREAD), lanes);
             Val value = k_convert(k_load(inputs[d], at, lanes, NULL), d);
             value = k_exchange(EXCHANGE_FROM, value, k_and(k_offset(lane, 1), mask));
+            if (d % 3) value = k_exchange(EXCHANGE_XOR, value, k_and(k_shr(lane, 1), mask));
             outputs[d] = hand_binding(&hand, KF_OUTPUT, d, (int64_t)HAND_THREADS * lanes);
             k_store(outputs[d], at,
                     k_convert(k_exchange(EXCHANGE_XOR, value, mask), outputs[d]->dtype), NULL);
@@ -129,7 +129,9 @@ GUARDED_TEST(exchanges_move_every_dtype) {
         hand_run(&hand);
         for (int d = 0; d < count; d++)
             for (int lanes = 1 + d % 2, i = 0; i < HAND_THREADS * lanes; i++) {
-                int thread = i / lanes, source = (thread & ~last) | (((thread ^ last) + 1) & last);
+                int thread = i / lanes, source = ~thread & last;
+                if (d % 3) source ^= source >> 1;
+                source = (thread & ~last) | ((source + 1) & last);
                 assert_int_equal(element(&hand, outputs[d], i),
                                  value_for(d, source * lanes + i % lanes));
             }
