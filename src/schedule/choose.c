@@ -60,3 +60,15 @@ bool wants_staging(const Region *region, const RValue *load, int axis, int lane_
                *across = region_stride(region, load->index, lane_axis);
     return along && expr_is(along, 1) && across && !is_dense(across);
 }
+
+int cover(const Chooser *c, const Expr *size, int most) {
+    int power = 1;
+    while (power < most && at_least(c, size, power + 1)) power *= 2;
+    return power;
+}
+
+int count_up_to(const Chooser *c, const Expr *size, int most) {
+    int count = 1;
+    while (count < most && at_least(c, size, count + 1)) count++;
+    return count;
+}

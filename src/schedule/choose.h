@@ -30,6 +30,10 @@ double step_of(const Chooser *c, const Traffic *t, int axis);
 // Whether `load` steps by one along `axis`, and neither by one nor not at all along the lanes.
 bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis);
 
+// The least power of two, and the least number, that is `size` or more, but no more than `most`.
+int cover(const Chooser *c, const Expr *size, int most);
+int count_up_to(const Chooser *c, const Expr *size, int most);
+
 static inline int64_t hint(const Chooser *c, const Expr *size) {
     Assumptions *assumptions = c->context->assumptions;
     return c->region->passes ? size_class(assumptions, size) : size_hint(assumptions, size);

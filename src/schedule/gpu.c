@@ -78,6 +78,7 @@ static Val bind_unit(Gpu *gpu) {
     Val near = take_digit(body, &rest, expr_const(pool, s->pattern == GPU_ROW ? s->team : units));
     gpu->unit = units == 1 ? k_whole(rest, 0) : s->pattern == GPU_ROW ? rest : near;
     Val member = s->team == s->threads ? gpu->thread : s->pattern == GPU_ROW ? near : rest;
+    if (s->team == 1) member = k_whole(member, 0);
     gpu->member =
         k_named(k_add(k_scale(rank, s->team), k_convert(member, s->index_dtype)), "member");
     if (s->pattern == GPU_COLUMN && s->grain) {

@@ -63,19 +63,6 @@ int team_in_subgroup(const GpuSchedule *s, const Target *target) {
     return MIN(MAX(target->subgroup / apart, 1), s->team);
 }
 
-// The least power of two that is `size` or more, but no more than `most`.
-static int cover(const Chooser *c, const Expr *size, int most) {
-    int power = 1;
-    while (power < most && at_least(c, size, power + 1)) power *= 2;
-    return power;
-}
-
-static int count_up_to(const Chooser *c, const Expr *size, int most) {
-    int count = 1;
-    while (count < most && at_least(c, size, count + 1)) count++;
-    return count;
-}
-
 // ---- Indices ----
 
 // A position may run past its extent by as much as a trip.
@@ -335,7 +322,8 @@ static void choose_lane_axis(const Chooser *c, GpuSchedule *s) {
     int reduced = __builtin_popcount(region_reduced(region)),
         kept = region->axis_count - reduced - 1;
     double near = kept < 0 ? 0 : remoteness(c, kept, 1.5);
-    bool columns = near > 0 && near < remoteness(c, region->axis_count - 1, 1.5);
+    // Windows that overlap, or lie side by side, are near in both directions.
+    bool columns = near > 0 && near < remoteness(c, region->axis_count - 1, 1.5) + 1;
     s->pattern = columns ? GPU_COLUMN : GPU_ROW;
     s->lane_axis = columns ? kept : region->axis_count - 1;
     s->lanes = widest_lanes(c, s->lane_axis);
@@ -343,6 +331,20 @@ static void choose_lane_axis(const Chooser *c, GpuSchedule *s) {
     place_pieces(c, s,
                  columns ? may_shift(c, s)
                          : reduced == 1 && at_least(c, extent(c, s->lane_axis), 64L * s->lanes));
+}
+
+// Where there are many short columns, as in a small window, a thread takes a whole one at once.
+static bool takes_all(const Chooser *c, GpuSchedule *s) {
+    GpuSchedule alone = *s;
+    int most = (s->lanes == 1 ? 2 : 1) * most_pieces(c, s, HELD_REGISTERS);
+    alone.threads = MIN(MAP_THREADS, c->context->target->max_threads);
+    if (at_least(c, sweep_pieces(c->region, s), most + 1) ||
+        !at_least(c, unit_blocks(c->region, &alone), c->context->target->multiprocessors / 8))
+        return false;
+    alone.pieces = count_up_to(c, sweep_pieces(c->region, s), most);
+    alone.held = IN_REGISTERS;
+    *s = alone;
+    return true;
 }
 
 static void choose_reduction(Chooser *c, GpuSchedule *s) {
@@ -356,6 +358,7 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
         choose_chunks(c, s);
         return;
     }
+        if (s->pattern == GPU_COLUMN && takes_all(c, s)) return;
     // A line's worth of threads lie side by side along the lanes, if the axis is that long.
     const Expr *pieces = sweep_pieces(region, s);
     int line = s->lanes > 1 ? LINE_BYTES / c->context->target->vector_bytes : LINE_BYTES / 4;

@@ -79,7 +79,7 @@ static void fill(Products *p, const Source *sources, Val signal, Val stage, Val 
         const Source *source = &sources[i];
         int rank = source->map.rank;
         Val box = k_unrolled(kernel, panel->along == DEPTH ? 1 : panel->sizes[SIDE] / ROW);
-        Val at[2] = {k_add(k_convert(p->origins[side_of(p, panel)], KF_I32), k_scale(box, ROW)),
+        Val at[2] = {k_add(k_convert(panel->origin, KF_I32), k_scale(box, ROW)),
                      k_scale(k_convert(next, KF_I32), ROW)};
         Val coordinates = k_splat(k_whole(box, 0), rank > 4 ? 8 : rank > 2 ? 4 : 2);
         for (int d = 0; d < rank; d++)
@@ -132,7 +132,7 @@ static void run(Products *p, Val begin, Val end) {
     Kernel *kernel = p->gpu->body.kernel;
     Source *sources = NEW_ARRAY(kernel->arena, Source, p->panels.count);
     for (int i = 0; i < p->panels.count; i++) {
-        panel_start(p->gpu, &p->panels.items[i]);
+        panel_start(p->gpu, &p->panels.items[i], p->origins[p->panels.items[i].operand]);
         start_source(p, &p->panels.items[i], &sources[i]);
     }
     // Rows are swizzled by their address, so the panels come first in dynamic shared memory, which is aligned
@@ -171,9 +171,9 @@ static void run(Products *p, Val begin, Val end) {
     on_all_sums(p, NATIVE_GROUP_WAIT, 0);
 }
 
-static void each_held(Products *p, void (*visit)(Products *p, Held held)) {
+static void each_held(Products *p, VisitHeld visit, void *context) {
     Val top = k_scale(k_shr(p->gpu->thread, 5), 16);
-    each_in_fragments(p, top, k_whole(top, 0), 16, p->tile[1], visit);
+    each_in_fragments(p->gpu, top, k_whole(top, 0), 16, p->tile[1], visit, context);
 }
 
-const Core group_core = {"wgmma", shape, run, each_held, true};
+const Core group_core = {"wgmma", shape, run, NULL, each_held, true};

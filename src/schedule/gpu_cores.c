@@ -3,34 +3,9 @@
 #include "kernel/native.h"
 #include "schedule/gpu_product.h"
 
-// On each step a block waits for one stage, begins to fill the one that it used last, and multiplies.
-// The first few steps only fill.
-static void run_pipeline(Products *p, Val begin, Val end, void (*multiply)(Products *p, Val stage)) {
-    Gpu *gpu = p->gpu;
-    Kernel *kernel = gpu->body.kernel;
-    bool copies = false;
-    EACH (panel, p->panels) {
-        panel_start(gpu, panel);
-        copies |= panel->plain != NULL;
-    }
-    Val next = k_named(k_loop(begin, k_offset(end, p->stages - 1), 1), "next");
-    Val stage = k_named(k_carry(next, k_const(kernel, KF_I32, 0)), "stage");
-    Val after = k_offset(stage, 1);
-    after = k_select(k_eq(after, k_whole(stage, p->stages)), k_whole(stage, 0), after);
-    if (copies) k_native(kernel, (Native){NATIVE_WAIT, p->stages - 2}, NULL, NULL, NULL, NULL);
-    k_barrier(kernel, BARRIER_BLOCK);
-    PanelFill fills[2];
-    for (int side = 0; side < 2; side++)
-        fills[side] = (PanelFill){{p->origins[side], k_scale(next, p->step)}, stage, k_lt(next, end)};
-    EACH (panel, p->panels) panel_begin(gpu, panel, fills[side_of(p, panel)]);
-    if (copies) k_native(kernel, (Native){NATIVE_COMMIT}, NULL, NULL, NULL, NULL);
-    Val branch = k_if(k_le(k_offset(begin, p->stages - 1), next));
-    multiply(p, after);
-    k_end(branch);
-    EACH (panel, p->panels) panel_finish(gpu, panel, fills[side_of(p, panel)]);
-    k_yield(stage, after);
-    k_end(next);
-    if (copies) k_native(kernel, (Native){NATIVE_WAIT}, NULL, NULL, NULL, NULL);
+static void run_pipeline(Products *p, Val begin, Val end) {
+    EACH (panel, p->panels) panel_start(p->gpu, panel, p->origins[panel->operand]);
+    panels_run(p->gpu, p->panels.items, p->panels.count, begin, end, p->core->multiply, p);
 }
 
 // A thread's or subgroup's place along a side of the block.
@@ -56,7 +31,7 @@ static Val first_of_thread(const Products *p, int side) {
 }
 
 static Val thread_operand(Products *p, const Panel *panel, Val stage, Val deep) {
-    int side = side_of(p, panel), lanes = lanes_of(p, side);
+    int side = panel->operand, lanes = lanes_of(p, side);
     Val zero = k_whole(deep, 0), at[2] = {first_of_thread(p, side), zero}, parts[2] = {0};
     for (int half = 0; half < share_of(p, side) / lanes; half++) {
         Val by[2] = {k_whole(deep, half * p->tile[side] / 2), deep};
@@ -65,7 +40,9 @@ static Val thread_operand(Products *p, const Panel *panel, Val stage, Val deep) 
     return k_named(parts[1] ? k_concat(parts[0], parts[1]) : parts[0], side ? "b" : "a");
 }
 
-static void multiply_threads(Products *p, Val stage) {
+static void multiply_threads(void *products, Val stage, Val number) {
+    (void)number;
+    Products *p = products;
     Kernel *kernel = p->gpu->body.kernel;
     int rows = share_of(p, 0), columns = share_of(p, 1);
     Val deep = k_named(k_unrolled(kernel, p->step), "k");
@@ -83,25 +60,22 @@ static void multiply_threads(Products *p, Val stage) {
     k_end(deep);
 }
 
-static void run_threads(Products *p, Val begin, Val end) {
-    run_pipeline(p, begin, end, multiply_threads);
-}
 
-static void each_of_thread(Products *p, void (*visit)(Products *p, Held held)) {
+static void each_of_thread(Products *p, VisitHeld visit, void *context) {
     Kernel *kernel = p->gpu->body.kernel;
     int lanes = lanes_of(p, 1), together = lanes_of(p, 0);
     Val row = k_named(k_unrolled(kernel, share_of(p, 0)), "r");
     Val half = k_named(k_unrolled(kernel, share_of(p, 1) / lanes), "half");
     Val down = k_add(k_and(row, k_whole(row, together - 1)),
                      k_scale(k_shr(row, __builtin_ctz((unsigned)together)), p->tile[0] / 2));
-    visit(p, (Held){k_add(first_of_thread(p, 0), down),
+    visit(context, (Held){k_add(first_of_thread(p, 0), down),
                     k_add(first_of_thread(p, 1), k_scale(half, p->tile[1] / 2)),
-                    k_add(k_scale(row, share_of(p, 1)), k_scale(half, lanes)), lanes});
+                    k_add(k_scale(row, share_of(p, 1)), k_scale(half, lanes)), lanes, row});
     k_end(half);
     k_end(row);
 }
 
-const Core thread_core = {"threads", shape_threads, run_threads, each_of_thread};
+const Core thread_core = {"threads", shape_threads, run_pipeline, multiply_threads, each_of_thread};
 
 // ---- Subgroups: each has a rectangle of fragments, as sums [16 rows][8 columns][4] ----
 
@@ -124,59 +98,64 @@ static Val first_of_subgroup(const Products *p, int side) {
     return k_scale(place_in_grid(p, k_shr(p->gpu->thread, 5), side), share_of(p, side));
 }
 
-static void multiply_subgroups(Products *p, Val stage) {
+const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions, Val deep) {
+    Kernel *kernel = gpu->body.kernel;
+    const Array *fragments = k_array(kernel, SPACE_LOCAL, KF_U32, positions / 4, NULL);
+    Val each = k_unrolled(kernel, positions / 16);
+    k_store(fragments, k_scale(each, 4),
+            panel_fragments(gpu, panel, stage, first, k_scale(each, 16), deep), NULL);
+    k_end(each);
+    return k_named_array(fragments, "fragments");
+}
+
+void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums, Val first) {
+    int across = (int)b->length / 2;
+    Val row = k_unrolled(first->kernel, (int)a->length / 4), column = k_unrolled(first->kernel, across);
+    Val left = k_load(a, k_scale(row, 4), 4, NULL), right = k_load(b, k_scale(column, 2), 2, NULL);
+    k_native_sums((Native){NATIVE_PRODUCT, .dtype = dtype, .sums = 4}, sums,
+                  k_add(k_scale(k_add(k_scale(row, across), column), 4), first), left, right);
+    k_end(column);
+    k_end(row);
+}
+
+static void multiply_subgroups(void *products, Val stage, Val number) {
+    (void)number;
+    Products *p = products;
     Kernel *kernel = p->gpu->body.kernel;
-    int depth = 32 / dtype_size(p->dtype), across = share_of(p, 1) / 16;
+    int depth = 32 / dtype_size(p->dtype);
     Val step = k_named(k_unrolled(kernel, p->step / depth), "k"), deep = k_scale(step, depth);
     const Array **fragments = NEW_ARRAY(kernel->arena, const Array *, p->panels.count);
     for (int i = 0; i < p->panels.count; i++) {
-        const Panel *panel = &p->panels.items[i];
-        int side = side_of(p, panel), count = share_of(p, side) / 16;
-        fragments[i] =
-            k_named_array(k_array(kernel, SPACE_LOCAL, KF_U32, 4L * count, NULL), "fragments");
-        Val each = k_unrolled(kernel, count);
-        k_store(fragments[i], k_scale(each, 4),
-                panel_fragments(p->gpu, panel, stage, side, first_of_subgroup(p, side),
-                                k_scale(each, 16), deep),
-                NULL);
-        k_end(each);
+        int side = p->panels.items[i].operand;
+        fragments[i] = load_fragments(p->gpu, &p->panels.items[i], stage, first_of_subgroup(p, side),
+                                      share_of(p, side), deep);
     }
-    for (int i = 0; i < p->contraction.products.count; i++) {
-        Val row = k_unrolled(kernel, share_of(p, 0) / 16), column = k_unrolled(kernel, 2 * across);
-        Val first = k_scale(k_add(k_scale(row, 2L * across), column), 4);
-        Val a = k_load(fragments[p->operands[i][0]], k_scale(row, 4), 4, NULL);
-        Val b = k_load(fragments[p->operands[i][1]], k_scale(column, 2), 2, NULL);
-        k_native_sums((Native){NATIVE_PRODUCT, .dtype = p->dtype, .sums = 4}, p->sums,
-                      k_offset(first, (int64_t)i * sums_each(p)), a, b);
-        k_end(column);
-        k_end(row);
-    }
+    for (int i = 0; i < p->contraction.products.count; i++)
+        multiply_fragments(p->dtype, fragments[p->operands[i][0]], fragments[p->operands[i][1]], p->sums,
+                           k_whole(step, (int64_t)i * sums_each(p)));
     k_end(step);
 }
 
-static void run_subgroups(Products *p, Val begin, Val end) {
-    run_pipeline(p, begin, end, multiply_subgroups);
-}
 
-void each_in_fragments(Products *p, Val top, Val left, int rows, int columns,
-                       void (*visit)(Products *p, Held held)) {
-    Kernel *kernel = p->gpu->body.kernel;
-    Val lane = k_and(p->gpu->thread, k_whole(top, 31));
+void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns,
+                       VisitHeld visit, void *context) {
+    Kernel *kernel = gpu->body.kernel;
+    Val lane = k_and(gpu->thread, k_whole(top, 31));
     top = k_add(top, k_shr(lane, 2));
     left = k_add(left, k_scale(k_and(lane, k_whole(lane, 3)), 2));
     Val row = k_unrolled(kernel, rows / 16), column = k_unrolled(kernel, columns / 8),
         half = k_unrolled(kernel, 2);
     Val first = k_add(k_scale(k_add(k_scale(row, columns / 8), column), 4), k_scale(half, 2));
-    visit(p, (Held){k_add(top, k_add(k_scale(row, 16), k_scale(half, 8))),
-                    k_add(left, k_scale(column, 8)), first, 2});
+    visit(context, (Held){k_add(top, k_add(k_scale(row, 16), k_scale(half, 8))),
+                    k_add(left, k_scale(column, 8)), first, 2, k_add(k_scale(row, 2), half)});
     k_end(half);
     k_end(column);
     k_end(row);
 }
 
-static void each_of_subgroup(Products *p, void (*visit)(Products *p, Held held)) {
-    each_in_fragments(p, first_of_subgroup(p, 0), first_of_subgroup(p, 1), share_of(p, 0),
-                      share_of(p, 1), visit);
+static void each_of_subgroup(Products *p, VisitHeld visit, void *context) {
+    each_in_fragments(p->gpu, first_of_subgroup(p, 0), first_of_subgroup(p, 1), share_of(p, 0),
+                      share_of(p, 1), visit, context);
 }
 
-const Core subgroup_core = {"mma.sync", shape_subgroups, run_subgroups, each_of_subgroup, true};
+const Core subgroup_core = {"mma.sync", shape_subgroups, run_pipeline, multiply_subgroups, each_of_subgroup, true};

@@ -15,7 +15,7 @@ typedef struct {
 
 static void find_loads(RValue *value, void *context) {
     Loads *l = context;
-    if (l->seen[value->id] || !(value->axes & l->axes)) return;
+        if (!value || l->seen[value->id] || !(value->axes & l->axes)) return;
     l->seen[value->id] = true;
     region_operands(l->region, value, find_loads, l);
     if (value->kind == R_LOAD) PUSH(l->region->pool->arena, l->loads, value);
@@ -95,6 +95,15 @@ void panel_plan(Panel *panel, const Region *region, const ScheduleContext *conte
         panel->plain = main;
 }
 
+kf_dtype dtype_for_units(const RValue *const *operands, int count) {
+    bool half = true, brain = true;
+    for (int i = 0; i < count; i++) {
+        half &= is_narrow(operands[i]->dtype) && operands[i]->dtype != KF_BF16;
+        brain &= is_narrow(operands[i]->dtype) && operands[i]->dtype != KF_F16;
+    }
+    return half ? KF_F16 : brain ? KF_BF16 : KF_F32;
+}
+
 // ---- Layout ----
 
 static int minor_of(const Panel *panel) { return panel->for_fragments ? panel->along : SIDE; }
@@ -144,8 +153,9 @@ static int pieces_of(const Gpu *gpu, const Panel *panel) {
     return MAX(vectors_of(panel) / gpu->schedule.threads, 1);
 }
 
-void panel_start(Gpu *gpu, Panel *panel) {
+void panel_start(Gpu *gpu, Panel *panel, Val origin) {
     Kernel *kernel = gpu->body.kernel;
+    panel->origin = origin;
     panel->array = k_named_array(
         k_array(kernel, SPACE_SHARED, panel->dtype, panel_elements(panel) * panel->stages, NULL),
         "panel");
@@ -193,7 +203,9 @@ static Piece each_piece(Gpu *gpu, const Panel *panel, PanelFill fill) {
     body->lane_axis = MAX(innermost(panel->axes[panel->along]), 0);
     for (int d = 0; d < 2; d++) {
         const Expr *extent = region_extent(body->region, panel->axes[d]);
-        Val flat = k_add(k_add(fill.origins[d], k_convert(at[d], body->index_dtype)),
+        bool moves = d == (panel->moves_along_side ? SIDE : DEPTH);
+        Val origin = moves ? k_scale(fill.step, panel->sizes[d]) : panel->origin;
+        Val flat = k_add(k_add(origin, k_convert(at[d], body->index_dtype)),
                          k_convert(by[d], body->index_dtype));
         bind_flat(body, panel->axes[d], flat);
         if (!expr_quotient(pool, extent, expr_const(pool, panel->sizes[d])))
@@ -255,6 +267,32 @@ void panel_finish(Gpu *gpu, const Panel *panel, PanelFill fill) {
     end_piece(gpu, piece);
 }
 
+// On each step a block waits for one stage, begins to fill the one that it used last, and uses the
+// first. The first few steps only fill.
+void panels_run(Gpu *gpu, const Panel *panels, int count, Val begin, Val end, UsePanels use,
+                void *context) {
+    Kernel *kernel = gpu->body.kernel;
+    int stages = panels->stages;
+    bool copies = false;
+    for (int i = 0; i < count; i++) copies |= panels[i].plain != NULL;
+    Val next = k_named(k_loop(begin, k_offset(end, stages - 1), 1), "next");
+    Val stage = k_named(k_carry(next, k_const(kernel, KF_I32, 0)), "stage");
+    Val after = k_offset(stage, 1), step = k_offset(next, 1 - stages);
+    after = k_select(k_eq(after, k_whole(stage, stages)), k_whole(stage, 0), after);
+    if (copies) k_native(kernel, (Native){NATIVE_WAIT, stages - 2}, NULL, NULL, NULL, NULL);
+    k_barrier(kernel, BARRIER_BLOCK);
+    PanelFill fill = {next, stage, k_lt(next, end)};
+    for (int i = 0; i < count; i++) panel_begin(gpu, &panels[i], fill);
+    if (copies) k_native(kernel, (Native){NATIVE_COMMIT}, NULL, NULL, NULL, NULL);
+    Val branch = k_if(k_le(begin, step));
+    use(context, after, step);
+    k_end(branch);
+    for (int i = 0; i < count; i++) panel_finish(gpu, &panels[i], fill);
+    k_yield(stage, after);
+    k_end(next);
+    if (copies) k_native(kernel, (Native){NATIVE_WAIT}, NULL, NULL, NULL, NULL);
+}
+
 // ---- Fragments ----
 
 // The matrix units drop the low 13 bits, so half of their weight is added first.
@@ -264,10 +302,10 @@ static Val rounded_to_tf32(Val words) {
 }
 
 // A fragment is four tiles of 8 positions and 16 bytes. A first operand's go along its side first.
-Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, int operand, Val first, Val by,
+Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by,
                     Val deep) {
     Kernel *kernel = gpu->body.kernel;
-    int chunk = CHUNK_BYTES / dtype_size(panel->dtype);
+    int chunk = CHUNK_BYTES / dtype_size(panel->dtype), operand = panel->operand;
     Val lane = k_and(gpu->thread, k_whole(first, 31)), words;
     if (loads_words(panel)) {
         Val at[2] = {k_add(first, k_shr(lane, 2)), k_and(lane, k_whole(lane, 3))};

@@ -16,12 +16,15 @@ typedef struct {
     kf_dtype dtype; // in shared memory, which holds every value of the operand exactly
     // For fragments, rows run along the source's direction, and are swizzled. Otherwise they run
     // along the side, and are padded.
-    bool for_fragments;
+        bool for_fragments;
+    int operand; // of its product
+    bool moves_along_side; // from step to step, rather than along the depth
     // From panel_plan:
     int along, lanes;    // how threads go through the source
     const RValue *plain; // the load that is copied, or NULL
     // From panel_start:
-    const Array *array;
+        const Array *array;
+    Val origin; // in the direction that it does not move in
     VEC(Keep) fetches;
 } Panel;
 
@@ -29,10 +32,10 @@ typedef struct {
 void panel_plan(Panel *panel, const Region *region, const ScheduleContext *context);
 // Of one stage.
 int64_t panel_elements(const Panel *panel);
-void panel_start(Gpu *gpu, Panel *panel);
+void panel_start(Gpu *gpu, Panel *panel, Val origin);
 
 typedef struct {
-    Val origins[2], stage;
+    Val step, stage;
     Val wanted; // or NULL
 } PanelFill;
 
@@ -41,13 +44,23 @@ typedef struct {
 void panel_begin(Gpu *gpu, const Panel *panel, PanelFill fill);
 void panel_finish(Gpu *gpu, const Panel *panel, PanelFill fill);
 
+typedef void (*UsePanels)(void *context, Val stage, Val step);
+
+// Calls `use` for each step from `begin` to `end`, while later ones are on their way. All panels
+// have as many stages, at least two.
+void panels_run(Gpu *gpu, const Panel *panels, int count, Val begin, Val end, UsePanels use,
+                void *context);
+
 // The offset of the element at `at` + `by`, which have no bit in common. `by` is what is constant
 // once loops are unrolled.
 Val panel_offset(const Panel *panel, Val stage, const Val at[2], const Val by[2]);
 // For NATIVE_PRODUCT: 16 positions of the side, from `first` + `by`, and 32 bytes of depth from
 // `deep`. Of a second operand, each half is for 8 columns.
-Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, int operand, Val first, Val by,
+Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by,
                     Val deep);
+
+// The dtype that holds these operands exactly and that the matrix units take, or KF_F32.
+kf_dtype dtype_for_units(const RValue *const *operands, int count);
 
 // The last of some axes, which is the innermost, or NO_AXIS.
 static inline int innermost(AxisSet axes) { return axes ? 31 - __builtin_clz(axes) : NO_AXIS; }

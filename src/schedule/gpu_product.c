@@ -34,18 +34,22 @@ static void finish_lanes(Products *p, Val row, Val column, const Val *sums, int 
     body->lanes = 1;
 }
 
-// The most lanes, up to `most`, that never cross the end of the innermost axis.
+// `most` if that many lie side by side in the first store, or else 1.
 static int result_lanes(const Products *p, int most) {
     const Body *body = &p->gpu->body;
-    const Expr *extent = body->region->axes[innermost(p->contraction.sides[1])].atom->a;
-    return assume_multiple(body->context->assumptions, extent, most) ? most : 1;
+    int axis = innermost(p->contraction.sides[1]);
+    return is_dense(region_stride(body->region, p->results->stores.items[0]->index, axis)) &&
+                   assume_multiple(body->context->assumptions, body->region->axes[axis].atom->a, most)
+               ? most
+               : 1;
 }
 
 static Val held_sums(const Products *p, int product, Val first, int lanes) {
     return k_load(p->sums, k_offset(first, (int64_t)product * sums_each(p)), lanes, NULL);
 }
 
-static void finish_held(Products *p, Held held) {
+static void finish_held(void *products, Held held) {
+    Products *p = products;
     Kernel *kernel = p->gpu->body.kernel;
     int lanes = result_lanes(p, held.lanes), count = p->contraction.products.count;
     Val loop = k_unrolled(kernel, held.lanes / lanes), *sums = NEW_ARRAY(kernel->arena, Val, count);
@@ -59,7 +63,8 @@ static Val staging_offset(const Products *p, Val first, int product, Val row, Va
     return k_add(first, k_convert(within, first->type.dtype));
 }
 
-static void stage_held(Products *p, Held held) {
+static void stage_held(void *products, Held held) {
+    Products *p = products;
     for (int i = 0; i < p->contraction.products.count; i++)
         k_store(p->staging, staging_offset(p, p->staged_at, i, held.row, held.column),
                 held_sums(p, i, held.first, held.lanes), NULL);
@@ -92,15 +97,19 @@ static void finish_staged(Products *p, Val chunk) {
 
 // ---- One block's tile ----
 
+const Array *zeroed_sums(Kernel *kernel, kf_dtype dtype, int count) {
+    const Array *sums = k_array(kernel, SPACE_LOCAL, dtype, count, NULL);
+    Val loop = k_unrolled(kernel, count);
+    k_store(sums, loop, k_const(kernel, dtype, 0), NULL);
+    k_end(loop);
+    return k_named_array(sums, "sums");
+}
+
 static void accumulate(Products *p, Val chunk) {
     Body *body = &p->gpu->body;
     ExprPool *pool = body->region->pool;
     kf_dtype dtype = p->contraction.products.items[0].sum->dtype;
-    int count = p->contraction.products.count * sums_each(p);
-    p->sums = k_named_array(k_array(body->kernel, SPACE_LOCAL, dtype, count, NULL), "sums");
-    Val loop = k_unrolled(body->kernel, count);
-    k_store(p->sums, loop, k_const(body->kernel, dtype, 0), NULL);
-    k_end(loop);
+    p->sums = zeroed_sums(body->kernel, dtype, p->contraction.products.count * sums_each(p));
     const Expr *steps = expr_ceil_div(pool, region_extent(body->region, p->contraction.depth),
                                       expr_const(pool, p->step));
     Val share = body_size(body, SLOT_SIZE, expr_ceil_div(pool, steps, expr_const(pool, p->chunks)));
@@ -121,7 +130,7 @@ static void build_tile(Products *p, Val chunk) {
         Val phase = k_named(body_scalar(body, SLOT_PHASE, 0, KF_I32), "phase");
         Val branch = k_if(k_eq(phase, k_whole(phase, 0)));
         accumulate(p, chunk);
-        p->core->each_held(p, stage_held);
+        p->core->each_held(p, stage_held, p);
         k_else(branch);
         finish_staged(p, chunk);
         k_end(branch);
@@ -130,7 +139,7 @@ static void build_tile(Products *p, Val chunk) {
     }
     accumulate(p, chunk);
     if (!p->core->scatters) {
-        p->core->each_held(p, finish_held);
+        p->core->each_held(p, finish_held, p);
         return;
     }
     p->pitch = p->tile[1] + STAGING_PADDING;
@@ -139,7 +148,7 @@ static void build_tile(Products *p, Val chunk) {
     p->staging = k_named_array(results, "results");
     p->staged_at = k_const(kernel, KF_I32, 0);
     k_barrier(kernel, BARRIER_BLOCK);
-    p->core->each_held(p, stage_held);
+    p->core->each_held(p, stage_held, p);
     k_barrier(kernel, BARRIER_BLOCK);
     finish_staged(p, chunk);
 }

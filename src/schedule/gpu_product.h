@@ -11,7 +11,10 @@ typedef struct Products Products;
 typedef struct {
     Val row, column, first;
     int lanes;
+    Val which; // of the thread's rows
 } Held;
+
+typedef void (*VisitHeld)(void *context, Held held);
 
 typedef struct {
     const char *name;
@@ -19,7 +22,8 @@ typedef struct {
     void (*shape)(Products *p);
     // Adds the steps from `begin` to `end` to the sums.
     void (*run)(Products *p, Val begin, Val end);
-    void (*each_held)(Products *p, void (*visit)(Products *p, Held held));
+    UsePanels multiply; // one step, given the Products; NULL if it only runs as a whole
+    void (*each_held)(Products *p, VisitHeld visit, void *context);
     bool scatters; // its threads hold too little of a row to store it well
 } Core;
 
@@ -51,13 +55,17 @@ const char *describe_products(const Products *p);
 
 // Of one product in one thread.
 static inline int sums_each(const Products *p) { return p->tile[0] * p->tile[1] / p->threads; }
-static inline int side_of(const Products *p, const Panel *panel) {
-    return panel->axes[SIDE] == p->contraction.sides[1];
-}
 
 // Whether the copy engine can fill a panel, which is then `map`.
 bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, TensorMap *map,
                   int *batch_axes);
-// For a subgroup whose sums are [16 rows][8 columns][4], as the matrix units leave them.
-void each_in_fragments(Products *p, Val top, Val left, int rows, int columns,
-                       void (*visit)(Products *p, Held held));
+
+// A local array of `count` zeros.
+const Array *zeroed_sums(Kernel *kernel, kf_dtype dtype, int count);
+
+// ---- For a subgroup whose sums are [16 rows][8 columns][4], as the matrix units leave them ----
+
+// 32 bytes of depth from `deep`, for `positions` along the side from `first`.
+const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions, Val deep);
+void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums, Val first);
+void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns, VisitHeld visit, void *context);

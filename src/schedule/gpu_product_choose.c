@@ -16,20 +16,19 @@ static void orient(Products *p, const Chooser *c) {
     if (steps[0] < steps[1]) swap_sides(&p->contraction);
 }
 
-// The dtype that the matrix units take all operands in with nothing lost, or else the sums' own.
+// The dtype that the matrix units take all operands in, or else the sums' own.
 static kf_dtype operand_dtype(const Products *p, const Target *target, bool *for_units) {
     kf_dtype own = p->contraction.products.items[0].sum->dtype;
-    bool half = true, brain = true, tf32 = true;
+    const RValue *operands[2 * MOST_PRODUCTS];
+    int count = 0;
+    bool tf32 = true;
     EACH (product, p->contraction.products) {
         tf32 &= product->sum->tf32;
-        for (int side = 0; side < 2; side++) {
-            kf_dtype dtype = before_widening(product->operands[side])->dtype;
-            half &= is_narrow(dtype) && dtype != KF_BF16;
-            brain &= is_narrow(dtype) && dtype != KF_F16;
-        }
+        for (int side = 0; side < 2; side++) operands[count++] = before_widening(product->operands[side]);
     }
-    *for_units = target->has_products && own == KF_F32 && (half || brain || tf32);
-    return !*for_units ? own : half ? KF_F16 : brain ? KF_BF16 : own;
+    kf_dtype dtype = dtype_for_units(operands, count);
+    *for_units = target->has_products && own == KF_F32 && (dtype != own || tf32);
+    return *for_units ? dtype : own;
 }
 
 static void list_panels(Products *p, const Chooser *c, bool for_units) {
@@ -41,13 +40,13 @@ static void list_panels(Products *p, const Chooser *c, bool for_units) {
             const RValue *value = before_widening(found->products.items[i].operands[side]);
             int at = 0;
             while (at < p->panels.count && (p->panels.items[at].value != value ||
-                                            side_of(p, &p->panels.items[at]) != side))
+                                            p->panels.items[at].operand != side))
                 at++;
             p->operands[i][side] = at;
             if (at < p->panels.count) continue;
             PUSH(arena, p->panels,
                  (Panel){value, {found->sides[side], found->depth}, .dtype = p->dtype,
-                         .for_fragments = for_units});
+                         .for_fragments = for_units, .operand = side});
             panel_plan(&p->panels.items[at], c->region, c->context);
         }
     }
@@ -66,7 +65,7 @@ static bool fits(Products *p, const Chooser *c) {
     int64_t bytes = 0;
     p->core->shape(p);
     EACH (panel, p->panels) {
-        panel->sizes[SIDE] = p->tile[side_of(p, panel)];
+        panel->sizes[SIDE] = p->tile[panel->operand];
         panel->sizes[DEPTH] = p->step;
         panel->stages = p->stages;
         bytes += panel_elements(panel) * p->stages * dtype_size(p->dtype);
