@@ -33,6 +33,7 @@ static const Case cases[] = {
     {"row", "state += x\na = rms_norm(state, [m], w)\nreturn a"},
     {"row", "a = x / x.sum()\nreturn a"},
     {"row", "a = softmax(long, 1)\nreturn a"},
+    {"column", "a = f32(image).reshape(n, 3, 4, 5, 8).sum(1).permute(0, 2, 3, 1)\nreturn a"},
     {"column", "a = softmax(x, 0)\nreturn a"},
     {"column", "a, b = min(x, 0)\nreturn a, b"},
     {"map", "state[:, pos] = x[:, 0]"},
