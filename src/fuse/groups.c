@@ -46,6 +46,7 @@ typedef struct {
     int count;
     const Atom *from[2];
     const Expr *to[2];
+    const Expr *own, *link; // the one becomes the other, even where substituting does not show it
 } Overlay;
 
 static int axes_of(const Group *group, const Atom **axes) {
@@ -76,6 +77,8 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
                         position(fuser, host->column), overlay->to);
     if (!spare || !(expr_is(spare, 1) || (per_row && !host->depth && spare == host->column->a)))
         return false;
+    overlay->own = own;
+    overlay->link = link.flat;
     if (!guest->column) return true;
     return extent(fuser, guest->row) == extent(fuser, host->row) &&
            guest->column->a == extent(fuser, host->column) &&
@@ -86,6 +89,7 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
 static const Expr *moved(Fuser *fuser, const Overlay *overlay, const Anchor *anchor,
                          const Expr *expr) {
     if (anchor->group == overlay->host) return expr;
+    if (expr == overlay->own) return overlay->link;
     return expr_substitute(fuser->pool, expr, overlay->count, overlay->from, overlay->to);
 }
 

@@ -6,6 +6,7 @@
 #define NVIDIA(number, ptx, count, cluster, shared_kib, cache_mib)                                 \
     {"sm_" #number,                                                                                \
      .vector_bytes = 16,                                                                           \
+     .widest_attention = 2048,                                                                     \
      .registers = 255,                                                                             \
      .has_fma = true,                                                                              \
      .has_f16 = true,                                                                              \
@@ -15,9 +16,9 @@
      .shared_cache = (cache_mib) << 20,                                                            \
      .subgroup = 32,                                                                               \
      .generation = (number),                                                                       \
-     .has_products = true, \
- .has_group_products = (number) == 90, \
- .ptx_version = (ptx),                                                                         \
+     .has_products = true,                                                                         \
+     .has_group_products = (number) == 90,                                                         \
+     .ptx_version = (ptx),                                                                         \
      .multiprocessors = (count),                                                                   \
      .max_threads = 1024,                                                                          \
      .max_cluster = (cluster),                                                                     \
@@ -31,6 +32,7 @@
 #define AMD(name, wave, count, cache_mib)                                                          \
     {name,                                                                                         \
      .vector_bytes = 16,                                                                           \
+     .widest_attention = 2048,                                                                     \
      .registers = 256,                                                                             \
      .has_fma = true,                                                                              \
      .has_f16 = true,                                                                              \
@@ -46,6 +48,7 @@
 #define APPLE(name, count, cache_mib)                                                              \
     {name,                                                                                         \
      .vector_bytes = 16,                                                                           \
+     .widest_attention = 2048,                                                                     \
      .registers = 128,                                                                             \
      .has_fma = true,                                                                              \
      .has_f16 = true,                                                                              \
@@ -62,6 +65,7 @@
 #define OPENCL(name, width, half)                                                                  \
     {name,                                                                                         \
      .vector_bytes = 16,                                                                           \
+     .widest_attention = 2048,                                                                     \
      .registers = 128,                                                                             \
      .has_fma = true,                                                                              \
      .has_f16 = (half),                                                                            \

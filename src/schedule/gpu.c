@@ -1,5 +1,5 @@
 // What all GPU patterns share: where a thread stands, the order of passes, and phases.
-#include "schedule/gpu_product.h"
+#include "schedule/gpu_attention.h"
 
 // ---- Positions ----
 
@@ -204,13 +204,9 @@ static void declare_buffers(Body *body) {
     }
 }
 
-Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
-    static const char *const patterns[] = {"map", "map", "row", "column", "contraction"};
-    Products products = {0};
-    Gpu gpu = {.schedule = choose_gpu_schedule(region, context, &products),
-               .swept = swept_axes(region)};
-    const GpuSchedule *s = &gpu.schedule;
-    Body *body = &gpu.body;
+static void start_kernel(Gpu *gpu, Region *region, const ScheduleContext *context) {
+    const GpuSchedule *s = &gpu->schedule;
+    Body *body = &gpu->body;
     body_start(body, region, context, s->lane_axis);
     body->index_dtype = s->index_dtype;
     body->lead = s->lead;
@@ -221,30 +217,58 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     kernel->block_size[1] = kernel->block_size[2] = 1;
     kernel->cluster_size = s->cluster > 1 ? s->cluster : 0;
     declare_buffers(body);
-    gpu.thread = k_position(kernel, POSITION_THREAD);
-    gpu.edge_loads = NEW_ARRAY(kernel->arena, Val, region->values.count);
+    gpu->thread = k_position(kernel, POSITION_THREAD);
+    gpu->edge_loads = NEW_ARRAY(kernel->arena, Val, region->values.count);
+}
+
+// Returns the description.
+static const char *build_sweeps(Gpu *gpu) {
+    const Region *region = gpu->body.region;
     Pass results = {0};
     Passes passes = plan_passes(region, &results);
-    if (s->pattern == GPU_PRODUCTS) {
-        build_products(&products, &gpu, &results);
-    } else if (region->passes) {
-        build_reduction(&gpu, passes, &results);
-    } else if (s->pattern == GPU_TILES) {
-        build_tiles(&gpu, passes.items);
+    if (region->passes) {
+        build_reduction(gpu, passes, &results);
+    } else if (gpu->schedule.pattern == GPU_TILES) {
+        build_tiles(gpu, passes.items);
     } else if (region->axis_count) {
-        gpu.member = position(&gpu, POSITION_THREAD);
-        gpu.chunk = position(&gpu, POSITION_BLOCK);
-        sweep_pass(&gpu, passes.items);
+        gpu->member = position(gpu, POSITION_THREAD);
+        gpu->chunk = position(gpu, POSITION_BLOCK);
+        sweep_pass(gpu, passes.items);
     } else {
-        body_store(body, passes.items->stores.count, passes.items->stores.items, false);
+        body_store(&gpu->body, passes.items->stores.count, passes.items->stores.items, false);
     }
-    kernel_drop_dead(kernel);
-    kernel_verify(kernel);
-    Launch launch = body->launch;
-    launch.kernel = kernel;
+    return describe(gpu, passes.count);
+}
+
+Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
+    static const char *const patterns[] = {"map",    "map",         "row",
+                                           "column", "contraction", "attention"};
+    Chooser c = {region, context};
+    Gpu gpu = {.schedule = begin_gpu_schedule(&c)};
+    GpuSchedule *s = &gpu.schedule;
+    Products products = {0};
+    GpuAttention attention = {0};
+    if (region->attends) {
+        choose_attention(&attention, &c);
+        s->pattern = GPU_ATTENTION;
+        s->threads = attention.threads;
+    } else if (choose_products(&products, &c)) {
+        s->pattern = GPU_PRODUCTS;
+        s->threads = products.threads;
+    } else {
+        choose_sweeps(&c, s);
+    }
+    gpu.swept = swept_axes(region);
+    start_kernel(&gpu, region, context);
+    const char *description = s->pattern == GPU_ATTENTION  ? build_attention(&attention, &gpu)
+                              : s->pattern == GPU_PRODUCTS ? build_products(&products, &gpu)
+                                                           : build_sweeps(&gpu);
+    kernel_drop_dead(gpu.body.kernel);
+    kernel_verify(gpu.body.kernel);
+    Launch launch = gpu.body.launch;
+    launch.kernel = gpu.body.kernel;
     launch.work = region_extent(region, ~(AxisSet)0);
     launch.pattern = patterns[s->pattern];
-    launch.description =
-        s->pattern == GPU_PRODUCTS ? describe_products(&products) : describe(&gpu, passes.count);
+    launch.description = description;
     return launch;
 }

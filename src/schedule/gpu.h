@@ -17,7 +17,7 @@
 enum { FETCH_REGISTERS = 64 };
 
 typedef struct {
-    enum { GPU_MAP, GPU_TILES, GPU_ROW, GPU_COLUMN, GPU_PRODUCTS } pattern;
+    enum { GPU_MAP, GPU_TILES, GPU_ROW, GPU_COLUMN, GPU_PRODUCTS, GPU_ATTENTION } pattern;
     // Where a team has its elements after the first pass.
     enum { IN_MEMORY, IN_REGISTERS, IN_SHARED } held;
     kf_dtype index_dtype;
@@ -53,10 +53,10 @@ typedef struct {
 
 // ---- gpu_choose.c ----
 
-// `products` is filled in if the pattern is GPU_PRODUCTS.
-struct Products;
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context,
-                                struct Products *products);
+// Orders the axes, and chooses what all patterns need.
+GpuSchedule begin_gpu_schedule(Chooser *c);
+// For a map, row or column.
+void choose_sweeps(Chooser *c, GpuSchedule *s);
 AxisSet swept_axes(const Region *region);
 // Pieces in a sweep, and trips to take them all, at most.
 const Expr *sweep_pieces(const Region *region, const GpuSchedule *s);

@@ -1,6 +1,6 @@
 // Chooses a GPU schedule. All that affects the order of a sum is guarded, and never depends on an
 // address.
-#include "schedule/gpu_product.h"
+#include "schedule/gpu.h"
 
 enum {
     MAP_THREADS = 256,
@@ -358,7 +358,7 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
         choose_chunks(c, s);
         return;
     }
-        if (s->pattern == GPU_COLUMN && takes_all(c, s)) return;
+    if (s->pattern == GPU_COLUMN && takes_all(c, s)) return;
     // A line's worth of threads lie side by side along the lanes, if the axis is that long.
     const Expr *pieces = sweep_pieces(region, s);
     int line = s->lanes > 1 ? LINE_BYTES / c->context->target->vector_bytes : LINE_BYTES / 4;
@@ -392,25 +392,15 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     choose_chunks(c, s);
 }
 
-GpuSchedule choose_gpu_schedule(Region *region, const ScheduleContext *context,
-                                Products *products) {
-    Chooser c = {region, context};
-    GpuSchedule s = {.lanes = 1,
-                     .threads = 1,
-                     .team = 1,
-                     .cluster = 1,
-                     .chunks = 1,
-                     .pieces = 1,
-                     .trips = 1,
-                     .lead = expr_const(region->pool, 0)};
+GpuSchedule begin_gpu_schedule(Chooser *c) {
+    GpuSchedule s = {.lead = expr_const(c->region->pool, 0)};
+    s.lanes = s.threads = s.team = s.cluster = s.chunks = s.pieces = s.trips = 1;
     // A map follows its stores, since a strided load costs less than a strided store.
-    order_axes(&c, region->passes ? 1.5 : 1000);
-    s.index_dtype = index_dtype(&c);
-    if (choose_products(products, &c)) {
-        s.pattern = GPU_PRODUCTS;
-        s.threads = products->threads;
-    } else if (region->axis_count) {
-        (region->passes ? choose_reduction : choose_map)(&c, &s);
-    }
+    order_axes(c, c->region->passes ? 1.5 : 1000);
+    s.index_dtype = index_dtype(c);
     return s;
+}
+
+void choose_sweeps(Chooser *c, GpuSchedule *s) {
+    if (c->region->axis_count) (c->region->passes ? choose_reduction : choose_map)(c, s);
 }

@@ -15,7 +15,7 @@ typedef struct {
 
 static void find_loads(RValue *value, void *context) {
     Loads *l = context;
-        if (!value || l->seen[value->id] || !(value->axes & l->axes)) return;
+    if (!value || l->seen[value->id] || !(value->axes & l->axes)) return;
     l->seen[value->id] = true;
     region_operands(l->region, value, find_loads, l);
     if (value->kind == R_LOAD) PUSH(l->region->pool->arena, l->loads, value);
@@ -42,7 +42,8 @@ static bool is_even(const Region *region, Assumptions *assumptions, const RValue
                     int lanes) {
     if (!mask || !(mask->axes >> axis & 1)) return true;
     if (mask->kind == R_TEST)
-        return fills_groups(region, assumptions, mask->index, axis, expr_const(region->pool, 0), lanes);
+        return fills_groups(region, assumptions, mask->index, axis, expr_const(region->pool, 0),
+                            lanes);
     return mask->kind == R_OP && is_even(region, assumptions, mask->args[0], axis, lanes) &&
            is_even(region, assumptions, mask->args[1], axis, lanes);
 }
@@ -51,7 +52,9 @@ static bool is_even(const Region *region, Assumptions *assumptions, const RValue
 static int distance(const Region *region, const RValue *load, AxisSet axes) {
     if (!axes || !(load->axes >> innermost(axes) & 1)) return 2;
     const Expr *stride = region_stride(region, load->index, innermost(axes));
-    return !stride ? 1 : stride->lo >= -1 && stride->hi <= 1 ? 0 : 2 - (stride->hi <= 4 && stride->lo > 0);
+    return !stride                               ? 1
+           : stride->lo >= -1 && stride->hi <= 1 ? 0
+                                                 : 2 - (stride->hi <= 4 && stride->lo > 0);
 }
 
 void panel_plan(Panel *panel, const Region *region, const ScheduleContext *context) {
@@ -83,9 +86,10 @@ void panel_plan(Panel *panel, const Region *region, const ScheduleContext *conte
         panel->lanes = lanes;
         return;
     }
-    while (lanes > 1 && !(aligned && assume_multiple(assumptions, region->axes[axis].atom->a, lanes) &&
-                          fills_groups(region, assumptions, main->index, axis, zero, lanes) &&
-                          is_even(region, assumptions, main->mask, axis, lanes)))
+    while (lanes > 1 &&
+           !(aligned && assume_multiple(assumptions, region->axes[axis].atom->a, lanes) &&
+             fills_groups(region, assumptions, main->index, axis, zero, lanes) &&
+             is_even(region, assumptions, main->mask, axis, lanes)))
         lanes /= 2;
     panel->lanes = lanes;
     const Expr *stride = region_stride(region, main->index, axis);
@@ -130,8 +134,16 @@ static Val swizzled(const Panel *panel, Val row, Val column) {
     return k_xor(column, k_scale(k_and(kind, k_whole(row, kinds - 1)), (int64_t)chunk * step));
 }
 
+static Val row_offset(const Panel *panel, Val row) {
+    if (panel->dealt)
+        row = k_add(
+            k_scale(k_and(row, k_whole(row, panel->dealt - 1)), panel->sizes[DEPTH] / panel->dealt),
+            k_shr(row, __builtin_ctz((unsigned)panel->dealt)));
+    return k_scale(row, pitch_of(panel));
+}
+
 Val panel_offset(const Panel *panel, Val stage, const Val at[2], const Val by[2]) {
-    int minor = minor_of(panel), pitch = pitch_of(panel);
+    int minor = minor_of(panel);
     Val own = at[minor], rest = by[minor];
     if (panel->for_fragments) { // Swizzling is linear in the bits.
         Val moved = swizzled(panel, by[!minor], rest);
@@ -139,8 +151,8 @@ Val panel_offset(const Panel *panel, Val stage, const Val at[2], const Val by[2]
         own = k_xor(swizzled(panel, at[!minor], own), k_and(moved, line));
         rest = k_and(moved, k_not(line));
     }
-    own = k_add(k_add(k_scale(at[!minor], pitch), own), k_scale(stage, panel_elements(panel)));
-    return k_add(own, k_add(k_scale(by[!minor], pitch), rest));
+    own = k_add(k_add(row_offset(panel, at[!minor]), own), k_scale(stage, panel_elements(panel)));
+    return k_add(own, k_add(row_offset(panel, by[!minor]), rest));
 }
 
 // ---- Filling ----
@@ -173,8 +185,8 @@ void panel_start(Gpu *gpu, Panel *panel, Val origin) {
     }
 }
 
-// Where the vector of this number lies. If its lanes go to different rows, neighbouring threads span
-// only as much depth as the padding keeps apart in the banks.
+// Where the vector of this number lies. If its lanes go to different rows, neighbouring threads
+// span only as much depth as the padding keeps apart in the banks.
 static void place_vector(const Panel *panel, Val number, Val at[2]) {
     int along = panel->along, lanes = panel->lanes, others = panel->sizes[!along];
     int span = along == minor_of(panel) ? panel->sizes[along] : 32 / PADDING;
@@ -259,10 +271,12 @@ void panel_finish(Gpu *gpu, const Panel *panel, PanelFill fill) {
     Val value = body_value(body, panel->value), offset = piece.offset;
     EACH (fetch, panel->fetches) body->kept[fetch->value->id] = (Kept){0};
     value = k_splat(k_cast(value, panel->dtype), panel->lanes);
-    if (body->guard && (panel->value->kind != R_LOAD || !panel->value->axes)) // A load that is masked gives zeros itself.
+    if (body->guard && (panel->value->kind != R_LOAD ||
+                        !panel->value->axes)) // A load that is masked gives zeros itself.
         value = k_select(body->guard, value, k_const(body->kernel, panel->dtype, 0));
     if (panel->along != minor_of(panel))
-        offset = k_add(offset, k_scale(k_lanes(body->kernel, KF_I32, panel->lanes), pitch_of(panel)));
+        offset =
+            k_add(offset, k_scale(k_lanes(body->kernel, KF_I32, panel->lanes), pitch_of(panel)));
     k_store(panel->array, offset, value, piece.busy);
     end_piece(gpu, piece);
 }
@@ -302,8 +316,7 @@ static Val rounded_to_tf32(Val words) {
 }
 
 // A fragment is four tiles of 8 positions and 16 bytes. A first operand's go along its side first.
-Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by,
-                    Val deep) {
+Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by, Val deep) {
     Kernel *kernel = gpu->body.kernel;
     int chunk = CHUNK_BYTES / dtype_size(panel->dtype), operand = panel->operand;
     Val lane = k_and(gpu->thread, k_whole(first, 31)), words;

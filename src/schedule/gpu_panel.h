@@ -16,14 +16,15 @@ typedef struct {
     kf_dtype dtype; // in shared memory, which holds every value of the operand exactly
     // For fragments, rows run along the source's direction, and are swizzled. Otherwise they run
     // along the side, and are padded.
-        bool for_fragments;
+    bool for_fragments;
+    int dealt;   // if not 0, padded rows are dealt into so many heaps, which lie one after another
     int operand; // of its product
     bool moves_along_side; // from step to step, rather than along the depth
     // From panel_plan:
     int along, lanes;    // how threads go through the source
     const RValue *plain; // the load that is copied, or NULL
-    // From panel_start:
-        const Array *array;
+                         // From panel_start:
+    const Array *array;
     Val origin; // in the direction that it does not move in
     VEC(Keep) fetches;
 } Panel;
@@ -56,8 +57,7 @@ void panels_run(Gpu *gpu, const Panel *panels, int count, Val begin, Val end, Us
 Val panel_offset(const Panel *panel, Val stage, const Val at[2], const Val by[2]);
 // For NATIVE_PRODUCT: 16 positions of the side, from `first` + `by`, and 32 bytes of depth from
 // `deep`. Of a second operand, each half is for 8 columns.
-Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by,
-                    Val deep);
+Val panel_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, Val by, Val deep);
 
 // The dtype that holds these operands exactly and that the matrix units take, or KF_F32.
 kf_dtype dtype_for_units(const RValue *const *operands, int count);

@@ -2,7 +2,7 @@
 #include "schedule/gpu_product.h"
 
 enum {
-    NEIGHBOURS = 8,    // rows of tiles that go along together, so that they share operands in cache
+    NEIGHBOURS = 8, // rows of tiles that go along together, so that they share operands in cache
     RESULT_LANES = 4,
     STAGING_PADDING = 8, // keeps four rows of pairs apart in the banks
 };
@@ -29,7 +29,7 @@ static void finish_lanes(Products *p, Val row, Val column, const Val *sums, int 
     Val branch = inside ? k_if(inside) : NULL;
     for (int i = 0; i < p->contraction.products.count; i++)
         body_define(body, p->contraction.products.items[i].sum, k_named(sums[i], "sum"));
-    body_store(body, p->results->stores.count, p->results->stores.items, false);
+    body_store(body, p->results.stores.count, p->results.stores.items, false);
     if (branch) k_end(branch);
     body->lanes = 1;
 }
@@ -38,8 +38,9 @@ static void finish_lanes(Products *p, Val row, Val column, const Val *sums, int 
 static int result_lanes(const Products *p, int most) {
     const Body *body = &p->gpu->body;
     int axis = innermost(p->contraction.sides[1]);
-    return is_dense(region_stride(body->region, p->results->stores.items[0]->index, axis)) &&
-                   assume_multiple(body->context->assumptions, body->region->axes[axis].atom->a, most)
+    return is_dense(region_stride(body->region, p->results.stores.items[0]->index, axis)) &&
+                   assume_multiple(body->context->assumptions, body->region->axes[axis].atom->a,
+                                   most)
                ? most
                : 1;
 }
@@ -76,18 +77,22 @@ static void finish_staged(Products *p, Val chunk) {
     int lanes = result_lanes(p, RESULT_LANES), count = p->contraction.products.count;
     int64_t each = (int64_t)count * p->tile[0] * p->pitch;
     Val thread = p->gpu->thread, *sums = NEW_ARRAY(body->kernel->arena, Val, count);
-    Val loop = k_loop(k_add(thread, k_scale(k_convert(chunk, KF_I32), p->threads)),
-                      k_whole(thread, p->tile[0] * p->tile[1] / lanes), (int64_t)p->chunks * p->threads);
+    Val loop =
+        k_loop(k_add(thread, k_scale(k_convert(chunk, KF_I32), p->threads)),
+               k_whole(thread, p->tile[0] * p->tile[1] / lanes), (int64_t)p->chunks * p->threads);
     Val row = k_named(loop, "piece");
-    Val column = k_scale(take_digit(body, &row, expr_const(body->region->pool, p->tile[1] / lanes)), lanes);
+    Val column =
+        k_scale(take_digit(body, &row, expr_const(body->region->pool, p->tile[1] / lanes)), lanes);
     Val first = k_sub(p->staged_at, k_scale(k_convert(chunk, p->staged_at->type.dtype), each));
     for (int i = 0; i < count; i++) {
         Val at = staging_offset(p, first, i, row, column);
         sums[i] = k_load(p->staging, at, lanes, NULL);
         if (p->chunks == 1) continue;
-        Val other = k_loop(k_whole(at, 1), k_whole(at, p->chunks), 1), total = k_carry(other, sums[i]);
+        Val other = k_loop(k_whole(at, 1), k_whole(at, p->chunks), 1),
+            total = k_carry(other, sums[i]);
         other->imm = p->chunks <= 8;
-        k_yield(total, k_add(total, k_load(p->staging, k_add(at, k_scale(other, each)), lanes, NULL)));
+        k_yield(total,
+                k_add(total, k_load(p->staging, k_add(at, k_scale(other, each)), lanes, NULL)));
         k_end(other);
         sums[i] = k_result(total);
     }
@@ -124,8 +129,9 @@ static void build_tile(Products *p, Val chunk) {
     int64_t rows = (int64_t)p->contraction.products.count * p->tile[0];
     if (p->chunks > 1) {
         p->pitch = p->tile[1];
-        p->staging = body_workspace(body, SLOT_SHARED, dtype,
-                                    expr_scale(body->region->pool, body->launch.tasks, rows * p->pitch));
+        p->staging =
+            body_workspace(body, SLOT_SHARED, dtype,
+                           expr_scale(body->region->pool, body->launch.tasks, rows * p->pitch));
         p->staged_at = k_scale(p->gpu->task, rows * p->pitch);
         Val phase = k_named(body_scalar(body, SLOT_PHASE, 0, KF_I32), "phase");
         Val branch = k_if(k_eq(phase, k_whole(phase, 0)));
@@ -153,16 +159,18 @@ static void build_tile(Products *p, Val chunk) {
     finish_staged(p, chunk);
 }
 
-void build_products(Products *p, Gpu *gpu, const Pass *results) {
+const char *build_products(Products *p, Gpu *gpu) {
     Body *body = &gpu->body;
     ExprPool *pool = body->region->pool;
     Assumptions *assumptions = body->context->assumptions;
     p->gpu = gpu;
-    p->results = results;
-    int together =
-        assume_at_least(assumptions, side_extent(p, 0), 2L * NEIGHBOURS * p->tile[0]) ? NEIGHBOURS : 1;
-    const Expr *counts[2], *tasks = expr_scale(pool, region_extent(body->region, p->contraction.batch),
-                                               (int64_t)together * p->chunks);
+    plan_passes(body->region, &p->results);
+    int together = assume_at_least(assumptions, side_extent(p, 0), 2L * NEIGHBOURS * p->tile[0])
+                       ? NEIGHBOURS
+                       : 1;
+    const Expr *counts[2],
+        *tasks = expr_scale(pool, region_extent(body->region, p->contraction.batch),
+                            (int64_t)together * p->chunks);
     for (int side = 0; side < 2; side++) {
         const Expr *each = expr_const(pool, (int64_t)p->tile[side] * (side ? 1 : together));
         counts[side] = expr_sealed(pool, expr_ceil_div(pool, side_extent(p, side), each));
@@ -176,8 +184,10 @@ void build_products(Products *p, Gpu *gpu, const Pass *results) {
     p->origins[0] = k_named(k_scale(row, p->tile[0]), "top");
     bind_flat(body, p->contraction.batch, rest);
     // The last rows of tiles may be too few to go along together.
-    Val branch = together > 1 ? k_if(k_lt(p->origins[0], body_index(body, side_extent(p, 0)))) : NULL;
+    Val branch =
+        together > 1 ? k_if(k_lt(p->origins[0], body_index(body, side_extent(p, 0)))) : NULL;
     build_tile(p, chunk);
     if (branch) k_end(branch);
     end_tasks(gpu);
+    return describe_products(p);
 }

@@ -38,7 +38,7 @@ struct Products {
     VEC(Panel) panels;
     int (*operands)[2]; // by product: its panels
     // While the kernel is built:
-    const Pass *results;
+    Pass results;
     Val origins[2];
     const Array *sums;    // [product][what the core makes of it]
     const Array *staging; // [product][row][column], where results pass through memory
@@ -50,7 +50,8 @@ extern const Core thread_core, subgroup_core, group_core;
 
 // False if the region is no product, or one that reductions serve better.
 bool choose_products(Products *p, Chooser *c);
-void build_products(Products *p, Gpu *gpu, const Pass *results);
+// Returns the description.
+const char *build_products(Products *p, Gpu *gpu);
 const char *describe_products(const Products *p);
 
 // Of one product in one thread.
@@ -66,6 +67,9 @@ const Array *zeroed_sums(Kernel *kernel, kf_dtype dtype, int count);
 // ---- For a subgroup whose sums are [16 rows][8 columns][4], as the matrix units leave them ----
 
 // 32 bytes of depth from `deep`, for `positions` along the side from `first`.
-const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions, Val deep);
-void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums, Val first);
-void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns, VisitHeld visit, void *context);
+const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions,
+                            Val deep);
+void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums,
+                        Val first);
+void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns, VisitHeld visit,
+                       void *context);

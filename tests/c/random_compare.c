@@ -138,6 +138,7 @@ static void vary_cpu(Trial *t, Device *device) {
 // So does a small GPU.
 static void vary_gpu(Trial *t, Target *target) {
     if (pick(t, 2)) target->max_threads = MAX(target->subgroup, 32) << pick(t, 2);
+    if (target->max_threads < 256) target->widest_attention = 0;
     if (pick(t, 2)) target->multiprocessors = 1;
     if (pick(t, 2)) target->max_cluster = MIN(target->max_cluster, 1 + (int)pick(t, 2));
     if (!pick(t, 3)) target->shared_bytes = MIN(target->shared_bytes, 32 << 10);
