@@ -32,7 +32,7 @@ static void place(Fuser *fuser, Group *group) {
         group->reason = "it shares no data, point for point, with an earlier kernel";
     if (!fuser->result.regions.count) group->reason = NULL;
     Region *region = (group->call ? lower_call : lower_group)(fuser, group);
-    if (region) PUSH(fuser->arena, fuser->result.regions, region);
+    if (region) add_region(fuser, group, region);
 }
 
 Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,

@@ -84,6 +84,9 @@ void form_groups(Fuser *fuser);
 // NULL if nothing reads the group after all, as when a slice leaves out a joined piece.
 Region *lower_group(Fuser *fuser, const Group *group);
 
+// Adds it to the result, whole or as phases.c cuts it.
+void add_region(Fuser *fuser, const Group *group, Region *region);
+
 // The buffer of an input or an anchor, or -1 while it has none.
 int stored_in(const Fuser *fuser, Tensor node);
 const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords);

@@ -7,3 +7,5 @@
 Val math_expand(Op op, Val a, Val b);
 // A shorter OP_EXP for x <= 0 or NaN. Both pass a NaN on with its payload.
 Val math_exp_nonpositive(Val x);
+// The same, shorter still, but 0 where the result would be subnormal or nearly so.
+Val math_exp_flushed(Val x);

@@ -67,6 +67,12 @@ Val math_exp_nonpositive(Val x) {
     return k_greater(scale_to_floor(one_plus(exp_fit, reduced.rest), reduced.power), bounded);
 }
 
+// At the bound, the power's exponent field is 0.
+Val math_exp_flushed(Val x) {
+    Reduced reduced = reduce_by_ln2(k_greater(k_real(x, -exponent_bias(x) * M_LN2), x), 0, 2);
+    return k_mul(one_plus(exp_fit, reduced.rest), reduced.power);
+}
+
 // 1 + e^-x. The 1 hides all that would be subnormal, and half of 2^n cannot overflow. The signs and
 // the factor 2 go into the constants.
 Val math_sigmoid_divisor(Val x) {

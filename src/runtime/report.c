@@ -42,9 +42,9 @@ static double count_flops(const Plan *plan, const Region *region) {
         if ((value->kind != R_OP && value->kind != R_REDUCE) || moves ||
             !is_float(value->args[0]->dtype))
             continue;
-        flops +=
-            (double)count_of(plan, region, value->kind == R_REDUCE ? ~(AxisSet)0 : value->axes) *
-            (value->op == OP_FMA ? 2 : 1);
+        AxisSet terms = region->attends ? value->args[0]->axes : ~(AxisSet)0;
+        flops += (double)count_of(plan, region, value->kind == R_REDUCE ? terms : value->axes) *
+                 (value->op == OP_FMA ? 2 : 1);
     }
     return flops;
 }
