@@ -170,7 +170,23 @@ typedef struct {
     bool inexact, unusual; // `unusual` rows hold something other than finite numbers
 } Row;
 
-static Row *split_rows(Arena *scratch, const Array *operand, int64_t length) {
+// What an operand may lose on its way into the product: a share of itself, and an amount.
+typedef struct {
+    double share, amount;
+} Loss;
+
+// Attention rounds its weights before it has their total, or not at all, and flushes tiny ones.
+static Loss loss_of(Tensor node, int side) {
+    Loss loss = {node->tf32 ? 0x1p-10 : 0};
+    kf_dtype narrowest;
+    if (!softmax_scores(node->args[side], &narrowest)) return loss;
+    Precision precision = precision_of(narrowest);
+    loss.share += 2 * precision.unit;
+    loss.amount = 2 * (narrowest == KF_F16 ? precision.unit : 1) * precision.least;
+    return loss;
+}
+
+static Row *split_rows(Arena *scratch, const Array *operand, int64_t length, Loss loss) {
     Row *rows = NEW_ARRAY(scratch, Row, operand->count / length);
     double *values = NEW_ARRAY(scratch, double, operand->count);
     double *reach = NEW_ARRAY(scratch, double, operand->count);
@@ -180,6 +196,7 @@ static Row *split_rows(Arena *scratch, const Array *operand, int64_t length) {
         if (!row->values) *row = (Row){values + at, reach + at, .least = INFINITY, NO_GRAIN};
         double value = values[at] = x->value.real;
         reach[at] = fabs(value) + fmax(value - x->lo.real, x->hi.real - value);
+        if (reach[at] != 0) reach[at] += loss.share * reach[at] + loss.amount;
         row->terms += reach[at] != 0;
         if (value != 0) row->least = fmin(row->least, fabs(value));
         row->grain = MIN(row->grain, grain_of(value));
@@ -228,8 +245,8 @@ void bound_contraction(Arena *scratch, Tensor node, const Array *arrays, Leeway 
     const Array *result = &arrays[node->id];
     int64_t length = a->shape[a->rank - 1];
     bool real = is_float(node->dtype) && length;
-    const Row *left = real ? split_rows(scratch, a, length) : NULL;
-    const Row *right = real ? split_rows(scratch, b, length) : NULL;
+    const Row *left = real ? split_rows(scratch, a, length, loss_of(node, 0)) : NULL;
+    const Row *right = real ? split_rows(scratch, b, length, loss_of(node, 1)) : NULL;
 #pragma omp parallel for if (result->count * length >= PARALLEL_FROM)
     for (int64_t at = 0; at < result->count; at++) {
         int64_t coords[KF_MAX_RANK];

@@ -92,24 +92,6 @@ void settle_attention(Region *region) {
 
 // ---- In the graph ----
 
-static Tensor bare(Tensor node) {
-    while (node->kind == NODE_VIEW || (node->kind == NODE_OP && node->op == OP_CAST))
-        node = node->args[0];
-    return node;
-}
-
-// x, if `node` looks like e^(x - y) times or over something.
-static Tensor scores_under(Tensor node) {
-    node = bare(node);
-    if (node->kind != NODE_OP || (node->op != OP_MUL && node->op != OP_DIV)) return NULL;
-    for (int side = 0; side < 2; side++) {
-        Tensor weight = bare(node->args[side]);
-        if (weight->kind == NODE_OP && weight->op == OP_EXP && bare(weight->args[0])->op == OP_SUB)
-            return bare(weight->args[0])->args[0];
-    }
-    return NULL;
-}
-
 static int64_t rough_count(Fuser *fuser, Tensor node) {
     return size_class(fuser->assumptions, shape_extent(fuser->pool, &node->shape));
 }
@@ -233,7 +215,7 @@ void find_attention_anchors(Fuser *fuser) {
         Tensor node = (*anchor)->node;
         bool mixes = node->kind == NODE_CONTRACT && (*anchor)->reduction && is_float(node->dtype);
         for (int side = 0; side < 2 && mixes && !(*anchor)->depth; side++) {
-            Tensor scores = scores_under(node->args[side]);
+            Tensor scores = softmax_scores(node->args[side], &(kf_dtype){0});
             Tensor product = scores ? product_under(fuser, scores) : NULL;
             if (product) try_attention(fuser, *anchor, product);
         }

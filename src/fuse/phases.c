@@ -33,12 +33,14 @@ static const Expr *insert_axis(Copier *c, int at, const Expr *extent, bool reduc
     Region *region = c->copy;
     if (expr_is(extent, 1)) return expr_const(region->pool, 0);
     for (int a = region->axis_count++; a > at; a--) region->axes[a] = region->axes[a - 1];
-    region->axes[at] = (Axis){expr_axis(region->pool, expr_sealed(region->pool, extent), LOOP_SLOT), reduced};
+    region->axes[at] =
+        (Axis){expr_axis(region->pool, expr_sealed(region->pool, extent), LOOP_SLOT), reduced};
     return region->axes[at].atom->self;
 }
 
 static void remove_axis(Copier *c, int at) {
-    for (c->copy->axis_count--; at < c->copy->axis_count; at++) c->copy->axes[at] = c->copy->axes[at + 1];
+    for (c->copy->axis_count--; at < c->copy->axis_count; at++)
+        c->copy->axes[at] = c->copy->axes[at + 1];
 }
 
 // Only so many positions from `first` are left of an axis. Later axes go first.
@@ -46,7 +48,8 @@ static void narrow_axis(Copier *c, int at, int64_t first, int64_t count) {
     ExprPool *pool = c->copy->pool;
     Axis axis = c->copy->axes[at];
     remove_axis(c, at);
-    replace(c, axis.atom, expr_offset(pool, insert_axis(c, at, expr_const(pool, count), axis.reduced), first));
+    replace(c, axis.atom,
+            expr_offset(pool, insert_axis(c, at, expr_const(pool, count), axis.reduced), first));
 }
 
 static RValue *copied(Copier *c, const RValue *value);
@@ -75,16 +78,19 @@ static bool is_true(const RValue *value) {
 }
 
 static RValue *copy_value(Copier *c, RValue value) {
-    if (value.kind == R_CHOOSE && is_true(copied(c, value.args[0]))) return copied(c, value.args[1]);
+    if (value.kind == R_CHOOSE && is_true(copied(c, value.args[0])))
+        return copied(c, value.args[1]);
     for (int i = 0; i < 3 && value.args[i]; i++) value.args[i] = copied(c, value.args[i]);
     if (value.mask) value.mask = copied(c, value.mask);
     if (is_true(value.mask)) value.mask = NULL;
     if (value.index) value.index = copied_index(c, value.index);
-    if (value.kind == R_TEST && expr_nonnegative(c->copy->pool, value.index)) return constant(c, KF_BOOL, 1);
+    if (value.kind == R_TEST && expr_nonnegative(c->copy->pool, value.index))
+        return constant(c, KF_BOOL, 1);
     for (int side = 0; side < 2 && value.kind == R_OP && value.op == OP_AND; side++)
         if (is_true(value.args[side])) return value.args[!side];
     if (value.kind == R_REDUCE && !region_reduced(c->copy)) // of one term, which +0 starts
-        value = (RValue){R_OP, OP_ADD, value.dtype, .args = {value.args[0], constant(c, value.dtype, 0)}};
+        value = (RValue){R_OP, OP_ADD, value.dtype,
+                         .args = {value.args[0], constant(c, value.dtype, 0)}};
     return region_value(c->copy, value);
 }
 
@@ -112,10 +118,14 @@ static void cut_positions(Fuser *fuser, const Region *region, const Atom *positi
                           Pieces *pieces) {
     ExprPool *pool = fuser->pool;
     const Expr *size = position->a, *period = expr_const(pool, stride);
-    const Atom *sealed = size->terms[0].product->count == 1 ? size->terms[0].product->atoms[0] : NULL;
-    if (sealed && sealed->kind == ATOM_SIZE) size = expr_substitute(pool, size, 1, &sealed, &sealed->a);
+    const Atom *sealed =
+        size->terms[0].product->count == 1 ? size->terms[0].product->atoms[0] : NULL;
+    if (sealed && sealed->kind == ATOM_SIZE)
+        size = expr_substitute(pool, size, 1, &sealed, &sealed->a);
     int64_t over = 0; // so many phases have a position more
-    while (over + 1 < stride && assume_at_least(fuser->assumptions, expr_mod(pool, size, period), over + 1)) over++;
+    while (over + 1 < stride &&
+           assume_at_least(fuser->assumptions, expr_mod(pool, size, period), over + 1))
+        over++;
     int at = __builtin_ctz(region_axes_of(region, position->self));
     for (int longer = 1; longer >= 0; longer--) {
         const Expr *steps = expr_offset(pool, expr_div(pool, size, period), longer);
@@ -135,7 +145,8 @@ static Dims source_of(Fuser *fuser, const Region *region, const Anchor *anchor) 
     ExprPool *pool = fuser->pool;
     const Expr *row = expr_const(pool, 0);
     for (const Axis *axis = region->axes; axis < region->axes + region->axis_count; axis++)
-        if (!axis->reduced) row = expr_add(pool, expr_mul(pool, row, axis->atom->a), axis->atom->self);
+        if (!axis->reduced)
+            row = expr_add(pool, expr_mul(pool, row, axis->atom->a), axis->atom->self);
     row = expr_substitute(pool, anchor->row, anchor->group->row != NULL, &anchor->group->row, &row);
     Dims coords = shape_unflatten(pool, &anchor->node->shape, row);
     return view_source(pool, anchor->node, &coords);
@@ -143,8 +154,10 @@ static Dims source_of(Fuser *fuser, const Region *region, const Anchor *anchor) 
 
 static const Atom *lone_atom(const Expr *expr, AtomKind kind) {
     const Product *product = expr->count == 1 ? expr->terms[0].product : NULL;
-    return product && product->count == 1 && product->atoms[0]->self == expr && product->atoms[0]->kind == kind
-               ? product->atoms[0] : NULL;
+    return product && product->count == 1 && product->atoms[0]->self == expr &&
+                   product->atoms[0]->kind == kind
+               ? product->atoms[0]
+               : NULL;
 }
 
 static void cut_ragged(Fuser *fuser, const Dims *source, Pieces *pieces) {
@@ -168,7 +181,8 @@ static void cut_ragged(Fuser *fuser, const Dims *source, Pieces *pieces) {
 
 static bool is_zero_unless(const RValue *operand, const RValue *test) {
     if (operand->kind == R_OP && operand->op == OP_CAST) operand = operand->args[0];
-    for (; operand->kind == R_CHOOSE && operand->args[2]->kind == R_CONST && !operand->args[2]->bits;
+    for (;
+         operand->kind == R_CHOOSE && operand->args[2]->kind == R_CONST && !operand->args[2]->bits;
          operand = operand->args[1])
         if (operand->args[0] == test) return true;
     return false;
@@ -178,7 +192,8 @@ static bool is_zero_unless(const RValue *operand, const RValue *test) {
 static bool gates(const Region *region, const RValue *test) {
     EACH (next, region->values) {
         const RValue *sum = *next, *term = sum->args[0];
-        if (sum->kind == R_REDUCE && !(sum->op == OP_ADD && term->kind == R_OP && term->op == OP_MUL &&
+        if (sum->kind == R_REDUCE &&
+            !(sum->op == OP_ADD && term->kind == R_OP && term->op == OP_MUL &&
               is_zero_unless(term->args[0], test) && is_zero_unless(term->args[1], test)))
             return false;
     }
@@ -192,26 +207,33 @@ typedef struct {
 } Gate;
 
 // The one short axis in the set, or NONE if the set is empty.
-static bool read_axis(const Region *region, AxisSet axes, int64_t most, int *axis, int64_t *extent) {
+static bool read_axis(const Region *region, AxisSet axes, int64_t most, int *axis,
+                      int64_t *extent) {
     *axis = axes ? __builtin_ctz(axes) : NONE;
-    return !(axes & (axes - 1)) && expr_is_const(region_extent(region, axes), extent) && *extent <= most;
+    return !(axes & (axes - 1)) && expr_is_const(region_extent(region, axes), extent) &&
+           *extent <= most;
+}
+
+static const Expr *fixed(const Region *region, const Expr *index, int axis, int64_t position) {
+    const Expr *at = expr_const(region->pool, position);
+    return axis == NONE ? index
+                        : expr_substitute(region->pool, index, 1, &region->axes[axis].atom, &at);
 }
 
 // False unless the test lets each phase have some first taps, and no others.
 static bool read_gate(const Region *region, const RValue *test, Gate *gate) {
-    ExprPool *pool = region->pool;
     AxisSet reduced = region_reduced(region);
     int64_t taps, margin;
     *gate = (Gate){test};
-    if (test->kind != R_TEST || !read_axis(region, test->axes & reduced, MOST_TAPS, &gate->tap_axis, &taps) ||
-        !read_axis(region, test->axes & ~reduced, MOST_PHASES, &gate->phase_axis, &gate->phases) || !gates(region, test))
+    if (test->kind != R_TEST ||
+        !read_axis(region, test->axes & reduced, MOST_TAPS, &gate->tap_axis, &taps) ||
+        !read_axis(region, test->axes & ~reduced, MOST_PHASES, &gate->phase_axis, &gate->phases) ||
+        !gates(region, test))
         return false;
-    const Atom *atoms[] = {gate->phase_axis == NONE ? NULL : region->axes[gate->phase_axis].atom,
-                           gate->tap_axis == NONE ? NULL : region->axes[gate->tap_axis].atom};
     for (int64_t phase = 0; phase < gate->phases; phase++) {
         for (int64_t tap = 0; tap < taps; tap++) {
-            const Expr *at[] = {expr_const(pool, phase), expr_const(pool, tap)};
-            if (!expr_is_const(expr_substitute(pool, test->index, 2, atoms, at), &margin) ||
+            const Expr *index = fixed(region, test->index, gate->phase_axis, phase);
+            if (!expr_is_const(fixed(region, index, gate->tap_axis, tap), &margin) ||
                 (margin >= 0 && gate->taps[phase]++ != tap))
                 return false;
         }
@@ -219,14 +241,17 @@ static bool read_gate(const Region *region, const RValue *test, Gate *gate) {
     return true;
 }
 
-static Region *phases_with_taps(const Region *region, const Gate *gate, int64_t first, int64_t count) {
+static Region *phases_with_taps(const Region *region, const Gate *gate, int64_t first,
+                                int64_t count) {
     Copier c = start_copy(region);
     c.values[gate->test->id] = constant(&c, KF_BOOL, 1);
-    if (gate->taps[first] && gate->tap_axis != NONE) narrow_axis(&c, gate->tap_axis, 0, gate->taps[first]);
+    if (gate->taps[first] && gate->tap_axis != NONE)
+        narrow_axis(&c, gate->tap_axis, 0, gate->taps[first]);
     if (!gate->taps[first]) {
         c.copy->axis_count -= __builtin_popcount(region_reduced(region));
         EACH (value, region->values)
-            if ((*value)->kind == R_REDUCE) c.values[(*value)->id] = constant(&c, (*value)->dtype, 0);
+            if ((*value)->kind == R_REDUCE)
+                c.values[(*value)->id] = constant(&c, (*value)->dtype, 0);
     }
     if (gate->phase_axis != NONE) narrow_axis(&c, gate->phase_axis, first, count);
     return finish_copy(&c);
@@ -239,7 +264,8 @@ static bool cut_taps(Pieces *pieces, int at) {
         Gate gate;
         if (!read_gate(region, *test, &gate)) continue;
         int more = 0;
-        for (int64_t phase = 1; phase < gate.phases; phase++) more += gate.taps[phase] != gate.taps[phase - 1];
+        for (int64_t phase = 1; phase < gate.phases; phase++)
+            more += gate.taps[phase] != gate.taps[phase - 1];
         if (more && pieces->count + more > MOST_PIECES) continue;
         for (int64_t first = 0, end = 1; first < gate.phases; first = end++) {
             while (end < gate.phases && gate.taps[end] == gate.taps[first]) end++;
@@ -262,7 +288,8 @@ void add_region(Fuser *fuser, const Group *group, Region *region) {
         only_sums &= !(*member)->reduction || (*member)->reduction->kind == NODE_CONTRACT;
     EACH (store, region->stores) only_sums &= !(store->axes & region_reduced(region));
     EACH (member, group->members) {
-        if (!only_sums || !(*member)->reduction || (*member)->reduction == (*member)->node) continue;
+        if (!only_sums || !(*member)->reduction || (*member)->reduction == (*member)->node)
+            continue;
         Dims source = source_of(fuser, region, *member);
         cut_ragged(fuser, &source, &pieces);
     }

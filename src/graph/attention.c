@@ -6,6 +6,23 @@
 
 enum { QUERY, KEY, VALUE, MASK, DROPOUT, CAUSAL, SCALE, GROUPED };
 
+static Tensor bare(Tensor node, kf_dtype *narrowest) {
+    for (; node->kind == NODE_VIEW || node->op == OP_CAST; node = node->args[0])
+        if (dtype_size(node->dtype) < dtype_size(*narrowest)) *narrowest = node->dtype;
+    return node;
+}
+
+Tensor softmax_scores(Tensor node, kf_dtype *narrowest) {
+    *narrowest = node->dtype;
+    node = bare(node, narrowest);
+    if (node->kind != NODE_OP || (node->op != OP_MUL && node->op != OP_DIV)) return NULL;
+    for (int side = 0; side < 2; side++) {
+        Tensor weight = node->args[side];
+        if (weight->op == OP_EXP && weight->args[0]->op == OP_SUB) return weight->args[0]->args[0];
+    }
+    return NULL;
+}
+
 // Each head of x, repeated for the query's heads that share it.
 static Tensor for_each_head(Tensor x, Tensor query) {
     Graph *graph = x->graph;

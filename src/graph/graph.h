@@ -164,5 +164,8 @@ Tensor node_detached(Tensor x);
 Tensor node_broadcast(Tensor x, const Dims *shape);
 Tensor node_reshape(Tensor x, const Dims *shape);
 Dims broadcast_shapes(Graph *graph, const Dims *a, const Dims *b);
+// x, if `node` looks like a softmax: e^(x - y) times or over something, then viewed or cast.
+// Else NULL. `narrowest` gets the dtype of the fewest bits on the way.
+Tensor softmax_scores(Tensor node, kf_dtype *narrowest);
 // The value that `op` leaves unchanged.
 Bits reduction_identity(Op op, kf_dtype dtype);

@@ -44,6 +44,7 @@ Target host_target(void) {
     target.shared_cache = cache > 0 ? MIN(cache, 32 << 20) : 16 << 20;
     cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
     target.own_cache = cache > 0 ? MIN(cache, 2 << 20) : 512 << 10;
+    target.widest_attention = 16 << 10;
     return target;
 }
 

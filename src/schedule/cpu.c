@@ -105,6 +105,7 @@ static const Expr *total_work(const Region *region, int lane_axis) {
 }
 
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context) {
+    if (region->attends) return schedule_attention(region, context);
     Launch launch;
     if (schedule_products(region, context, &launch)) return launch;
     Cpu cpu = {.schedule = choose_cpu_schedule(region, context)};

@@ -86,3 +86,7 @@ void stage_block(Cpu *cpu);
 
 // False unless the region is a contraction that one of the patterns in cpu_product.h suits.
 bool schedule_products(Region *region, const ScheduleContext *context, Launch *launch);
+
+// ---- cpu_attention.c ----
+
+Launch schedule_attention(Region *region, const ScheduleContext *context);

@@ -1,7 +1,7 @@
 // Attention's choices, its tasks, and what comes before and after their blocks of keys.
+#include "schedule/cpu_attention.h"
 #include "kernel/math.h"
 #include "schedule/cpu.h"
-#include "schedule/cpu_attention.h"
 
 #include <inttypes.h>
 
@@ -25,8 +25,10 @@ static int64_t bound_of(const CpuAttention *c, int axis) {
 static int tile_lanes(const CpuAttention *c, int rows, int64_t columns, int most_vectors) {
     const Target *target = c->chooser.context->target;
     TileShape best = {rows, c->lanes};
-    for (int vectors = 2; vectors <= most_vectors && (rows + 1) * vectors < target->registers + (rows == 1) &&
-                          vectors * c->lanes <= MAX_LANES; vectors *= 2) {
+    for (int vectors = 2;
+         vectors <= most_vectors && (rows + 1) * vectors < target->registers + (rows == 1) &&
+         vectors * c->lanes <= MAX_LANES;
+         vectors *= 2) {
         TileShape shape = {rows, vectors * c->lanes};
         if (tile_cycles(target, c->dtype, shape, rows, columns) <
             tile_cycles(target, c->dtype, best, rows, columns))
@@ -36,7 +38,8 @@ static int tile_lanes(const CpuAttention *c, int rows, int64_t columns, int most
 }
 
 static AxisSet limiting_axes(const Attention *a) {
-    return a->queries & ((a->first_key ? a->first_key->axes : 0) | (a->end_key ? a->end_key->axes : 0));
+    return a->queries &
+           ((a->first_key ? a->first_key->axes : 0) | (a->end_key ? a->end_key->axes : 0));
 }
 
 // Axes that move the limits go outermost, so that the rows of a tile skip the same keys.
@@ -68,7 +71,8 @@ static void share_work(CpuAttention *c) {
     int longest = NO_AXIS;
     for (int i = 0; i < c->queries.count; i++)
         if (length_of(c, c->queries.axes[i]) > length_of(c, longest)) longest = c->queries.axes[i];
-    if (length_of(c, longest) >= MIN(LEAST_SHARE, length_of(c, a->keys) / FEW_ROWS) * parts && longest != NO_AXIS)
+    if (length_of(c, longest) >= MIN(LEAST_SHARE, length_of(c, a->keys) / FEW_ROWS) * parts &&
+        longest != NO_AXIS)
         c->cuts[longest].shares = (int)(limiting_axes(a) ? 2 * parts : parts);
     else
         c->chunks = (int)MAX(MIN(parts, length_of(c, a->keys) / LEAST_CHUNK), 1);
@@ -97,8 +101,9 @@ static void choose(CpuAttention *c) {
            8 * c->block * (c->depth + c->width) * dtype_size(c->dtype) <= target->own_cache)
         c->block *= 2;
     int dots = 4 * (rows + 1) < target->registers ? 4 : 2;
-    c->scoring = (TileShape){rows, c->packs_keys ? tile_lanes(c, rows, MIN(length_of(c, a->keys), c->block), 4)
-                                                 : MIN(dots, c->lanes)};
+    c->scoring = (TileShape){
+        rows, c->packs_keys ? tile_lanes(c, rows, MIN(length_of(c, a->keys), c->block), 4)
+                            : MIN(dots, c->lanes)};
     c->mixing = (TileShape){rows, tile_lanes(c, rows, c->width, c->packs_values ? 4 : 8)};
     c->totals_at = round_up(c->width, MAX(c->mixing.lanes, 2 * c->lanes));
     c->peak_at = c->totals_at + c->lanes;
@@ -107,7 +112,8 @@ static void choose(CpuAttention *c) {
 
 static const char *describe(const CpuAttention *c) {
     Text text = {c->body.kernel->arena};
-    text_printf(&text, "tiles of %d queries, blocks of %" PRId64 " keys", c->scoring.rows, c->block);
+    text_printf(&text, "tiles of %d queries, blocks of %" PRId64 " keys", c->scoring.rows,
+                c->block);
     if (!c->packs_keys) text_printf(&text, " read in place");
     if (c->limits) text_printf(&text, ", masked keys skipped");
     if (c->chunks > 1) text_printf(&text, ", keys split in %d", c->chunks);
@@ -135,7 +141,8 @@ static void clear_states(CpuAttention *c) {
 static void find_limits(CpuAttention *c) {
     const RValue *limits[] = {c->attention.first_key, c->attention.end_key};
     if (!limits[0] && !limits[1]) return;
-    c->limits = body_workspace(&c->body, SLOT_SCRATCH, KF_I64, expr_const(c->body.region->pool, 2 * c->rows));
+    c->limits = body_workspace(&c->body, SLOT_SCRATCH, KF_I64,
+                               expr_const(c->body.region->pool, 2 * c->rows));
     Val row = open_row(c);
     for (int i = 0; i < 2; i++)
         if (limits[i])
@@ -148,12 +155,14 @@ static void attend(CpuAttention *c, Val chunk) {
     Body *body = &c->body;
     clear_states(c);
     find_limits(c);
-    c->query = stage_value(body, a->query, &c->box, order_joined(c->queries, order_of(a->depth)), true);
+    c->query =
+        stage_value(body, a->query, &c->box, order_joined(c->queries, order_of(a->depth)), true);
     Span keys = keys_of_rows(c, k_whole(chunk, 0), c->row_count, c->box.along[a->keys]);
     if (c->chunks > 1) {
         Val parts = k_whole(chunk, c->chunks), length = k_greater(keys.length, k_whole(chunk, 0));
         Val first = k_div(k_mul(length, chunk), parts);
-        keys = (Span){k_add(keys.begin, first), k_sub(k_div(k_mul(length, k_offset(chunk, 1)), parts), first), keys.most};
+        keys = (Span){k_add(keys.begin, first),
+                      k_sub(k_div(k_mul(length, k_offset(chunk, 1)), parts), first), keys.most};
     }
     Val block = open_pieces(keys, c->block, &c->box.along[a->keys]);
     attend_to_block(c);
@@ -168,7 +177,8 @@ static int64_t task_states(const CpuAttention *c) { return (c->rows + c->scoring
 static void join_chunks(CpuAttention *c, Val state) {
     Val chunk = k_loop(k_whole(state, 1), k_whole(state, c->chunks), 1);
     Val states[] = {state, k_add(state, k_scale(chunk, task_states(c)))}, peaks[2], decays[2];
-    for (int i = 0; i < 2; i++) peaks[i] = k_load(c->states, k_offset(states[i], c->peak_at), 1, NULL);
+    for (int i = 0; i < 2; i++)
+        peaks[i] = k_load(c->states, k_offset(states[i], c->peak_at), 1, NULL);
     Val peak = k_greater(peaks[0], peaks[1]);
     for (int i = 0; i < 2; i++) decays[i] = math_exp_flushed(k_sub(peaks[i], peak));
     k_store(c->states, k_offset(state, c->peak_at), peak, NULL);
@@ -200,11 +210,13 @@ static void finish(CpuAttention *c) {
     Val loop = open_row(c);
     Row row = {c, state_of(c, loop)};
     if (c->chunks > 1) join_chunks(c, row.state);
-    Val total = folded(k_load(c->states, k_offset(row.state, c->totals_at), c->lanes, NULL), 1, k_add);
+    Val total =
+        folded(k_load(c->states, k_offset(row.state, c->totals_at), c->lanes, NULL), 1, k_add);
     body_define(body, a->total, total);
     body_define(body, a->peak, k_load(c->states, k_offset(row.state, c->peak_at), 1, NULL));
     row.scale = attention_scale(a, total);
-    walk_box(&(Walk){body, &c->box, order_of(a->width), store_vector, &row, register_lanes(body->kernel->target)});
+    walk_box(&(Walk){body, &c->box, order_of(a->width), store_vector, &row,
+                     register_lanes(body->kernel->target)});
     if (a->width != NO_AXIS) body_bind(body, a->width, k_whole(loop, 0));
     body_define(body, a->mixed, k_mul(k_load(c->states, row.state, 1, NULL), row.scale));
     body_store(body, a->row_stores.count, a->row_stores.items, false);
@@ -231,7 +243,8 @@ static Val take_task(CpuAttention *c, Val task) {
     int whole[] = {a->keys, a->depth, a->width};
     int64_t most[] = {extent(&c->chooser, a->keys)->hi, c->depth, c->width};
     for (int i = 0; i < COUNT_OF(whole) && whole[i] != NO_AXIS; i++)
-        c->box.along[whole[i]] = (Span){k_whole(task, 0), body_index(body, extent(&c->chooser, whole[i])), most[i]};
+        c->box.along[whole[i]] =
+            (Span){k_whole(task, 0), body_index(body, extent(&c->chooser, whole[i])), most[i]};
     return k_sub(task, k_mul(rows, chunks));
 }
 
@@ -246,7 +259,8 @@ static void build_task(CpuAttention *c, Val task) {
         attend(c, chunk);
         finish(c);
     } else {
-        c->states = body_workspace(body, SLOT_SHARED, c->dtype, expr_mul(body->region->pool, size, body->launch.tasks));
+        c->states = body_workspace(body, SLOT_SHARED, c->dtype,
+                                   expr_mul(body->region->pool, size, body->launch.tasks));
         c->first_state = k_scale(task, task_states(c));
         Val phase = k_if(k_eq(body_scalar(body, SLOT_PHASE, 0, KF_I64), zero));
         attend(c, chunk);
@@ -266,7 +280,8 @@ Launch schedule_attention(Region *region, const ScheduleContext *context) {
     Body *body = &c.body;
     choose(&c);
     body_start(body, region, context, a->keys);
-    body->launch.tasks = expr_scale(pool, part_count(region, c.cuts, order_joined(c.batch, c.queries)), c.chunks);
+    body->launch.tasks =
+        expr_scale(pool, part_count(region, c.cuts, order_joined(c.batch, c.queries)), c.chunks);
     Val begin = body_scalar(body, SLOT_BEGIN, 0, KF_I64);
     Val task = k_loop(begin, body_scalar(body, SLOT_END, 0, KF_I64), 1);
     build_task(&c, task);
@@ -277,8 +292,9 @@ Launch schedule_attention(Region *region, const ScheduleContext *context) {
     launch.kernel = kernel_split_vectors(body->kernel, register_lanes(context->target));
     kernel_verify(launch.kernel);
     const Expr *rows = expr_offset(pool, region_extent(region, a->queries), 4); // 4 for the reading
-    launch.work = expr_scale(pool, expr_mul(pool, rows, region_extent(region, a->batch | 1U << a->keys)),
-                             c.depth + c.width + 32);
+    launch.work =
+        expr_scale(pool, expr_mul(pool, rows, region_extent(region, a->batch | 1U << a->keys)),
+                   c.depth + c.width + 32);
     launch.phases = c.chunks > 1 ? 2 : 1;
     launch.pattern = "attention";
     launch.description = describe(&c);

@@ -47,10 +47,12 @@ static void score_panels(KeyBlock *b) {
     CpuAttention *c = b->c;
     TileShape shape = c->scoring;
     Val first = within_block(b, b->span.begin), sums[MOST_TILE_ROWS];
-    Val column = k_loop(k_and(first, k_whole(first, -shape.lanes)), k_add(first, b->span.length), shape.lanes);
+    Val column = k_loop(k_and(first, k_whole(first, -shape.lanes)), k_add(first, b->span.length),
+                        shape.lanes);
     TileRows rows = {c->query.array, .pitch = k_whole(first, 1)};
     for (int r = 0; r < shape.rows; r++) rows.starts[r] = b->queries[r];
-    TileColumns columns = {b->keys.array, panel_offset(b->keys, column), k_whole(first, shape.lanes)};
+    TileColumns columns = {b->keys.array, column_offset(b->keys, column),
+                           k_whole(first, shape.lanes)};
     zero_sums(c, sums, shape.rows, shape.lanes);
     multiply_tile(shape, &rows, &columns, c->box.along[c->attention.depth].length, sums);
     for (int r = 0; r < shape.rows; r++)
@@ -115,7 +117,8 @@ static Val open_rows(KeyBlock *b, Val *state) {
     return r;
 }
 
-// Rows take each step in turn, so that one row's long chain of results overlaps the next row's work.
+// Rows take each step in turn, so that one row's long chain of results overlaps the next row's
+// work.
 static void find_peaks(KeyBlock *b) {
     enum { VECTORS = 2 };
     CpuAttention *c = b->c;
@@ -141,7 +144,8 @@ static void find_weights(KeyBlock *b) {
     Val state, r = open_rows(b, &state), first = k_add(b->start, b->span.begin);
     Val peak = k_load(c->states, k_offset(state, c->peak_at), 1, NULL);
     Val none = k_splat(k_real(peak, 0), VECTORS * c->lanes);
-    Val at = k_loop(first, k_add(first, b->span.length), VECTORS * c->lanes), sum = k_carry(at, none);
+    Val at = k_loop(first, k_add(first, b->span.length), VECTORS * c->lanes),
+        sum = k_carry(at, none);
     Val weights = math_exp_flushed(k_sub(k_load(b->scores, at, VECTORS * c->lanes, NULL), peak));
     k_store(b->scores, at, weights, NULL);
     k_yield(sum, k_add(sum, weights));
@@ -167,7 +171,8 @@ static void mix_tile(const KeyBlock *b, TileShape shape, const TileColumns *colu
     for (int r = 0; r < shape.rows; r++) {
         Val at = k_offset(k_add(state_of(c, b->row), position), r * c->pitch);
         Val decay = k_load(b->decays, k_whole(at, r), 1, NULL);
-        k_store(c->states, at, multiply_add(k_load(c->states, at, shape.lanes, NULL), decay, sums[r]), NULL);
+        k_store(c->states, at,
+                multiply_add(k_load(c->states, at, shape.lanes, NULL), decay, sums[r]), NULL);
     }
 }
 
@@ -175,7 +180,8 @@ static void mix_panels(const KeyBlock *b) {
     const CpuAttention *c = b->c;
     int lanes = c->mixing.lanes;
     Val position = k_loop(k_whole(b->row, 0), c->box.along[c->attention.width].length, lanes);
-    Val start = k_add(panel_offset(b->values, position), k_scale(within_block(b, b->span.begin), lanes));
+    Val start =
+        k_add(column_offset(b->values, position), k_scale(within_block(b, b->span.begin), lanes));
     mix_tile(b, c->mixing, &(TileColumns){b->values.array, start, k_whole(start, lanes)}, position);
     k_end(position);
 }
@@ -211,7 +217,8 @@ static void attend_with_tile(KeyBlock *b) {
     if (c->packs_values)
         mix_panels(b);
     else
-        walk_box(&(Walk){&c->body, &c->box, order_of(c->attention.width), mix_in_place, b, c->mixing.lanes});
+        walk_box(&(Walk){&c->body, &c->box, order_of(c->attention.width), mix_in_place, b,
+                         c->mixing.lanes});
 }
 
 void attend_to_block(CpuAttention *c) {
@@ -225,7 +232,8 @@ void attend_to_block(CpuAttention *c) {
     if (c->packs_keys)
         b.keys = pack_panels(body, a->key, &c->box, a->keys, order_of(a->depth), c->scoring.lanes);
     if (c->packs_values)
-        b.values = pack_panels(body, a->value, &c->box, a->width, order_of(a->keys), c->mixing.lanes);
+        b.values =
+            pack_panels(body, a->value, &c->box, a->width, order_of(a->keys), c->mixing.lanes);
     b.row = k_loop(k_whole(c->row_count, 0), c->row_count, rows);
     b.row_count = k_lesser(k_sub(c->row_count, b.row), k_whole(b.row, rows));
     b.span = keys_of_rows(c, b.row, b.row_count, b.block);

@@ -32,8 +32,7 @@ static void add_products(const Walk *walk) {
     }
 }
 
-// Lane i of the result is the sum of all lanes of vectors[i].
-static Val summed_across(Val *vectors, int count) {
+Val summed_across(Val *vectors, int count) {
     for (int lanes = vectors[0]->type.lanes; lanes > count; lanes /= 2)
         for (int i = 0; i < count; i++)
             vectors[i] =
@@ -47,8 +46,7 @@ static Val summed_across(Val *vectors, int count) {
     return vectors[0];
 }
 
-// Positions past the end of the span repeat its last.
-static Val open_group(Span span, int count, Val *positions) {
+Val open_group(Span span, int count, Val *positions) {
     Val first = k_loop(k_whole(span.begin, 0), span.length, count);
     for (int i = 0; i < count; i++) {
         Val at = k_offset(first, i);

@@ -167,6 +167,13 @@ Val multiply_add(Val a, Val b, Val c);
 void multiply_tile(TileShape shape, const TileRows *rows, const TileColumns *columns, Val steps,
                    Val *sums);
 
+// ---- cpu_dots.c ----
+
+// Opens a loop over groups of `count` positions. Those past the end of the span repeat its last.
+Val open_group(Span span, int count, Val *positions);
+// Lane i of the result is the sum of all lanes of vectors[i].
+Val summed_across(Val *vectors, int count);
+
 // ---- cpu_stage.c ----
 
 enum { SECTION_BYTES = 16 };
