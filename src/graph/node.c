@@ -177,7 +177,21 @@ Bits reduction_identity(Op op, kf_dtype dtype) {
     return bits_from_int(dtype, op == OP_MUL || op == OP_AND);
 }
 
-// Only a literal 1 stretches. Sizes that are not known to agree must agree at run time.
+// Whether a size is 1, or the lesser of 1 and another size, as that of x[:1] is.
+static bool stretches(Graph *graph, const Expr *size) {
+    for (int i = 0; i < size->count; i++) {
+        const Product *product = size->terms[i].product;
+        if (size->terms[i].coef != -1 || product->count != 1 || product->atoms[0]->kind != ATOM_POS)
+            continue;
+        const Atom *excess = product->atoms[0];
+        if (expr_sub(&graph->pool, expr_add(&graph->pool, size, excess->self), excess->a) ==
+            expr_const(&graph->pool, 1))
+            return true;
+    }
+    return expr_is(size, 1);
+}
+
+// Other sizes that are not known to agree must agree at run time.
 static void require_same(Graph *graph, const Expr *left, const Expr *right, const Dims *a,
                          const Dims *b) {
     if (left == right) return;
@@ -191,10 +205,11 @@ Dims broadcast_shapes(Graph *graph, const Dims *a, const Dims *b) {
     Dims shape = a->rank >= b->rank ? *a : *b;
     for (int back = 1; back <= MIN(a->rank, b->rank); back++) {
         const Expr *left = a->at[a->rank - back], *right = b->at[b->rank - back];
-        if (!expr_is(left, 1) && !expr_is(right, 1)) require_same(graph, left, right, a, b);
+        bool left_gives = stretches(graph, left), right_gives = stretches(graph, right);
+        if (!left_gives && !right_gives) require_same(graph, left, right, a, b);
         bool simpler = right->lo == right->hi || right->depth < left->depth;
         shape.at[shape.rank - back] =
-            expr_is(left, 1) || (simpler && !expr_is(right, 1)) ? right : left;
+            expr_is(left, 1) || (!right_gives && (left_gives || simpler)) ? right : left;
     }
     return shape;
 }
@@ -208,8 +223,13 @@ Tensor node_broadcast(Tensor x, const Dims *shape) {
              dims_string(&graph->arena, &x->shape), dims_string(&graph->arena, shape));
     Dims position = node_position(graph, shape), coords = {x->shape.rank};
     for (int d = 0; d < coords.rank; d++) {
-        bool stretched = expr_is(x->shape.at[d], 1);
-        if (!stretched) require_same(graph, x->shape.at[d], shape->at[d + added], &x->shape, shape);
+        const Expr *size = x->shape.at[d], *wanted = shape->at[d + added];
+        bool stretched = expr_is(size, 1) || (size != wanted && stretches(graph, size));
+        if (stretched && !expr_is(size, 1)) // It is empty only where the result is.
+            graph_require(graph,
+                          expr_sub(&graph->pool, expr_mul(&graph->pool, size, wanted), wanted),
+                          "an empty slice does not broadcast");
+        if (!stretched) require_same(graph, size, wanted, &x->shape, shape);
         coords.at[d] = stretched ? expr_const(&graph->pool, 0) : position.at[d + added];
     }
     return node_view(x, shape, &coords);

@@ -22,8 +22,11 @@ double step_of(const Chooser *c, const Traffic *t, int axis) {
 double remoteness(const Chooser *c, int axis, double store_weight) {
     double sum = 0, total = 1e-9;
     EACH (t, c->traffic) {
-        double step = step_of(c, t, axis),
-               weight = step ? points(c, t->axes) * (t->load ? 1 : store_weight) : 0;
+        // A GPU's variants are told apart by more sizes already, so there only the axes count.
+        double step = step_of(c, t, axis), size = c->context->target->subgroup
+                                                      ? pow(16, __builtin_popcount(t->axes))
+                                                      : points(c, t->axes);
+        double weight = step ? size * (t->load ? 1 : store_weight) : 0;
         sum += weight * log2(1 + step);
         total += weight;
     }

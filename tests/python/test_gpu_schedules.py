@@ -34,7 +34,7 @@ CASES = [
     (("argmax(x, dim=0)", lambda x: x.argmax(0)), 3000, 64, "split in 8"),
     (("argmax(x, dim=1)", lambda x: x.argmax(1)), 2, 100000, "cluster"),
     (("sum(abs(x))", lambda x: x.abs().sum()), 500, 1027, "split in"),
-    (("x * x[0] + x[:, 0, None]", lambda x: x * x[0] + x[:, :1]), 11, 1027, "realigned"),
+    (("x * x[0] + x[:, :1]", lambda x: x * x[0] + x[:, :1]), 11, 1027, "realigned"),
     (TURNED, 67, 131, "tiles of 64"),
     (TURNED, 128, 192, "tiles of 64"),
     (TURNED, 20, 40, "tiles of 32"),
