@@ -209,9 +209,12 @@ static void print_branch(Writer *w, Val branch) {
         else
             define(w, *merge, value_text(w, (*merge)->args[1]));
     }
-    print_line(w, "if (%s) {", value_text(w, branch->args[0]));
-    print_nested(w, branch, branch->body, 0);
-    if (has_else) {
+    Term condition = loose_term(w, branch->args[0]);
+    bool only_else = !branch->body->insts.count && !branch->joins.count;
+    print_line(w, only_else ? "if (!%s) {" : "if (%s) {",
+               within(w, condition, only_else ? UNARY : CHOICE));
+    print_nested(w, branch, only_else ? branch->orelse : branch->body, 0);
+    if (has_else && !only_else) {
         print_line(w, "} else {");
         print_nested(w, branch, branch->orelse, 1);
     }

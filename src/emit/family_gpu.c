@@ -82,7 +82,9 @@ void print_gpu_array(Writer *w, const Array *array) {
 
 // Only a binding has offsets below zero, so the others may stay unsigned.
 static Term offset_term(Writer *w, Val inst) {
-    return (inst->array->space == SPACE_GLOBAL ? exact_term : loose_term)(w, inst->args[0]);
+    Val offset = inst->args[0];
+    if (offset->kind == I_CONST && offset->imm <= INT32_MAX) return literal(w, KF_I32, offset->imm);
+    return (inst->array->space == SPACE_GLOBAL ? exact_term : loose_term)(w, offset);
 }
 
 static bool is_zero(Val value) { return value->kind == I_CONST && !value->imm; }

@@ -81,8 +81,8 @@ const Target gpu_chips[] = {
     NVIDIA(90, 81, 132, 8, 227, 50),   // H100
     NVIDIA(100, 86, 148, 8, 227, 126), // B200
     NVIDIA(120, 87, 170, 8, 99, 96),   // RTX 5090
-    AMD("gfx942", 64, 304, 256),       // MI300X
     AMD("gfx90a", 64, 104, 8),         // MI210
+    AMD("gfx942", 64, 304, 256),       // MI300X
     AMD("gfx1100", 32, 96, 96),        // RX 7900 XTX
     APPLE("apple7", 32, 48),           // M1 Max; later families take the same code
     OPENCL("cl12", 1, false),

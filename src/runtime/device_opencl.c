@@ -60,6 +60,7 @@ static Target target_of(Arena *arena, ClDevice device) {
     target.lacks_f64 = !word_among("cl_khr_fp64", extensions);
     target.multiprocessors = (int)MAX(number_fact(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1);
     target.shared_bytes = MIN(number_fact(device, CL_DEVICE_LOCAL_MEM_SIZE), MOST_SHARED);
+    if (target.max_threads < chip_named("cl12")->max_threads) target.widest_attention = 0;
     if (cache) target.shared_cache = cache;
     return target;
 }

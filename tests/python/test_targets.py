@@ -95,7 +95,9 @@ def test_clang_accepts_each_kind_of_opencl(kf, chip):
     text = core_text(kf, "softmax", "softmax_f16", "opencl", chip)
     assert ("cl_khr_fp16" in text, "sub_group" in text) == ("half" in chip, "sub" in chip)
     standard = f"-cl-std=CL{chip[2]}.{chip[3]}"
-    tool("clang-19", "-xcl", standard, "--target=spir64", "-fsyntax-only", "-Werror", "-", text=text)
+    tool(
+        "clang-19", "-xcl", standard, "--target=spir64", "-fsyntax-only", "-Werror", "-", text=text
+    )
 
 
 @pytest.mark.parametrize("name", ["tiled_matmul", "histogram", "normalize"])
