@@ -56,9 +56,9 @@ typedef struct {
 #define BOTH_WIDTHS(spelling) {spelling, spelling}
 // The ops of floats that are functions in every dialect.
 #define REAL_FUNCTIONS(prefix, suffix)                                                             \
-    [OP_FMA] = prefix "fma" suffix "($0, $1, $2)", [OP_ABS] = prefix "fabs" suffix "($0)",         \
-    [OP_FLOOR] = prefix "floor" suffix "($0)", [OP_CEIL] = prefix "ceil" suffix "($0)",            \
-    [OP_TRUNC] = prefix "trunc" suffix "($0)", [OP_ROUND] = prefix "rint" suffix "($0)"
+    [OP_FMA] = (prefix "fma" suffix "($0, $1, $2)"), [OP_ABS] = (prefix "fabs" suffix "($0)"),     \
+    [OP_FLOOR] = (prefix "floor" suffix "($0)"), [OP_CEIL] = (prefix "ceil" suffix "($0)"),        \
+    [OP_TRUNC] = (prefix "trunc" suffix "($0)"), [OP_ROUND] = (prefix "rint" suffix "($0)")
 
 // How tightly an expression holds together.
 typedef enum { ATOM, UNARY, PRODUCT, SUM, BITWISE, COMPARISON, BOTH, EITHER, CHOICE } Level;

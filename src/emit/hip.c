@@ -60,7 +60,7 @@ static void print_head(Writer *w, const char *name) {
     int width = w->kernel->target->subgroup;
     define_once(w, "wave",
                 formatted(w->arena,
-                          "#if defined(__AMDGCN__) && %sdefined(__GFX9__)\n"
+                          "#if defined(__HIP_DEVICE_COMPILE__) && %sdefined(__GFX9__)\n"
                           "#error \"These kernels are for waves of %d threads.\"\n#endif",
                           width == 64 ? "!" : "", width));
     print_cuda_head(w, name);

@@ -17,7 +17,8 @@ static void find_devices(void) {
         dlopen(dlsym(RTLD_DEFAULT, "clGetPlatformIDs") ? NULL : "libOpenCL.so.1", RTLD_NOW);
 #define AS_LOOKUP(result, field, symbol, parameters)                                               \
     &&(*(void **)&cl.field = dlsym(library, #symbol))
-    if (!(library FOR_EACH_CL_CALL(AS_LOOKUP))) {
+    bool complete = library FOR_EACH_CL_CALL(AS_LOOKUP);
+    if (!complete) {
         absence = "OpenCL's loader, libOpenCL.so.1, is not installed";
         return;
     }

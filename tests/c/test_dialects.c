@@ -16,6 +16,7 @@
 static const char *devices[] = {"sim/cuda", "fibers:gfx942", "fibers:apple7", "opencl", NULL};
 static int first_seed, seed_count = 2;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `device` is declared
 #define EACH_DEVICE(device) for (const char **device = devices; *(device); (device)++)
 
 static Bits element(const Hand *hand, const Array *array, int64_t index) {

@@ -11,8 +11,8 @@ import pytest
 from command import COMMAND, EXAMPLES, ROOT, Command
 from cuda_tools import require
 
-CORE_FILES = """tanh swish selu hardsigmoid softplus softsign elu hardtanh min l1norm l2norm rms_norm
-    add_rms_norm layer_norm softmax"""
+CORE_FILES = """tanh swish selu hardsigmoid softplus softsign elu hardtanh min l1norm l2norm
+    rms_norm add_rms_norm layer_norm softmax"""
 CORE = [
     (file, function)
     for file in CORE_FILES.split()
@@ -68,9 +68,11 @@ def test_hip_makes_code_objects_without_scratch(kf, file, function, chip):
     assert scratch == ["0"] * text.count('extern "C" __global__')
 
 
-def test_hip_for_one_width_refuses_the_other(kf):
+def test_hip_compiles_for_the_host_too_but_not_for_another_width(kf):
     require("clang-19")
     text = core_text(kf, "softmax", "softmax_f32", "hip", "gfx942")
+    flags = "-xhip -nogpulib -nogpuinc --offload-arch=gfx942 --offload-host-only -c -".split()
+    tool("clang-19", *flags, "-o", kf.folder / "k.o", text=text)
     with pytest.raises(AssertionError, match="for waves of 64"):
         tool(ROOT / "scripts/compile-hip", "gfx1100", "-", kf.folder / "k.o", text=text)
 

@@ -1,4 +1,4 @@
-"""Metal has no f64. There, expressions that name it are left out, and tests of it must be refused."""
+"""Metal has no f64. Expressions that name it are left out there, and its tests are refused."""
 
 import re
 
