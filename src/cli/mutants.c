@@ -33,7 +33,7 @@ static void show_progress(void *context, int done, int total) {
 static void count_result(Tally *tally, const Result *result) {
     tally->total++;
     tally->killed += result->killers != 0;
-    for (int i = 0; i < MAX_SUITES; i++) tally->by_suite[i] += result->killers >> i & 1;
+    for (int i = 0; i < MAX_SUITES; i++) tally->by_suite[i] += (int)(result->killers >> i & 1);
     for (int i = 0; i < PLAIN_TOLERANCES; i++) tally->plain[i] += result->plain[i];
 }
 
@@ -114,7 +114,7 @@ static SuiteSet report_cover(const Job *job, const Testbed *bed, Results results
 // Without line information, a place is a line of the PTX.
 static json_t *report_survivors(const Job *job, const Testbed *bed, Results results) {
     json_t *array = json_array();
-    const Module *previous = NULL;
+    int previous = -1;
     EACH (result, results) {
         if (result->killers) continue;
         if (!json_array_size(array))
@@ -122,8 +122,8 @@ static json_t *report_survivors(const Job *job, const Testbed *bed, Results resu
         const Mutant *mutant = result->mutant;
         const char *file = mutant->file;
         const Module *module = &bed->subject->modules.items[result->module];
-        if (module != previous && module->about) say(job, "%s: %s\n", module->title, module->about);
-        previous = module;
+        if (result->module != previous && module->about) say(job, "%s: %s\n", module->title, module->about);
+        previous = result->module;
         if (!file) file = module->title;
         int line = mutant->file ? mutant->line : mutant->ptx_line;
         if (job->session.source_path && !strcmp(file, job->session.source_path))

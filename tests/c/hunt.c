@@ -166,7 +166,7 @@ static Input make_input(Hunt *hunt, Arena *arena, int64_t number) {
     while (!draw_sizes(hunt->book->problem, &random, input.sizes)) continue;
     plan_calls(hunt, arena, &input);
     const kf_tensor *args = make_args(hunt, arena, input.sizes, &random);
-    SimOptions options = {true, .step_budget = 256 * USUAL_STEPS, .blocks = &(uint64_t){0}, 1};
+    SimOptions options = {true, .step_budget = 256UL * USUAL_STEPS, .blocks = &(uint64_t){0}, 1};
     if (!run(hunt, &hunt->scratch, hunt->original, &input, args, options)) return input;
     uint64_t steps = sim_counters()->warp_instructions;
     if (!is_affordable(&random, (double)(steps * sim_counters()->blocks_in_grid), USUAL_STEPS))

@@ -66,7 +66,7 @@ GUARDED_TEST(mutants_have_their_family_line_and_text) {
     Mutants mutants = mutants_of(two_kernels, "k");
     for (int i = 0; i < COUNT_OF(wanted); i++) {
         const Mutant *mutant = find(mutants, wanted[i].instruction, wanted[i].change);
-        if (!mutant) fail_msg("there is no mutant '%s'", wanted[i].change);
+        if (!mutant) fail(KF_INTERNAL, "there is no mutant '%s'", wanted[i].change);
         assert_int_equal(mutant->family, wanted[i].family);
         assert_int_equal(mutant->line, wanted[i].line);
         assert_string_equal(mutant->file, "k.cu");
