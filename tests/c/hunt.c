@@ -78,7 +78,7 @@ static bool launch(Hunt *hunt, CuModule module, const KernelCall *call, CuPointe
 
 static bool is_zeroed(const Hunt *hunt, int a) {
     EACH (name, hunt->book->zeroed)
-        if (*name == hunt->graph->args.items[a].name) return true;
+        if (!strcmp(*name, hunt->graph->args.items[a].name)) return true;
     return false;
 }
 

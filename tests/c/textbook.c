@@ -13,26 +13,16 @@ static const char *file_text(Arena *arena, const char *path) {
     return text;
 }
 
-static void read_flag(Arena *arena, Textbook *book, const char *flag) {
-    const Graph *graph = book->graph;
-    for (int a = 0; a < graph->args.count; a++) {
-        const char *name = graph->args.items[a].name;
-        if (!strcmp(flag, formatted(arena, "--symmetric=%s", name))) {
-            book->problem->inputs[a].symmetric = true;
-            return;
-        }
-        if (!strcmp(flag, formatted(arena, "--zero=%s", name))) {
-            PUSH(arena, book->zeroed, name);
-            return;
-        }
-    }
-    EACH (symbol, graph->symbols) {
-        const char *start = formatted(arena, "--multiple=%s=", (*symbol)->name);
-        if (strncmp(flag, start, strlen(start)) != 0) continue;
-        book->problem->sizes[(*symbol)->slot].multiple = strtol(flag + strlen(start), NULL, 10);
-        return;
-    }
-    fail(KF_BAD_INPUT, "%s: unknown flag '%s'", book->name, flag);
+static void read_flag(Arena *arena, Textbook *book, char *value) {
+    const char *flag = strsep(&value, "="), *name = strsep(&value, "=");
+    if (name && !strcmp(flag, "--symmetric"))
+        problem_state_symmetry(arena, book->problem, name);
+    else if (name && !strcmp(flag, "--zero"))
+        PUSH(arena, book->zeroed, name);
+    else if (value && !strcmp(flag, "--multiple"))
+        problem_state_multiple(arena, book->problem, name, strtol(value, NULL, 10));
+    else
+        fail(KF_BAD_INPUT, "%s: unknown flag '%s'", book->name, flag);
 }
 
 Textbooks read_textbooks(Arena *arena, const char *path) {
