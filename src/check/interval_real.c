@@ -15,7 +15,7 @@ static double exponential(double argument) { return FUNCTION + 3 * fabs(argument
 
 // In roundings of 1. A sum's error goes by its terms, so that it may be regrouped or distributed.
 // A function's allows for its textbook form, and for CUDA's fast intrinsics.
-static double error_of(Op op, const double *x, double result) {
+static inline __attribute__((always_inline)) double error_of(Op op, const double *x, double result) {
     double a = x[0], size = fabs(result);
     switch (op) {
     case OP_ADD:
@@ -147,7 +147,33 @@ static void include_between(Bound *bound, Op op, const Bound *const *args) {
     bound_include(bound, reach);
 }
 
-Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leeway) {
+static bool is_ordinary(double x) { return fabs(x) > 0x1p-100 && fabs(x) < 0x1p126; }
+
+static inline double arithmetic(Op op, double a, double b) {
+    return op == OP_ADD ? a + b : op == OP_SUB ? a - b : op == OP_MUL ? a * b : a / b;
+}
+
+// Most of the oracle's time goes to the four operations far from zero, NaN and either limit. There
+// the corners are all that matters. Returns false anywhere else.
+static inline __attribute__((always_inline)) bool
+bound_ordinary(Op op, double unit, const Bound *a, const Bound *b, Bound *bound) {
+    bool one_sign = is_ordinary(b->lo.real) && is_ordinary(b->hi.real) && b->lo.real * b->hi.real > 0;
+    if (a->may_be_nan || b->may_be_nan || ((op == OP_DIV || a == b) && !one_sign)) return false;
+    double value = arithmetic(op, a->value.real, b->value.real), lo = value, hi = value;
+    bool ordinary = true;
+    for (int corner = 0; corner < 4; corner++) {
+        double x[] = {(corner & 1 ? a->hi : a->lo).real, (corner & 2 ? b->hi : b->lo).real};
+        if (a == b) x[1] = x[0];
+        double y = arithmetic(op, x[0], x[1]), error = error_of(op, x, y) * unit;
+        ordinary &= is_ordinary(y);
+        lo = MIN(lo, y - error);
+        hi = MAX(hi, y + error);
+    }
+    *bound = (Bound){{value}, {lo}, {hi}};
+    return ordinary;
+}
+
+static Bound bound_anywhere(Op op, kf_dtype dtype, const Bound *const *args, Leeway leeway) {
     int arity = op_info[op].arity;
     Precision precision = precision_of(dtype);
     Points points[3];
@@ -178,4 +204,14 @@ Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leew
     }
     include_between(&bound, op, args);
     return bound;
+}
+
+Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leeway) {
+    double unit = precision_of(dtype).unit;
+    Bound bound;
+    bool done = op == OP_ADD   ? bound_ordinary(OP_ADD, unit, args[0], args[1], &bound)
+                : op == OP_SUB ? bound_ordinary(OP_SUB, unit, args[0], args[1], &bound)
+                : op == OP_MUL ? bound_ordinary(OP_MUL, unit, args[0], args[1], &bound)
+                               : op == OP_DIV && bound_ordinary(OP_DIV, unit, args[0], args[1], &bound);
+    return done ? bound : bound_anywhere(op, dtype, args, leeway);
 }

@@ -1,11 +1,14 @@
 """Checks right implementations of the whole function library, which must all pass.
 
 python tests/python/false_alarms.py eager|traced|DEVICE [DTYPE ...]
+python tests/python/false_alarms.py kernels
 
 `eager` checks PyTorch against each expression as a `.kf` function, `traced` against its own trace,
-and a device checks our kernels there.
+and a device checks our kernels there. `kernels` checks every right CUDA and Triton kernel that the
+tests have, and prints each one's CPU time.
 """
 
+import os
 import re
 import sys
 import tempfile
@@ -15,6 +18,8 @@ from pathlib import Path
 import expressions as ex
 import kernfuse
 import torch
+from command import ROOT, Command
+from test_sim_corpus import CASES, TRITON, compile_triton, triton_flags
 
 ELEMENTWISE = [*ex.EXACT, *ex.EXACT_BUT_FOR_ZERO, *ex.DIVISIONS, *ex.CLOSE, *ex.CANCELLING]
 ALL = [*ELEMENTWISE, *ex.REDUCTIONS, *ex.NORMS, *ex.PRODUCTS, *ex.REARRANGEMENTS]
@@ -59,16 +64,40 @@ def alarm(text, dtype, candidate, folder):
     return None
 
 
+def library_alarms(candidate, dtypes, folder):
+    for dtype in dtypes or ex.COMPUTED:
+        for text in ALL:
+            yield f"{text} in {dtype}", alarm(text, dtype, candidate, folder)
+
+
+def kernel_alarms(folder):
+    kf = Command(Path(folder))
+    kernels = {case.id: case.values[0] for case in CASES if not case.values[1]}
+    shared_bytes = compile_triton(kf)
+    kernels |= {f"triton-{row[0]}": triton_flags(shared_bytes, *row) for row in TRITON}
+    for path in sorted((ROOT / "bench" / "textbook").glob("*.cu")):
+        for words, launch in re.findall(r"^// problem (.*?): (.*)", path.read_text(), re.MULTILINE):
+            flags = [path.with_suffix(".kf"), "--kernel", path, "--launch", launch]
+            kernels[f"{path.stem}-{words.split()[0]}"] = [*flags, "--fn", *words.split()]
+    for name, flags in kernels.items():
+        before = sum(os.times()[2:4])
+        try:
+            kf("check", *flags)
+            yield name, None
+        except AssertionError as error:
+            yield name, str(error)
+        print(f"{name}: {sum(os.times()[2:4]) - before:.1f} s", flush=True)
+
+
 def main(candidate, *dtypes):
     checked = alarms = 0
     with tempfile.TemporaryDirectory() as folder:
-        for dtype in dtypes or ex.COMPUTED:
-            for text in ALL:
-                found = alarm(text, dtype, candidate, folder)
-                checked += found is not NotImplemented
-                if isinstance(found, str):
-                    alarms += 1
-                    print(f"== {text} in {dtype}: {found}", flush=True)
+        of_library = library_alarms(candidate, dtypes, folder)
+        for name, found in kernel_alarms(folder) if candidate == "kernels" else of_library:
+            checked += found is not NotImplemented
+            if isinstance(found, str):
+                alarms += 1
+                print(f"== {name}: {found}", flush=True)
     print(f"{alarms} alarms in {checked} checks")
     return alarms > 0
 
