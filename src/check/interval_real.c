@@ -15,7 +15,8 @@ static double exponential(double argument) { return FUNCTION + 3 * fabs(argument
 
 // In roundings of 1. A sum's error goes by its terms, so that it may be regrouped or distributed.
 // A function's allows for its textbook form, and for CUDA's fast intrinsics.
-static inline __attribute__((always_inline)) double error_of(Op op, const double *x, double result) {
+static inline __attribute__((always_inline)) double error_of(Op op, const double *x,
+                                                             double result) {
     double a = x[0], size = fabs(result);
     switch (op) {
     case OP_ADD:
@@ -122,7 +123,7 @@ static bool passes(const Bound *x, double first, double period) {
 static bool remainder_jumps(const Bound *a, const Bound *b) {
     if (bound_is_exact(a) && bound_is_exact(b)) return false;
     double whole = trunc(a->lo.real / b->lo.real);
-    return whole != trunc(a->lo.real / b->hi.real) || whole != trunc(a->hi.real / b->lo.real) ||
+    return b->lo.real * b->hi.real <= 0 || whole != trunc(a->lo.real / b->hi.real) || whole != trunc(a->hi.real / b->lo.real) ||
            whole != trunc(a->hi.real / b->hi.real);
 }
 
@@ -155,9 +156,10 @@ static inline double arithmetic(Op op, double a, double b) {
 
 // Most of the oracle's time goes to the four operations far from zero, NaN and either limit. There
 // the corners are all that matters. Returns false anywhere else.
-static inline __attribute__((always_inline)) bool
-bound_ordinary(Op op, double unit, const Bound *a, const Bound *b, Bound *bound) {
-    bool one_sign = is_ordinary(b->lo.real) && is_ordinary(b->hi.real) && b->lo.real * b->hi.real > 0;
+static inline __attribute__((always_inline)) bool bound_ordinary(Op op, double unit, const Bound *a,
+                                                                 const Bound *b, Bound *bound) {
+    bool one_sign =
+        is_ordinary(b->lo.real) && is_ordinary(b->hi.real) && b->lo.real * b->hi.real > 0;
     if (a->may_be_nan || b->may_be_nan || ((op == OP_DIV || a == b) && !one_sign)) return false;
     double value = arithmetic(op, a->value.real, b->value.real), lo = value, hi = value;
     bool ordinary = true;
@@ -211,7 +213,8 @@ Bound bound_real_op(Op op, kf_dtype dtype, const Bound *const *args, Leeway leew
     Bound bound;
     bool done = op == OP_ADD   ? bound_ordinary(OP_ADD, unit, args[0], args[1], &bound)
                 : op == OP_SUB ? bound_ordinary(OP_SUB, unit, args[0], args[1], &bound)
-                : op == OP_MUL ? bound_ordinary(OP_MUL, unit, args[0], args[1], &bound)
-                               : op == OP_DIV && bound_ordinary(OP_DIV, unit, args[0], args[1], &bound);
+                : op == OP_MUL
+                    ? bound_ordinary(OP_MUL, unit, args[0], args[1], &bound)
+                    : op == OP_DIV && bound_ordinary(OP_DIV, unit, args[0], args[1], &bound);
     return done ? bound : bound_anywhere(op, dtype, args, leeway);
 }

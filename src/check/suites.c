@@ -114,6 +114,7 @@ static const Row rows[] = {
     {"edges", {7, 5, 3, MEDIUM}, {pattern_probing, 8}, EACH_EDGE},
     {"long-sums", WIDE, {pattern_whole, 15, PATTERNED}},
     {"long-sums", {65537, 2, 2, LARGE}, {pattern_whole, 15, PATTERNED}, IF_REDUCES},
+    {"long-sums", {65537, 2, 1, LARGE}, {pattern_sparse, 6, PATTERNED}, IF_REDUCES},
     {"long-sums", {16411, 2, 2, MEDIUM}, {pattern_uniform, 1}, IF_REDUCES},
     {"long-sums", {8209, 2, 3, MEDIUM}, {pattern_whole, 15, PATTERNED}, IF_CONTRACTS},
     {"large-shape", {4097, 127, 2, LARGE}, {pattern_probing, 8}, UNLESS_CONTRACTS},

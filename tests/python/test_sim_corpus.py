@@ -54,28 +54,36 @@ def test_planted_fault(kf, flags, planted):
         assert [fault["buffer"]] == buffer
 
 
-@pytest.fixture(scope="module")
-def triton_shared_bytes(kf):
-    require("triton")
+def compile_triton(kf):
+    """Leaves each kernel's PTX in the folder, and returns its bytes of shared memory."""
     env = {**kf.env, "TRITON_CACHE_DIR": str(kf.folder / "triton")}
     script = [sys.executable, "-W", "ignore", CUDA / "triton_kernels.py", kf.folder]
     return json.loads(subprocess.check_output(script, env=env))
 
 
-@pytest.mark.parametrize(
-    ("name", "reference", "sizes", "grid", "arguments"),
-    [
-        ("softmax", "reductions.kf softmax_rows", "rows=5 n=781", "rows", "x, y, n"),
-        ("layer_norm", "reductions.kf normalize", "rows=5 n=784", "rows", "x, w, b, y, n, eps"),
-        ("matmul", "matmul.kf of_halves", "m=70 k=176 n=80", "dim3(2, 2)", "a, b, c, m, k, n"),
-    ],
-)
-def test_triton(kf, triton_shared_bytes, name, reference, sizes, grid, arguments):
+@pytest.fixture(scope="module")
+def triton_shared_bytes(kf):
+    require("triton")
+    return compile_triton(kf)
+
+
+TRITON = [
+    ("softmax", "reductions.kf softmax_rows", "rows=5 n=781", "rows", "x, y, n"),
+    ("layer_norm", "reductions.kf normalize", "rows=5 n=784", "rows", "x, w, b, y, n, eps"),
+    ("matmul", "matmul.kf of_halves", "m=70 k=176 n=80", "dim3(2, 2)", "a, b, c, m, k, n"),
+]
+
+
+def triton_flags(shared_bytes, name, reference, sizes, grid, arguments):
     file, function = reference.split()
-    launch = f"{name}<<<{grid}, 128, {triton_shared_bytes[name]}>>>({arguments}, null, null)"
-    flags = ["--fn", function, "--kernel", f"{name}.ptx", "--launch", launch, "--verify"]
-    flags += [f"--dim={size}" for size in sizes.split()]
-    assert kf.report("run", CUDA / file, *flags)["verified"]
-    if name == "matmul":
+    launch = f"{name}<<<{grid}, 128, {shared_bytes[name]}>>>({arguments}, null, null)"
+    flags = [CUDA / file, "--fn", function, "--kernel", f"{name}.ptx", "--launch", launch]
+    return flags + [f"--dim={size}" for size in sizes.split()]
+
+
+@pytest.mark.parametrize("row", TRITON, ids=lambda row: row[0])
+def test_triton(kf, triton_shared_bytes, row):
+    assert kf.report("run", *triton_flags(triton_shared_bytes, *row), "--verify")["verified"]
+    if row[0] == "matmul":
         ptx = (kf.folder / "matmul.ptx").read_text()
         assert all(opcode in ptx for opcode in ("cp.async", "ldmatrix", "mma.sync"))
