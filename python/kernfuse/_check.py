@@ -17,7 +17,7 @@ from kernfuse._dtypes import NAMES, OUTPUT, SCALAR
 from kernfuse._errors import BadInputError, CheckError
 from kernfuse._load import Function
 
-# The arguments are a case of their own up to this many elements. The oracle keeps 32 bytes for each.
+# The arguments are a case of their own up to this many elements, at 32 bytes each in the oracle.
 _MOST_GIVEN = 1 << 22
 
 Buffers = Sequence[tuple[bytearray, list[int]]]

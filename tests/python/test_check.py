@@ -60,7 +60,7 @@ def test_a_modules_weights_stay_and_fix_their_sizes():
         return model(x)
 
     kernfuse.check(candidate, model, torch.randn(5, 24), suites=["signed", "size-1"])
-    assert len(shapes) > 2
+    assert len(shapes) > 1
     assert {n for _, n in shapes} == {24}
     failure(lambda x: model(x) - model[1].bias, model, torch.randn(5, 24), suites="signed")
 

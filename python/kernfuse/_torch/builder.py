@@ -82,7 +82,11 @@ def _is_size(size: Any) -> bool:
 
 class Builder:
     def __init__(
-        self, symbols: Symbols, written: Sequence[Node] = (), device: torch.device = CPU, names: Mapping[Node, str] | None = None
+        self,
+        symbols: Symbols,
+        written: Sequence[Node] = (),
+        device: torch.device = CPU,
+        names: Mapping[Node, str] | None = None,
     ) -> None:
         self._names = names or {}
         self.device = device

@@ -29,7 +29,9 @@ def block(data: bytearray, device: Any, old: torch.Tensor | None) -> torch.Tenso
 def inside(whole: torch.Tensor, fence: int, dtype: str, *layout: Sequence[int]) -> torch.Tensor:
     """A tensor whose storage is what lies between the fences."""
     storage = whole.untyped_storage()[fence : whole.numel() - fence]
-    return torch.empty(0, dtype=getattr(torch, dtype), device=whole.device).set_(storage, 0, *layout)
+    return torch.empty(0, dtype=getattr(torch, dtype), device=whole.device).set_(
+        storage, 0, *layout
+    )
 
 
 def to_bytes(tensor: torch.Tensor) -> bytearray:
@@ -53,7 +55,11 @@ class _Fencing(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         new = func(*args, **(kwargs or {}))
         packet, fence = getattr(func, "overloadpacket", None), _native.fence_bytes
-        if packet not in _EMPTY + _ZEROS or "out" in (kwargs or {}) or type(new) is not torch.Tensor:
+        if (
+            packet not in _EMPTY + _ZEROS
+            or "out" in (kwargs or {})
+            or type(new) is not torch.Tensor
+        ):
             return new
         dtype = str(new.dtype).removeprefix("torch.")
         if new.is_meta or new.layout != torch.strided or not new.numel() or dtype not in NAMES:
