@@ -180,10 +180,11 @@ static MBarrier *next_barrier(Warp *warp, const Inst *inst, Mask *left, Mask *la
     return barrier;
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses): `lanes` is declared
 #define EACH_MBARRIER(barrier, lanes, makes)                                                       \
     for (Mask left_ = warp->mask, lanes;                                                           \
-         left_ && ((barrier) = next_barrier(warp, inst, &left_, &lanes, makes));)
+         left_ && ((barrier) = next_barrier(warp, inst, &left_, &(lanes), makes));)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static uint32_t count_of(Warp *warp, const Inst *inst, unsigned lane, const MBarrier *barrier,
                          uint32_t least) {
@@ -320,7 +321,7 @@ static void decode_arrive(Decoder *decoder) {
     if (ptx_take(decoder, "expect_tx")) form->mode |= EXPECTS;
     if (ptx_take(decoder, "noComplete")) form->mode |= MUST_NOT_END;
     const Arg *result = ptx_peek(decoder);
-    if (result && result->kind != ARG_ADDRESS && !ptx_is(ptx_next(decoder)->name, "_"))
+    if (result && result->kind == ARG_NAME && !ptx_is(ptx_next(decoder)->name, "_"))
         ptx_dst(decoder, result, T_B64, false);
     decode_common(decoder, run_arrive);
     if (ptx_peek(decoder) && !(form->mode & MUST_NOT_END) && decoder->parser->generation < 90)

@@ -123,7 +123,7 @@ TEST(a_sample_takes_whole_clusters) {
     assert_false(run((SimOptions){.count = true, .blocks = blocks, .block_count = 3}, 32,
                      SYNC PUT SYNC READ OUT));
     assert_int_equal(sim_counters()->blocks, 8);
-    for (uint32_t b = 1; b < 32; b++)
+    for (size_t b = 1; b < 32; b++)
         assert_int_equal(bench.y[64 * b] != 0, b / 4 == 2 || b / 4 == 7);
     assert_int_equal(sim_counters()->remote_requests, 16);
     assert_int_equal(sim_counters()->shared_requests, 32);
