@@ -101,7 +101,13 @@ static const Expr *divide_rest(ExprPool *pool, const Expr *a, const Expr *b) {
         const Expr *carry = constant_quotient(pool, y, f);
         if (carry) return expr_div(pool, expr_add(pool, x, carry), expr_quotient(pool, b, f));
     }
-    return expr_atom(pool, ATOM_DIV, a, b);
+    // A size has one spelling: (n - 1) / 2 + 1 is (n + 1) / 2.
+    Term last = a->terms[a->count - 1];
+    int64_t divisor, whole = 0;
+    if (!a->varies && !last.product->count && expr_is_const(b, &divisor))
+        whole = floor_div(last.coef, divisor);
+    if (whole) a = expr_sub(pool, a, expr_scale(pool, b, whole));
+    return expr_offset(pool, expr_atom(pool, ATOM_DIV, a, b), whole);
 }
 
 const Expr *expr_div(ExprPool *pool, const Expr *a, const Expr *b) {

@@ -53,6 +53,12 @@ def fresh_start():
 
 
 @pytest.fixture
+def library(monkeypatch):
+    """Leaves products to PyTorch unless `strict` is set, whatever the CPU."""
+    monkeypatch.setattr("kernfuse._torch.products._ours_is_faster", lambda *_: False)
+
+
+@pytest.fixture
 def device(request, monkeypatch):
     name, _, codegen = request.param.partition("+")
     if codegen:

@@ -96,6 +96,7 @@ def test_a_fallback_does_not_split_independent_work(device):
     assert report.fallbacks == [("aten.cumsum.default", "kernfuse has no such op")]
 
 
+@pytest.mark.usefixtures("library")
 def test_parallel_branches_share_their_programs(device):
     def f(x, w):
         return (x.sin() @ w).relu() + (x.cos() @ w).tanh()
@@ -300,6 +301,7 @@ def test_refusals(arguments, message):
         torch.compile(lambda x: x.cumsum(0), backend="kernfuse", **arguments)(torch.ones(3))
 
 
+@pytest.mark.usefixtures("library")
 def test_explain():
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).requires_grad_(False)
     for rows in range(1, 11):  # more than Dynamo would recompile for
@@ -307,7 +309,8 @@ def test_explain():
         assert str(report).splitlines() == [
             "programs: 1, kernels: 1, ops left to PyTorch: 1",
             "  map kernel: tanh",
-            "  PyTorch: 1 x aten.addmm.default: kernfuse has no such op",
+            "  PyTorch: 1 x aten.addmm.default: ours is not known to beat the library for this "
+            "dtype and CPU; strict uses ours",
         ]
 
 

@@ -15,6 +15,7 @@ FUNCTIONS = [
 ]
 SMALL = {
     "kv_append.kf": ["capacity=9", "n=3", "pos=4"],
+    "decode_step.kf": ["capacity=9", "pos=4"],
     "embedding.kf": ["n=5", "vocabulary=11", "context=8"],
     "rope.kf": ["tokens=3"],
     "dequantize.kf": ["rows=3", "k=96"],
@@ -33,7 +34,7 @@ def kf(tmp_path):
 def test_example(kf, file, name):
     sizes = [f"--dim={size}" for size in SMALL.get(file, ["rows=3"])]
     assert kf.report("run", EXAMPLES / file, "--fn", name, "--verify", *sizes)["verified"]
-    if file not in ("kv_append.kf", "rope.kf", "tiled_matmul.kf", "histogram.kf"):
+    if file not in ("decode_step.kf", "kv_append.kf", "rope.kf", "tiled_matmul.kf", "histogram.kf"):
         assert len(kf.report("explain", EXAMPLES / file, "--fn", name)["kernels"]) == 1
 
 

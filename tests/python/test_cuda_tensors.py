@@ -101,6 +101,45 @@ def gpu(monkeypatch):
     made.close()
 
 
+def test_products_go_to_the_library_unless_strict(gpu):
+    args = torch.randn(9, 33), torch.randn(33, 17)
+    for strict in False, True:
+        torch.compiler.reset()
+        (result,), report = gpu.call(lambda x, w: [(x @ w).relu()], *args, strict=strict)
+        torch.testing.assert_close(result, (args[0] @ args[1]).relu())
+        assert [op for op, _ in report.fallbacks] == ["aten.mm.default"] * (not strict)
+
+
+@pytest.mark.skipif(REAL, reason="eager's TF32 rounds in its own way")
+@pytest.mark.parametrize("precision", ["ieee", "tf32"])
+def test_tf32_follows_the_switches(gpu, precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+    x = torch.full((64, 64), 1 + 2**-13)
+    (result,), _ = gpu.call(lambda x: [x @ x], x)
+    assert (result == 64).all() == (precision == "tf32")
+
+
+def test_the_attention_ops_of_cuda(gpu):
+    def f(q, k, v, bias):
+        aten = torch.ops.aten
+        return [
+            aten._scaled_dot_product_flash_attention(q, k, v, 0, True, scale=0.2)[0],
+            aten._scaled_dot_product_efficient_attention(q, k, v, bias, False, 0, True)[0],
+            aten._scaled_dot_product_cudnn_attention(q, k, v, None, False)[0],
+        ][: 2 if REAL else 3]
+
+    q, k, v, bias = (torch.randn(1, 2, n, 16).half() / 4 for n in (8, 16, 16, 8))
+    causal = torch.ones(8, 16, dtype=torch.bool)
+    wanted = [
+        F.scaled_dot_product_attention(q, k, v, causal.tril(8), scale=0.2),
+        F.scaled_dot_product_attention(q, k, v, bias.masked_fill(~causal.tril(), -torch.inf)),
+        F.scaled_dot_product_attention(q, k, v),
+    ]
+    results, report = gpu.call(f, q, k, v, bias)
+    torch.testing.assert_close(list(results), wanted[: len(results)], rtol=2e-3, atol=5e-4)
+    assert {kernel["pattern"] for kernel in report.kernels} == {"attention"}
+
+
 def rounded_forms(x, one, scalar):
     """What ATen's CUDA kernels compute for scalar_forms."""
     dtype, wide = x.dtype, x.float()

@@ -27,6 +27,7 @@ def assert_eager_logits(model, lengths, device, **tolerance):
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.usefixtures("library")
 def test_small_gpt2(attention, device):
     sizes = {"n_layer": 2, "n_head": 3, "n_embd": 48, "vocab_size": 101, "n_positions": 32}
     config = transformers.GPT2Config(

@@ -68,6 +68,7 @@ def test_updates_run_in_our_kernels(f, dynamic, device):
     check(f, arguments, device, dynamic=dynamic)
 
 
+@pytest.mark.usefixtures("library")
 def test_pytorch_ops_see_the_right_version(device):
     def f(x, y, i):
         before = x @ y.t()

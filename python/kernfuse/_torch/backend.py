@@ -66,7 +66,7 @@ def _compile_aten(
     symbols.detach_size_queries()
     update_in_place(graph, symbols, training)
 
-    partition = Partition(graph, symbols)
+    partition = Partition(graph, symbols, device, strict)
     segments: dict[Place, Segment] = {}
     for place, nodes in partition.programs().items():
         try:

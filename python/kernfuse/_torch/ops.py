@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch import cuda_ops
+from kernfuse._torch import cuda_ops, products
 from kernfuse._torch.builder import Builder, Value, fake
 
 Row = Callable[..., Any]
@@ -29,7 +29,7 @@ _SAME = """
     remainder round rsqrt rsub sgn sign signbit sin sinh sqrt sub tan tanh trunc where xlogy
 
     celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu mish relu sigmoid silu
-    softplus softshrink threshold
+    softplus softshrink threshold _safe_softmax
 
     all amax amin aminmax any argmax argmin count_nonzero logsumexp max mean min nansum
     native_layer_norm norm prod std std_mean sum var var_mean
@@ -87,11 +87,6 @@ def _softmax(function: str) -> Row:
     return lambda b, out, x, dim, half_to_float: b(function, x, dim, out.dtype)
 
 
-def _safe_softmax(b: Builder, out: Any, x: Node, dim: int, dtype: Any = None) -> Value:
-    masked_out = b("all", b("isneginf", x), dim, True)
-    return b("masked_fill", b("softmax", x, dim, out.dtype), masked_out, 0)
-
-
 def _group_norm(b: Builder, out: Any, x: Node, weight: Any, bias: Any, *rest: Any) -> Value:
     *_, groups, eps = rest
     return b("native_group_norm", x, groups, weight, bias, eps)
@@ -118,6 +113,7 @@ def _masked_put(
 
 
 TABLE: dict[str, Row] = {
+    **products.TABLE,
     **{name: _calling(name) for name in _SAME.split()},
     **{name: _calling(function) for name, function in _RENAMED.items()},
     **dict.fromkeys(["view", "_unsafe_view", "_reshape_alias", "squeeze"], _reshaped),
@@ -140,7 +136,6 @@ TABLE: dict[str, Row] = {
     "index_put": _masked_put,
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
-    "_safe_softmax": _safe_softmax,
     "_prelu_kernel": lambda b, out, x, w: b("where", b("gt", x, 0), x, b("mul", x, w)),
     "log_sigmoid_forward": lambda b, out, x: [b("logsigmoid", x), b("exp", b("neg", b("abs", x)))],
     "native_group_norm": _group_norm,
@@ -173,6 +168,7 @@ def lower(b: Builder, node: Node) -> Any:
     if node.target is operator.getitem:
         return b("getitem", *node.args)
     name = op_name(node) or ""
+    products.refuse_training(name, node)
     row = cuda_ops.TABLE.get(name) if b.device.type == "cuda" else None
     row = row or TABLE.get(name) or getattr(node.target, "lower", None)
     if row is None:

@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 
 from kernfuse._errors import Error
 from kernfuse._report import Fallback
-from kernfuse._torch import ops, updates
+from kernfuse._torch import ops, products, updates
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
 from kernfuse._torch.symbols import Symbols, expression
 
@@ -52,14 +52,17 @@ def _has_effect(node: Node) -> bool:
 
 
 class Partition:
-    def __init__(self, graph: Graph, symbols: Symbols) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, device_for_cpu: str, strict: bool) -> None:
         self.symbols = symbols
         self._reads: dict[Node, list[Node]] = {}  # for the nodes that the library can make
         self._reasons: dict[Node, str] = {}
         strided = any((ops.op_name(node) or "").startswith("as_strided") for node in graph.nodes)
         for node in list(graph.nodes):
-            if strided and (ops.op_name(node) or "").endswith("_scatter"):
+            name = ops.op_name(node) or ""
+            if strided and name.endswith("_scatter"):
                 self._reasons[node] = "as_strided may look at its storage"
+            elif not strict and (reason := products.library_reason(name, node, device_for_cpu)):
+                self._reasons[node] = reason
             elif node.op == "call_function":
                 self._probe(node)
         self._nodes = self._live(graph)
