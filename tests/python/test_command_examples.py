@@ -15,7 +15,7 @@ FUNCTIONS = [
 ]
 SMALL = {
     "kv_append.kf": ["capacity=9", "n=3", "pos=4"],
-    "decode_step.kf": ["capacity=9", "pos=4"],
+    "decode_step": ["capacity=9", "pos=4"],
     "embedding.kf": ["n=5", "vocabulary=11", "context=8"],
     "rope.kf": ["tokens=3"],
     "dequantize.kf": ["rows=3", "k=96"],
@@ -32,7 +32,7 @@ def kf(tmp_path):
 
 @pytest.mark.parametrize(("file", "name"), FUNCTIONS)
 def test_example(kf, file, name):
-    sizes = [f"--dim={size}" for size in SMALL.get(file, ["rows=3"])]
+    sizes = [f"--dim={size}" for size in SMALL.get(file, SMALL.get(name, ["rows=3"]))]
     assert kf.report("run", EXAMPLES / file, "--fn", name, "--verify", *sizes)["verified"]
     if file not in ("decode_step.kf", "kv_append.kf", "rope.kf", "tiled_matmul.kf", "histogram.kf"):
         assert len(kf.report("explain", EXAMPLES / file, "--fn", name)["kernels"]) == 1
