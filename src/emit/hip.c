@@ -46,6 +46,11 @@ static const Helper helpers[] = {
                    "    __builtin_amdgcn_s_barrier();\n"
                    "    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"workgroup\");\n"
                    "}\n"},
+    {"as_native", "template <typename To, typename T, int N> __device__ inline auto "
+                  "as_native(Vec<T, N> from) {\n"
+                  "    typedef To Native __attribute__((ext_vector_type(N)));\n"
+                  "    return __builtin_bit_cast(Native, from);\n"
+                  "}\n"},
     {"swap_if",
      "template <typename T> __device__ inline T swap_if(T *at, T expected, T value) {\n"
      "    __hip_atomic_compare_exchange_strong(at, &expected, value, __ATOMIC_RELAXED,\n"
@@ -66,6 +71,26 @@ static void print_head(Writer *w, const char *name) {
     print_cuda_head(w, name);
 }
 
+static void print_inst(Writer *w, Val inst) {
+    static const char *const products[2][2] = {
+        {"wmma_f32_16x16x16_f16_w32", "wmma_f32_16x16x16_bf16_w32"},
+        {"mfma_f32_16x16x16f16", "mfma_f32_16x16x16bf16_1k"}};
+    if (inst->kind != I_TILE_PRODUCT) {
+        print_gpu_inst(w, inst);
+        return;
+    }
+    bool wide = w->kernel->target->tiles == TILES_MFMA,
+         brain = inst->args[0]->type.dtype == KF_BF16;
+    const char *lane = brain ? "short" : "_Float16";
+    define(w, inst,
+           formatted(w->arena,
+                     "bit_cast<%s>(__builtin_amdgcn_%s(as_native<%s>(%s), as_native<%s>(%s), "
+                     "as_native<float>(%s)%s))",
+                     type_text(w, inst->type), products[wide][brain], lane,
+                     value_text(w, inst->args[0]), lane, value_text(w, inst->args[1]),
+                     value_text(w, inst->args[2]), wide ? ", 0, 0, 0" : ""));
+}
+
 #define FETCH(op) "__hip_atomic_fetch_" op "($0, $1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)"
 
 // Division and square root are correctly rounded unless the compiler is told otherwise.
@@ -84,7 +109,7 @@ static const Dialect hip = {
     cuda_vector_type,
     print_head,
     print_gpu_array,
-    print_gpu_inst,
+    print_inst,
     .gpu = {CUDA_SPELLINGS, .shared = "__shared__ $T $0 __attribute__((aligned(16)))",
             .dynamic_shared =
                 "extern __shared__ unsigned char shared_memory[] __attribute__((aligned(16)))",

@@ -19,6 +19,17 @@ static const Helper helpers[] = {
      "    T lanes[N];\n"
      "    thread T &operator[](int lane) thread { return lanes[lane]; }\n"
      "};\n"},
+    {"tile_product", "inline float2 tile_product(float2 a, float2 b, float2 sums) {\n"
+                     "    simdgroup_float8x8 left, right, before, after;\n"
+                     "    for (int l = 0; l < 2; l++) {\n"
+                     "        left.thread_elements()[l] = a[l];\n"
+                     "        right.thread_elements()[l] = b[l];\n"
+                     "        before.thread_elements()[l] = sums[l];\n"
+                     "    }\n"
+                     "    simdgroup_multiply_accumulate(after, left, right, before);\n"
+                     "    for (int l = 0; l < 2; l++) sums[l] = after.thread_elements()[l];\n"
+                     "    return sums;\n"
+                     "}\n"},
     {"swap_if",
      "template <typename Pointer> inline uint swap_if(Pointer at, uint expected, uint value) {\n"
      "    uint seen = expected;\n"
@@ -102,6 +113,12 @@ static void print_head(Writer *w, const char *name) {
 }
 
 static void print_inst(Writer *w, Val inst) {
+    if (inst->kind == I_TILE_PRODUCT) {
+        define(w, inst,
+               formatted(w->arena, "tile_product(%s, %s, %s)", value_text(w, inst->args[0]),
+                         value_text(w, inst->args[1]), value_text(w, inst->args[2])));
+        return;
+    }
     if (inst->kind != I_DOT && inst->kind != I_LENGTH && inst->kind != I_NORMALIZE) {
         print_gpu_inst(w, inst);
         return;

@@ -17,6 +17,7 @@
      .subgroup = 32,                                                                               \
      .generation = (number),                                                                       \
      .has_products = true,                                                                         \
+     .tiles = TILES_MMA,                                                                           \
      .has_group_products = (number) == 90,                                                         \
      .ptx_version = (ptx),                                                                         \
      .multiprocessors = (count),                                                                   \
@@ -39,6 +40,7 @@
      .has_exp2 = true,                                                                             \
      .shared_cache = (cache_mib) << 20,                                                            \
      .subgroup = (wave),                                                                           \
+     .tiles = (wave) == 64 ? TILES_MFMA : TILES_WMMA,                                              \
      .multiprocessors = (count),                                                                   \
      GRID_OF(1024),                                                                                \
      .shared_bytes = 64 << 10}
@@ -54,6 +56,7 @@
      .has_f16 = true,                                                                              \
      .has_bf16 = true,                                                                             \
      .has_geometry = true,                                                                         \
+     .tiles = TILES_SIMDGROUP,                                                                     \
      .lacks_f64 = true,                                                                            \
      .shared_cache = (cache_mib) << 20,                                                            \
      .subgroup = 32,                                                                               \

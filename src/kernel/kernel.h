@@ -81,9 +81,7 @@ enum {
     X(EXCHANGE, "exchange", INST_EFFECT | INST_GPU) /* (value, i32 lane): the Exchange in `imm` */ \
     X(ATOMIC, "atomic", INST_EFFECT | INST_MEMORY)  /* see k_atomic */                             \
     X(NATIVE, "native", INST_EFFECT | INST_GPU)     /* see native.h */                             \
-    X(TILE_LOAD, "tile_load", INST_GPU | INST_MEMORY)                 /* (offset, row stride) */   \
-    X(TILE_STORE, "tile_store", INST_EFFECT | INST_GPU | INST_MEMORY) /* (..., fragment) */        \
-    X(TILE_MMA, "tile_mma", INST_EFFECT | INST_GPU)                   /* (a, b, c): a * b + c */
+    X(TILE_PRODUCT, "tile_product", INST_EFFECT | INST_GPU) /* (a, b, sums); see tile.h */
 
 #define AS_ENUM(id, ...) I_##id,
 typedef enum { FOR_EACH_INST(AS_ENUM) I_COUNT } InstKind;
@@ -120,14 +118,6 @@ typedef enum {
     EXCHANGE_XOR,  // reads the lane whose number is its own xor that
 } Exchange;
 
-// One operand of an m x n x k matrix product. The threads of a subgroup each hold a fragment of
-// it, as a vector whose layout is the target's own.
-typedef struct {
-    int m, n, k;
-    enum { TILE_A, TILE_B, TILE_ACCUMULATOR } role;
-    bool transposed;
-} Tile;
-
 typedef struct Block {
     VEC(Val) insts;
     struct Block *parent;
@@ -144,7 +134,7 @@ typedef struct Inst {
     const Array *array;
     const struct Native *native;
     const uint8_t *picks;
-    const Tile *tile;
+
     Block *body, *orelse;
     VEC(Val) joins; // a loop's carries, or a branch's merges
     Block *home;    // where its value can be used

@@ -28,7 +28,6 @@ static void print_inst(Text *text, Val inst, int indent) {
     while (count && !inst->args[count - 1]) count--;
     for (int i = 0; i < count; i++) print_value(text, inst->args[i]);
     if (inst->imm) text_printf(text, " #%" PRIu64, inst->imm);
-    if (inst->tile) text_printf(text, " m%dn%dk%d", inst->tile->m, inst->tile->n, inst->tile->k);
     for (int i = 0; inst->picks && i < inst->type.lanes; i++)
         text_printf(text, "%c%d", i ? ',' : ' ', inst->picks[i]);
     text_printf(text, "\n");

@@ -28,9 +28,10 @@ typedef struct Target {
     int generation;          // NVIDIA's compute capability times ten, or 0
     bool has_products;       // the native instructions for copies, fragments and products
     bool has_group_products; // ... and those for tensor copies and products of groups
-    int ptx_version;         // the first that has all we print for it, times ten
-    int multiprocessors;     // each runs several blocks at once
-    int max_threads;         // of a block
+    enum { TILES_NONE, TILES_MMA, TILES_MFMA, TILES_WMMA, TILES_SIMDGROUP } tiles; // see tile.h
+    int ptx_version;     // the first that has all we print for it, times ten
+    int multiprocessors; // each runs several blocks at once
+    int max_threads;     // of a block
     int max_cluster;    // blocks that reach each other's shared memory; 1 if there is no such thing
     bool wide_indices;  // use 64 bits even where 32 would do
     int64_t max_blocks; // along the grid's first dimension

@@ -132,7 +132,7 @@ static Val copy_inst(Unroller *u, Val inst) {
         if (inst->array) u->stores[inst->array->id].count = 0;
         return k_inst(u->kernel, copy);
     }
-    if (inst->array && !inst->tile && b && k_is(b, 1)) copy.args[1] = NULL;
+    if (inst->array && b && k_is(b, 1)) copy.args[1] = NULL;
     bool local = inst->array && inst->array->space == SPACE_LOCAL;
     Val known = local && inst->kind == I_LOAD ? stored_value(u, &copy) : NULL;
     if (known) return known;

@@ -49,9 +49,6 @@ static bool access_is_typed(Val inst) {
     case I_STREAM:
         return array->writable && value && value->type.dtype == array->dtype &&
                is_mask(mask, value->type.lanes);
-    case I_TILE_LOAD:
-        return inst->tile && has_type(mask, KF_I64, 1) && inst->type.dtype == array->dtype;
-    case I_TILE_STORE: return inst->tile && has_type(mask, KF_I64, 1) && value && array->writable;
     default: return true;
     }
 }
@@ -83,9 +80,8 @@ static bool is_typed(Val inst) {
     case I_NATIVE: return inst->kernel->target->generation > 0;
     case I_POSITION: return inst->imm < POSITION_COUNT && is_integer(dtype);
     case I_EXCHANGE: return has_type(a, dtype, inst->type.lanes) && b && is_integer(b->type.dtype);
-    case I_TILE_MMA:
-        return inst->tile && a && b && a->type.dtype == b->type.dtype &&
-               has_type(c, dtype, inst->type.lanes);
+    case I_TILE_PRODUCT:
+        return a && b && a->type.dtype == b->type.dtype && has_type(c, dtype, inst->type.lanes);
     default: return true;
     }
 }

@@ -49,6 +49,7 @@ typedef struct {
     Val fine; // whether the subscripts that led here were in range
     int rank;
     Val sizes[KF_MAX_RANK], strides[KF_MAX_RANK];
+    int tile[2]; // its rows and columns, if these are a thread's elements of a tile
 } View;
 
 // What an expression gives. One of the three is set.
@@ -163,6 +164,9 @@ void check_at_run_time(Writer *w, Val fine, Fault kind);
 
 // Row-major.
 View *whole_view(Writer *w, const Array *array, kf_dtype dtype, int rank, const Val *sizes);
+// Fails if an array of so many more bytes is too much.
+void check_room(Writer *w, StatementKind kind, int64_t bytes);
+void require_writable(const View *view);
 void declare_array(Writer *w, const Statement *statement);
 // Whether 0 <= index < size, and whether a slice lies within the size.
 Val index_within(Writer *w, const Syntax *syntax, Val index, Val size);
@@ -192,7 +196,19 @@ Val vector_dot(Val a, Val b);
 Val vector_magnitude(Val vector);
 Val vector_normalize(Val vector);
 
+// ---- kernel_tile.c ----
+
+const View *make_tile(Writer *w, Val rows, Val columns);
+const View *transposed_view(Writer *w, Item item);
+void move_tile(Writer *w, Item held, Item place, bool stores);
+// A tile, and the two operands.
+void multiply_into_tile(Writer *w, const Item *args);
+
 // ---- kernel_builtin.c ----
+
+// Of the block, and of the threads that come to the current place.
+void require_whole_subgroups(const Writer *w);
+void require_whole_subgroup_here(Writer *w);
 
 Item evaluate_kernel_call(Writer *w, const Syntax *call);
 // Whether a call does more than give a value.

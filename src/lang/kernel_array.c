@@ -36,7 +36,7 @@ static void list_constants(Writer *w, const Syntax *syntax, kf_dtype dtype, int 
     EACH (part, syntax->parts) list_constants(w, *part, dtype, rank - 1, sizes + 1, next);
 }
 
-static void check_room(Writer *w, StatementKind kind, int64_t bytes) {
+void check_room(Writer *w, StatementKind kind, int64_t bytes) {
     const Target *target = w->kernel->target;
     if (kind == STATEMENT_SHARED) {
         int64_t total = kernel_shared_offset(w->kernel, NULL) + (bytes + 15) / 16 * 16;
@@ -129,7 +129,7 @@ const View *subscript_view(Writer *w, const View *view, const Syntax *subscript)
                 "too many indices: this part of '%s' has %d dimension%s", view->name, view->rank,
                 view->rank == 1 ? "" : "s");
     View *part = arena_copy(w->arena, view, sizeof *view);
-    part->rank = 0;
+    part->rank = part->tile[0] = 0;
     for (int i = 0, passed = 0; d < view->rank; d++) {
         if (i < count && indices[i]->kind == SYNTAX_ELLIPSIS && passed++ == view->rank - named) i++;
         const Syntax *index =
@@ -210,7 +210,7 @@ Val load_view(Writer *w, const View *view) {
     return k_convert(access(w, view, lanes_in(view), NULL), view->dtype);
 }
 
-static void check_writable(const View *view) {
+void require_writable(const View *view) {
     if (!view->array->writable)
         fail(KF_BAD_INPUT, "'%s' is %s", view->name,
              view->array->values ? "constant" : "only read: declare it `mut` to store in it");
@@ -244,7 +244,7 @@ static void fill(Writer *w, const View *view, Val value, int64_t repeats) {
 }
 
 void store_view(Writer *w, const View *view, Item item) {
-    check_writable(view);
+    require_writable(view);
     Val value = k_convert(number_stored_as(w, item, view->dtype), view->array->dtype);
     int lanes = value->type.lanes;
     if (lanes == 1)
@@ -259,7 +259,7 @@ void store_view(Writer *w, const View *view, Item item) {
 
 Val atomic_view(Writer *w, const View *view, Op op, Item item) {
     kf_dtype dtype = view->dtype;
-    check_writable(view);
+    require_writable(view);
     if (view->array->space == SPACE_LOCAL)
         fail(KF_BAD_INPUT, "'%s' is local, so no other thread sees it: update it plainly",
              view->name);

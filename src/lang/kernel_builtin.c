@@ -9,6 +9,7 @@ typedef struct {
     Writer *w;
     int variant, count;
     const Item *args;
+    const View **view; // for a result that is one
 } Use;
 
 #define BUILTIN(name) static Val name(Use use)
@@ -27,15 +28,21 @@ BUILTIN(barrier) {
     return NULL;
 }
 
-// Every target moves 32 bits at a time.
-static Val exchange(Writer *w, Exchange how, Val value, Val lane) {
-    Kernel *kernel = w->kernel;
-    kf_dtype dtype = value->type.dtype;
+void require_whole_subgroups(const Writer *w) {
+    const Kernel *kernel = w->kernel;
     int width = kernel->target->subgroup;
     if (kernel->block_size[0] % width)
         fail(KF_UNSUPPORTED,
              "a block of %d threads is not made of whole subgroups, which have %d threads on %s",
              kernel->block_size[0], width, kernel->target->isa);
+}
+
+// Every target moves 32 bits at a time.
+static Val exchange(Writer *w, Exchange how, Val value, Val lane) {
+    Kernel *kernel = w->kernel;
+    kf_dtype dtype = value->type.dtype;
+    int width = kernel->target->subgroup;
+    require_whole_subgroups(w);
     if (width == 1) return value;
     if (value->type.lanes > 1) {
         Val result = value;
@@ -54,6 +61,12 @@ static Val exchange(Writer *w, Exchange how, Val value, Val lane) {
             moved,
             k_shl(k_convert(exchange(w, how, k_convert(k_shr(bits, 32), KF_U32), lane), word), 32));
     return dtype == KF_BOOL ? k_convert(moved, dtype) : k_bitcast(moved, dtype);
+}
+
+// An exchange says so, and its result goes unused.
+void require_whole_subgroup_here(Writer *w) {
+    Val zero = k_const(w->kernel, KF_I32, 0);
+    exchange(w, EXCHANGE_FROM, zero, zero);
 }
 
 enum { SHUFFLE_FROM, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN };
@@ -87,6 +100,29 @@ BUILTIN(atomic) {
     if (!view || view->rank)
         fail(KF_BAD_INPUT, "an atomic takes one element of an array, such as counts[i]");
     return atomic_view(use.w, view, (Op)use.variant, use.args[1]);
+}
+
+// ---- Tiles ----
+
+BUILTIN(tile) {
+    Val rows = integer_of(use.w, use.args[0], "a tile's rows");
+    *use.view = make_tile(use.w, rows, integer_of(use.w, use.args[1], "a tile's columns"));
+    return NULL;
+}
+
+BUILTIN(transpose) {
+    *use.view = transposed_view(use.w, use.args[0]);
+    return NULL;
+}
+
+enum { TILE_LOAD, TILE_STORE, TILE_MMA };
+
+BUILTIN(on_tile) {
+    if (use.variant == TILE_MMA)
+        multiply_into_tile(use.w, use.args);
+    else
+        move_tile(use.w, use.args[0], use.args[1], use.variant == TILE_STORE);
+    return NULL;
 }
 
 // ---- Vectors ----
@@ -194,6 +230,11 @@ static const struct {
     {"atomic_and", 2, atomic, OP_AND},
     {"atomic_or", 2, atomic, OP_OR},
     {"atomic_xor", 2, atomic, OP_XOR},
+    {"tile", 2, tile},
+    {"tile_load", 2, on_tile, TILE_LOAD},
+    {"tile_store", 2, on_tile, TILE_STORE},
+    {"tile_mma", 3, on_tile, TILE_MMA},
+    {"transpose", 1, transpose},
     {"vector", SOME, vector},
     {"broadcast", 2, broadcast},
     {"sum", 1, across_lanes, OP_ADD},
@@ -220,7 +261,8 @@ bool is_command(const Syntax *syntax) {
     int row = syntax->kind == SYNTAX_CALL || syntax->kind == SYNTAX_METHOD
                   ? find_builtin(syntax->text)
                   : -1;
-    return row >= 0 && (builtins[row].build == barrier || builtins[row].build == atomic);
+    return row >= 0 && (builtins[row].build == barrier || builtins[row].build == atomic ||
+                        builtins[row].build == on_tile);
 }
 
 static void consider_function(const Function *function, void *spelling) {
@@ -261,5 +303,7 @@ Item evaluate_kernel_call(Writer *w, const Syntax *call) {
     if (arity != SOME && count != arity)
         fail(KF_BAD_INPUT, "'%s' takes %d argument%s, not %d", name, arity, arity == 1 ? "" : "s",
              count);
-    return item_of(builtins[row].build((Use){w, builtins[row].variant, count, args}));
+    Item result = {0};
+    result.val = builtins[row].build((Use){w, builtins[row].variant, count, args, &result.view});
+    return result;
 }

@@ -1,5 +1,6 @@
 // The two ways to attend on a GPU: on the matrix units, and with a register tile in each thread.
 #include "kernel/native.h"
+#include "kernel/tile.h"
 #include "schedule/gpu_attention.h"
 
 enum { LEAST_TILE = 16, WIDEST = 256, SPARE_BYTES = 2048 };
@@ -93,8 +94,7 @@ static const Array *weight_fragments(GpuAttention *a, const Array *weights, Val 
     Val at = k_add(k_scale(k_shr(word, 2), a->tile[KEYS] / 2),
                    k_scale(k_and(word, k_whole(word, 3)), 2));
     Val pair = k_cast(k_load(weights, k_add(at, k_scale(part, 8)), 2, NULL), a->query.dtype);
-    pair = k_convert(k_bitcast(pair, KF_U16), KF_U32);
-    k_store(fragments, word, k_or(k_slice(pair, 0, 1), k_shl(k_slice(pair, 1, 1), 16)), NULL);
+    k_store(fragments, word, k_packed_pairs(pair), NULL);
     k_end(word);
     return k_named_array(fragments, "weights");
 }

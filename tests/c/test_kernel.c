@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "kernel/math.h"
+#include "kernel/tile.h"
 #include "lanewise.h"
 #include "runtime/host.h"
 
@@ -105,7 +106,6 @@ static void verify(void *kernel) {
 
 // Each block stages a tile of `a` in shared memory, squares it, and adds a sum to `total`.
 static Kernel *gpu_kernel(Arena *arena, const Target *target, bool writable) {
-    static const Tile left = {16, 8, 16, TILE_A}, right = {16, 8, 16, TILE_B};
     Kernel *k = kernel_new(arena, target);
     const Array *a = k_binding(k, KF_F16, false), *total = k_binding(k, KF_F32, writable);
     const Array *staged = k_array(k, SPACE_SHARED, KF_F16, 256, NULL);
@@ -113,12 +113,8 @@ static Kernel *gpu_kernel(Arena *arena, const Target *target, bool writable) {
     Val zero = k_int(k, 0), pitch = k_int(k, 16), at = k_scale(thread, 8);
     k_store(staged, at, k_load(a, at, 8, NULL), NULL);
     k_inst(k, (Inst){I_BARRIER});
-    Val x = k_inst(k, (Inst){I_TILE_LOAD, .type = {KF_F16, 8}, .args = {zero, pitch},
-                             .array = staged, .tile = &left});
-    Val y = k_inst(k, (Inst){I_TILE_LOAD, .type = {KF_F16, 4}, .args = {zero, pitch},
-                             .array = staged, .tile = &right});
-    Val sum = k_inst(k, (Inst){I_TILE_MMA, .type = {KF_F32, 4},
-                               .args = {x, y, k_splat(k_const(k, KF_F32, 0), 4)}, .tile = &left});
+    Val x = k_load(staged, at, 4, NULL);
+    Val sum = k_tile_product(x, x, k_splat(k_const(k, KF_F32, 0), 4));
     sum = k_inst(k, (Inst){I_EXCHANGE, .type = {KF_F32, 1},
                            .args = {k_extract(sum, zero), k_xor(thread, pitch)}});
     k_inst(k, (Inst){I_ATOMIC, OP_ADD, {KF_F32, 1}, {zero, NULL, sum}, .array = total});

@@ -15,10 +15,11 @@
         return fibers::slots->grid[d] * fibers::slots->block[d];                                   \
     }
 AXIS(x, 0)
-AXIS(y, 1) AXIS(z, 2)
+AXIS(y, 1)
+AXIS(z, 2)
 
-    // The bits of a mask that belong to lanes below this one: of lanes 0 to 31, and of 32 to 63.
-    static unsigned __builtin_amdgcn_mbcnt_lo(unsigned mask, unsigned base) {
+// The bits of a mask that belong to lanes below this one: of lanes 0 to 31, and of 32 to 63.
+static unsigned __builtin_amdgcn_mbcnt_lo(unsigned mask, unsigned base) {
     return base + __builtin_popcount(mask & ((1ul << fibers::lane()) - 1));
 }
 static unsigned __builtin_amdgcn_mbcnt_hi(unsigned mask, unsigned base) {
@@ -30,6 +31,28 @@ static int __builtin_amdgcn_ds_bpermute(unsigned address, int value) {
 }
 static void __builtin_amdgcn_s_barrier() { fibers::barrier(); }
 static void __builtin_amdgcn_fence(int order, const char *scope) {}
+
+// Matrix products, with the layouts of AMD's instruction set manuals. A lane has one column of the
+// sums. A wave of 64 deals the depth and the rows four at a time; in one of 32 each lane has the
+// whole depth, and every second row.
+static float widened(_Float16 x) { return x; }
+static float widened(short x) { return __builtin_bit_cast(float, (unsigned)x << 16); }
+
+template <typename Operand, typename Sums> static Sums product(Operand a, Operand b, Sums sums) {
+    const unsigned each = sizeof(Operand) / 2, count = sizeof(Sums) / 4, lane = fibers::lane();
+    for (unsigned k = 0; k < 16; k++) {
+        float right = fibers::exchange(widened(b[k % each]), k / each * 16 + lane % 16);
+        for (unsigned i = 0; i < count; i++) {
+            unsigned row = count == 4 ? lane / 16 * 4 + i : 2 * i + lane / 16;
+            sums[i] += fibers::exchange(widened(a[k % each]), k / each * 16 + row) * right;
+        }
+    }
+    return sums;
+}
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, sums, ...) product(a, b, sums)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, sums, ...) product(a, b, sums)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 product
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 product
 
 #define __HIP_MEMORY_SCOPE_AGENT 4
 #define AS_ATOMIC(name, joined)                                                                    \
