@@ -130,7 +130,7 @@ GUARDED_TEST(the_verifier_accepts_gpu_work_and_refuses_misuse) {
     Text text = {&arena};
     kernel_print(&text, kernel);
     assert_non_null(strstr(text_string(&text), "shared mut f16[256]"));
-    assert_non_null(strstr(text_string(&text), "m16n8k16"));
+    assert_non_null(strstr(text_string(&text), "tile_product"));
 
     kernel->block_size[0] = 0;
     assert_int_equal(attempt(verify, kernel), KF_INTERNAL);
