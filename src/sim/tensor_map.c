@@ -175,9 +175,14 @@ void sim_transfer_box(Transfer *t, uint32_t near, uint64_t address) {
     X("global_address", address, 0)                                                                \
     X("global_stride", strides, MAX_RANK - 1)                                                      \
     X("global_dim", sizes, MAX_RANK)                                                               \
-    X("box_dim", box, MAX_RANK) X("element_stride", steps, MAX_RANK) X("rank", last_axis, 0)       \
-        X("elemtype", type, 0) X("interleave_layout", interleave, 0) X("swizzle_mode", swizzle, 0) \
-            X("fill_mode", fills_with_nan, 0) X("swizzle_atomicity", atomicity, 0)
+    X("box_dim", box, MAX_RANK)                                                                    \
+    X("element_stride", steps, MAX_RANK)                                                           \
+    X("rank", last_axis, 0)                                                                        \
+    X("elemtype", type, 0)                                                                         \
+    X("interleave_layout", interleave, 0)                                                          \
+    X("swizzle_mode", swizzle, 0)                                                                  \
+    X("fill_mode", fills_with_nan, 0)                                                              \
+    X("swizzle_atomicity", atomicity, 0)
 #define AS_FIELD_NAME(name, field, count) name " "
 #define AS_FIELD(name, field, count) {offsetof(TensorMap, field), count},
 
