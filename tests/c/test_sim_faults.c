@@ -147,10 +147,10 @@ TEST(a_loop_is_endless_as_soon_as_it_repeats) {
         (SimOptions){0}, "", 3, 1,
         "setp.eq.u32 %p0, %b, 0; @%p0 bra W; setp.eq.u32 %p0, %b, 2; @%p0 bra T; mov.u32 %r1, 0;"
         "C: ld.volatile.u32 %r0, [%z+4]; add.u32 %r1, %r1, %r0; add.u32 %r1, %r1, 1; setp.lt.u32 "
-        "%p0, %r1, 20000; @%p0 bra C;"
+        "%p0, %r1, 3000; @%p0 bra C;"
         "st.volatile.u32 [%z], 1; W: ld.volatile.u32 %r0, [%z]; setp.eq.u32 %p0, %r0, 0; @%p0 bra "
         "W; ret;"
-        "T: mov.u32 %r2, %clock; shr.u32 %r2, %r2, 21; setp.eq.u32 %p1, %r2, 0; @%p1 bra T;"));
+        "T: mov.u32 %r2, %clock; shr.u32 %r2, %r2, 20; setp.eq.u32 %p1, %r2, 0; @%p1 bra T;"));
 }
 
 TEST(a_report_is_the_same_on_any_number_of_threads) {

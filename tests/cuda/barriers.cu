@@ -10,15 +10,15 @@ using Barrier = cuda::barrier<cuda::thread_scope_block>;
 #pragma nv_diag_suppress static_var_with_dynamic_init
 
 // An aligned size makes this a bulk copy, and a plain one a cp.async for each thread.
-// test doubled n=2048: staged<true><<<2, 64>>>(x, y)
-// test doubled n=2048: staged<false><<<2, 64>>>(x, y)
-template <bool BULK> __global__ void staged(const float *x, float *y) {
+// test doubled n=2048: staged<<<2, 64>>>(x, y, true)
+// test doubled n=2048: staged<<<2, 64>>>(x, y, false)
+__global__ void staged(const float *x, float *y, bool in_bulk) {
     __shared__ alignas(16) float tile[256];
     __shared__ Barrier barrier;
     if (threadIdx.x == 0) init(&barrier, blockDim.x);
     __syncthreads();
     for (int first = 1024 * blockIdx.x; first < 1024 * (blockIdx.x + 1); first += 256) {
-        if (BULK)
+        if (in_bulk)
             cuda::memcpy_async(cg::this_thread_block(), tile, x + first,
                                cuda::aligned_size_t<16>(1024), barrier);
         else
