@@ -38,6 +38,12 @@ double pattern_spiked(Spot *spot) {
     return spot->place == edge_place(spot, spot->line) ? spot->amount * (1 + unit(spot)) : value;
 }
 
+// The same at every place in turn, so that each thread of a block gets to hold it.
+double pattern_diagonal(Spot *spot) {
+    double value = normal(spot);
+    return spot->place == spot->line % spot->length ? spot->amount * (1 + unit(spot)) : value;
+}
+
 // Spikes and dips in turn, small enough to hide nothing else.
 double pattern_probing(Spot *spot) {
     double value = normal(spot), height = spot->line % 2 ? -spot->amount : spot->amount;
@@ -139,4 +145,14 @@ double pattern_subnormal(Spot *spot) {
 // Their reciprocals are subnormal in f32, and they can still be doubled.
 double pattern_topmost(Spot *spot) {
     return spot->arg ? normal(spot) : sign(spot) * 0x1p126 * (1.05 + unit(spot) / 2);
+}
+
+// A little of everything, for the few elements that a vector loop leaves to other code.
+double pattern_assorted(Spot *spot) {
+    Spot other = *spot;
+    other.random.state = random_bits(&spot->random);
+    other.line = below(spot, INT32_MAX);
+    int64_t kind = below(spot, 6);
+    other.amount = kind < 3 ? 0 : kind == 3 ? 60 : 8;
+    return (kind < 3 ? pattern_thresholds : kind < 5 ? pattern_magnitudes : pattern_spread)(&other);
 }

@@ -7,11 +7,13 @@
 #include <string.h>
 
 enum { SMALL = 1 << 15, MEDIUM = 1 << 18, LARGE = 1 << 20, ENOUGH = 1 << 12, RETRIES = 4 };
+enum { TINY = 64, SEEDS = 48 };
 
 // clang-format off
 #define ALIGNED    {128, 64, 32, SMALL, ENOUGH}
 #define ODD        {131, 67, 53, SMALL, ENOUGH}
 #define SHORT      {5, 67, 53, SMALL, ENOUGH}
+#define SQUARE     {261, 261, 1, MEDIUM}
 #define FEW        {1, 13, 5, SMALL}
 #define WIDE       {1061, 19, 3, SMALL}
 // clang-format on
@@ -23,6 +25,7 @@ typedef enum {
     EACH_EMPTY, // each reduced size in turn is 0
     EACH_FEW,   // lines of 1, 2, 3 and 4, which unrolled loops treat apart
     EACH_INPUT, // each float tensor in turn, if there are several
+    OFTEN,      // with many seeds, if it is tiny
     TWICE,      // after a call with other values
     IF_REDUCES, // but does not contract
     IF_CONTRACTS,
@@ -58,10 +61,12 @@ static const Row rows[] = {
     {"sweep", SHORT, {pattern_magnitudes, 60, INTEGERS_WIDE}},
     {"sweep", SHORT, {pattern_scaled_lines, 56}},
     {"sweep", ODD, {pattern_scaled_lines, 20}},
+    {"sweep", WIDE, {pattern_scaled_lines, 56}, IF_REDUCES},
     {"large", ODD, {pattern_normal, 100, INTEGERS_WIDE}},
     {"large", SHORT, {pattern_normal, 1e4}},
     {"large", SHORT, {pattern_normal, 1e9}},
     {"large", SHORT, {pattern_normal, 1e17}},
+    {"large", WIDE, {pattern_normal, 1e4}, IF_REDUCES},
     {"small", ODD, {pattern_normal, 1e-3}},
     {"small", SHORT, {pattern_normal, 1e-8}},
     {"small", SHORT, {pattern_normal, 1e-17}},
@@ -70,14 +75,17 @@ static const Row rows[] = {
     {"positive", SHORT, {pattern_offset, 1000, PATTERNED}},
     {"positive", SHORT, {pattern_shifted, 1e6, PATTERNED}},
     {"positive", SHORT, {pattern_shifted, 1e36}},
+    {"positive", WIDE, {pattern_shifted, 1e32}, IF_REDUCES},
     {"positive", FEW, {pattern_shifted, 1e36}, EACH_FEW},
     {"negative", ODD, {pattern_shifted, -1, PATTERNED}},
     {"negative", SHORT, {pattern_offset, -1000, PATTERNED}},
     {"negative", SHORT, {pattern_shifted, -1e6, PATTERNED}},
     {"negative", SHORT, {pattern_shifted, -1e36}},
+    {"negative", WIDE, {pattern_shifted, -1e32}, IF_REDUCES},
     {"negative", FEW, {pattern_shifted, -1e36}, EACH_FEW},
     {"extremes", SHORT, {pattern_subnormal, 0}},
     {"extremes", ODD, {pattern_subnormal, 1}},
+    {"extremes", WIDE, {pattern_subnormal, 0}, IF_REDUCES},
     {"extremes", FEW, {pattern_subnormal, 0}, EACH_FEW},
     {"extremes", SHORT, {pattern_topmost}},
     {"extremes", FEW, {pattern_topmost}, EACH_FEW},
@@ -86,9 +94,11 @@ static const Row rows[] = {
     {"spikes", ODD, {pattern_spiked, 1000, PATTERNED}},
     {"spikes", WIDE, {pattern_spiked, 1000, PATTERNED}},
     {"spikes", ODD, {pattern_rimmed, 100, PATTERNED}},
+    {"spikes", SQUARE, {pattern_diagonal, 1000, PATTERNED}, IF_REDUCES},
     {"dips", ODD, {pattern_spiked, -1000, PATTERNED}},
     {"dips", WIDE, {pattern_spiked, -1000, PATTERNED}},
     {"dips", ODD, {pattern_rimmed, -100, PATTERNED}},
+    {"dips", SQUARE, {pattern_diagonal, -1000, PATTERNED}, IF_REDUCES},
     {"position", ODD, {pattern_ramp, 4}},
     {"position", WIDE, {pattern_ramp, -400}},
     {"position", ODD, {pattern_numbered, 1, PATTERNED}},
@@ -96,12 +106,16 @@ static const Row rows[] = {
     {"beyond-f16", SHORT, {pattern_spread, 1000}},
     {"beyond-f16", ODD, {pattern_off_grid, 10}},
     {"beyond-f16", SHORT, {pattern_off_grid, 7}},
+    {"beyond-f16", WIDE, {pattern_off_grid, 10}, IF_REDUCES},
     {"ties", ODD, {pattern_tied, 2, PATTERNED}},
     {"ties", WIDE, {pattern_tied, 40, PATTERNED}},
     {"ties", SHORT, {pattern_zeros, 0, PATTERNED}},
     {"ties", SHORT, {pattern_level_lines, 4, PATTERNED}},
+    {"ties", WIDE, {pattern_level_lines, 4, PATTERNED}, IF_REDUCES},
+    {"ties", {531, 61, 2, MEDIUM}, {pattern_tied, 60, PATTERNED}, IF_REDUCES},
     {"short-sums", ODD, {pattern_sparse, 2, PATTERNED}},
     {"short-sums", WIDE, {pattern_sparse, 6, PATTERNED}},
+    {"tails", {7, 1, 1, SMALL}, {pattern_assorted, 0, PATTERNED}, OFTEN},
     {"second-call", ODD, {pattern_normal, 1}, TWICE},
     {"nonfinite", SHORT, {pattern_nonfinite, NAN}},
     {"nonfinite", SHORT, {pattern_nonfinite, INFINITY}},
@@ -165,7 +179,9 @@ static Case *add_case(Arena *arena, const Problem *problem, Cases *cases, const 
     EACH (other, *cases) {
         bool alike =
             other->recipe->pattern == recipe->pattern && other->recipe->amount == recipe->amount;
-        if (alike && row->repeat != TWICE && !memcmp(other->sizes, sizes, bytes)) return NULL;
+        if (alike && row->repeat != TWICE && row->repeat != OFTEN &&
+            !memcmp(other->sizes, sizes, bytes))
+            return NULL;
     }
     PUSH(arena, *cases, new_case(problem, row->suite, sizes, recipe, (uint64_t)cases->count));
     return &cases->items[cases->count - 1];
@@ -213,6 +229,10 @@ static void add_row(Arena *arena, const Problem *problem, Cases *cases, const Ro
         EACH (symbol, problem->graph->symbols)
             if (size_is_free(problem, *symbol))
                 add_empty(arena, problem, cases, row, (*symbol)->slot);
+    } else if (row->repeat == OFTEN) {
+        const Case *added = add_case(arena, problem, cases, row, &row->recipe, NULL, 0);
+        for (int i = 1; i < SEEDS && added && added->work <= TINY; i++)
+            added = add_case(arena, problem, cases, row, &row->recipe, NULL, 0);
     } else if (row->repeat == EACH_FEW) {
         for (Row few = *row; few.shape.along <= 4 && survey->reduces; few.shape.along++)
             add_case(arena, problem, cases, &few, &row->recipe, NULL, 0);
