@@ -71,8 +71,8 @@ def test_hip_makes_code_objects_without_scratch(kf, file, function, chip):
 def test_hip_compiles_for_the_host_too_but_not_for_another_width(kf):
     require("clang-19")
     text = core_text(kf, "softmax", "softmax_f32", "hip", "gfx942")
-    flags = "-xhip -nogpulib -nogpuinc --offload-arch=gfx942 --offload-host-only -c -".split()
-    tool("clang-19", *flags, "-o", kf.folder / "k.o", text=text)
+    flags = ["-xhip", "-nogpulib", "-nogpuinc", "--offload-arch=gfx942", "--offload-host-only"]
+    tool("clang-19", *flags, "-c", "-", "-o", kf.folder / "k.o", text=text)
     with pytest.raises(AssertionError, match="for waves of 64"):
         tool(ROOT / "scripts/compile-hip", "gfx1100", "-", kf.folder / "k.o", text=text)
 
