@@ -103,6 +103,10 @@ KF_API kf_value kf_input(kf_graph *graph, const char *name, kf_dtype dtype, kf_v
 KF_API kf_value kf_scalar(kf_graph *graph, const char *name, kf_dtype dtype, kf_value fallback);
 // Applies a function, named and behaving as in PyTorch.
 KF_API kf_value kf_call(kf_graph *graph, const char *function, size_t count, const kf_value *args);
+// Launches a kernel of a `.kf` text, or calls a function of it, as a `fn` would. The other
+// arguments are as for kf_parse. Several outputs come as a list.
+KF_API kf_value kf_call_text(kf_graph *graph, const char *text, size_t length, const char *path,
+                             const char *entry, size_t count, const kf_value *args);
 KF_API kf_status kf_output(kf_graph *graph, const char *name, kf_value value);
 
 #ifndef __cplusplus

@@ -13,6 +13,8 @@ from kernfuse import _cuda, _native, _report
 from kernfuse._dtypes import MUT, NAMES, OUTPUT, SCALAR
 from kernfuse._errors import BadInputError, UnsupportedError
 
+Source = tuple[bytes, bytes, str | None, str]  # the text, its path, the entry and the device
+
 
 def load(path: str | os.PathLike[str], *, fn: str | None = None, device: str = "cpu") -> Function:
     """The function `fn` of a `.kf` file, or its last, as a callable on arrays or tensors.
@@ -20,13 +22,15 @@ def load(path: str | os.PathLike[str], *, fn: str | None = None, device: str = "
     Those in host memory run on `device`, and CUDA tensors on their own GPU.
     """
     with open(path, "rb") as file:
-        return Function(_native.parse(file.read(), os.fsencode(path), fn), device)
+        return Function((file.read(), os.fsencode(path), fn, device))
 
 
 class Function:
     """Returns None, one output or a tuple: torch tensors if it is given any, else NumPy arrays."""
 
-    def __init__(self, graph: _native.Graph, device: str) -> None:
+    def __init__(self, source: Source) -> None:
+        text, path, fn, device = self._source = source
+        graph = _native.parse(text, path, fn)
         signature = _native.signature(graph)
         self._graph = graph
         self._device = device
@@ -42,6 +46,10 @@ class Function:
         if kwargs or len(args) != len(self._parameters):
             args = self._in_order(args, kwargs)
         torch: Any = sys.modules.get("torch")
+        if torch and torch.compiler.is_dynamo_compiling():
+            from kernfuse._torch.custom_op import traced_call
+
+            return traced_call(self._source, self._parameters, args)
         allocate: Callable[[list[int], str], Any] = _new_array
         written, gpu = [], None
         for (name, role), value in zip(self._parameters.items(), args, strict=True):
@@ -112,7 +120,11 @@ def _check_tensor(name: str, tensor: Any) -> None:
         raise UnsupportedError(f"'{name}' must be a dense tensor on the CPU or on a CUDA device")
     if tensor.is_neg():
         raise UnsupportedError(f"'{name}' is negated lazily: call resolve_neg() on it")
-    if tensor.requires_grad and torch.is_grad_enabled():
+    check_no_gradient(name, tensor)
+
+
+def check_no_gradient(name: str, tensor: Any) -> None:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise UnsupportedError(
             f"'{name}' requires a gradient, which a loaded function does not give: "
             "detach it, or call under torch.no_grad()"

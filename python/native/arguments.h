@@ -38,3 +38,9 @@ PyObject *raise_bad_input(const char *format, ...);
 // check.c. `function` is the candidate; _native.pyi describes it and the result.
 PyObject *check_function(const kf_graph *graph, PyObject *examples, const char *settings,
                          PyObject *function);
+
+// Appends `item` and gives up its reference. After a failure the list is NULL.
+void append(PyObject **list, PyObject *item);
+// sizes.c: integer scalars as (slot, argument, default), the fields of each SizeSource, and the
+// shapes of the outputs.
+PyObject *graph_sizes(const kf_graph *graph);

@@ -80,20 +80,24 @@ METHOD(named) {
     return value_result(kf_named(graph, name, value));
 }
 
-// With no function, makes a list of the values.
+// With a text and its path, the function is of that. With neither, makes a list of the values.
 METHOD(call) {
     kf_graph *graph;
-    const char *function;
+    const char *function, *text = NULL, *path = NULL;
+    Py_ssize_t length = 0;
     PyObject *list;
-    if (!PyArg_ParseTuple(args, "O&zO!", as_graph, &graph, &function, &PyList_Type, &list))
+    if (!PyArg_ParseTuple(args, "O&zO!|y#y", as_graph, &graph, &function, &PyList_Type, &list,
+                          &text, &length, &path))
         return NULL;
     size_t count = (size_t)PyList_Size(list);
     kf_value *values = PyMem_Calloc(count, sizeof *values);
     if (!values) return PyErr_NoMemory();
     for (size_t i = 0; i < count; i++)
         values[i] = (kf_value)PyLong_AsLong(PyList_GetItem(list, (Py_ssize_t)i));
-    kf_value result =
-        function ? kf_call(graph, function, count, values) : kf_list(graph, count, values);
+    kf_value result = text
+                          ? kf_call_text(graph, text, (size_t)length, path, function, count, values)
+                      : function ? kf_call(graph, function, count, values)
+                                 : kf_list(graph, count, values);
     PyMem_Free(values);
     return PyErr_Occurred() ? NULL : value_result(result);
 }
@@ -119,8 +123,7 @@ METHOD(output) {
     return kf_output(graph, name, value) ? raise_failure() : Py_NewRef(Py_None);
 }
 
-// Appends `item` and gives up its reference. After a failure the list is NULL.
-static void append(PyObject **list, PyObject *item) {
+void append(PyObject **list, PyObject *item) {
     if (!item || PyList_Append(*list, item)) Py_CLEAR(*list);
     Py_XDECREF(item);
 }
@@ -156,6 +159,11 @@ METHOD(output_shapes) {
         append(&shapes, output_shape(graph, i, &given));
     arguments_free(&given);
     return shapes;
+}
+
+METHOD(sizes) {
+    kf_graph *graph;
+    return PyArg_ParseTuple(args, "O&", as_graph, &graph) ? graph_sizes(graph) : NULL;
 }
 
 // ---- Programs ----
@@ -246,9 +254,25 @@ METHOD(poison) {
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph), ROW(parse),  ROW(literal),    ROW(dtype),         ROW(named),       ROW(call),
-    ROW(parameter), ROW(output), ROW(signature),  ROW(output_shapes), ROW(compile),     ROW(run),
-    ROW(explain),   ROW(check),  ROW(size_names), ROW(poison),        ROW(synchronize), {0},
+    ROW(new_graph),
+    ROW(parse),
+    ROW(literal),
+    ROW(dtype),
+    ROW(named),
+    ROW(call),
+    ROW(parameter),
+    ROW(output),
+    ROW(signature),
+    ROW(output_shapes),
+    ROW(compile),
+    ROW(run),
+    ROW(explain),
+    ROW(check),
+    ROW(size_names),
+    ROW(poison),
+    ROW(synchronize),
+    ROW(sizes),
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

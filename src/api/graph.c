@@ -1,5 +1,5 @@
 // The public calls that build a graph and read its signature.
-#include "graph/function.h"
+#include "api/parse.h"
 
 const char *kf_error(void) { return failure_message(); }
 kf_status kf_error_status(void) { return failure_status(); }
@@ -19,6 +19,8 @@ typedef struct Request {
     kf_role role;
     int64_t integer;
     double real;
+    const char *text, *path;
+    size_t length;
 } Request;
 
 static void fulfil(void *context) {
@@ -72,6 +74,10 @@ MAKER(make_list) { return (Value){VALUE_LIST, .items = operands, .count = (int)r
 MAKER(make_size) { return value_size(graph_size(r->graph, name_of(r))); }
 MAKER(make_scalar) { return graph_scalar(r->graph, name_of(r), r->dtype, operands); }
 MAKER(make_call) { return graph_call(r->graph, name_of(r), (int)r->count, operands); }
+
+MAKER(make_text_call) {
+    return call_text(r->graph, r->text, r->length, r->path, r->name, (int)r->count, operands);
+}
 
 MAKER(make_named) {
     Value value = operands[0];
@@ -129,6 +135,12 @@ kf_value kf_scalar(kf_graph *graph, const char *name, kf_dtype dtype, kf_value f
 
 kf_value kf_call(kf_graph *graph, const char *function, size_t count, const kf_value *args) {
     return submit((Request){graph, make_call, count, args, function});
+}
+
+kf_value kf_call_text(kf_graph *graph, const char *text, size_t length, const char *path,
+                      const char *entry, size_t count, const kf_value *args) {
+    return submit((Request){graph, make_text_call, count, args, entry, .text = text, .path = path,
+                            .length = length});
 }
 
 kf_status kf_output(kf_graph *graph, const char *name, kf_value value) {

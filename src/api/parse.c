@@ -1,4 +1,6 @@
-// The public call that turns `.kf` text into a graph.
+// The public calls that read `.kf` text.
+#include "api/parse.h"
+
 #include "lang/lower.h"
 #include "lang/spelling.h"
 
@@ -7,6 +9,10 @@
 typedef struct {
     Lowering lowering;
     const char *entry;
+    // Of a call within another graph:
+    int count;
+    const Value *args;
+    Value result;
 } Parsing;
 
 static const Definition *find_entry(const Lowering *lowering, const char *entry) {
@@ -20,14 +26,26 @@ static const Definition *find_entry(const Lowering *lowering, const char *entry)
     fail(KF_BAD_INPUT, "there is no function named '%s'%s", entry, spelling_hint(&spelling));
 }
 
-static void parse(void *context) {
-    Parsing *parsing = context;
-    Lowering *lowering = &parsing->lowering;
-    Source *source = lowering->source; // Kernels are lowered later, and their errors quote it.
+// Kernels are lowered later, and their errors quote the text, so it is copied.
+static void read_module(Lowering *lowering) {
+    Source *source = lowering->source;
+    if (!source->text && source->length) fail(KF_BAD_INPUT, "the text is NULL");
+    if (source->length > MAX_SOURCE_BYTES)
+        fail(KF_UNSUPPORTED, "a file may have at most %d bytes", MAX_SOURCE_BYTES);
     source->path = arena_string(source->arena, source->path, strlen(source->path));
     if (source->length)
         source->text = arena_copy(source->arena, source->text, (size_t)source->length);
     lowering->module = parse_module(source);
+}
+
+static Source source_of(Arena *arena, const char *text, size_t length, const char *path) {
+    return (Source){arena, path ? path : "<text>", text, (int)MIN(length, MAX_SOURCE_BYTES + 1)};
+}
+
+static void parse(void *context) {
+    Parsing *parsing = context;
+    Lowering *lowering = &parsing->lowering;
+    read_module(lowering);
     const Definition *entry = find_entry(lowering, parsing->entry);
     lowering->graph = graph_new(entry->name);
     if (!lowering->graph) propagate(failure_status());
@@ -54,13 +72,8 @@ kf_status kf_parse(const char *text, size_t length, const char *path, const char
                    kf_graph **graph) {
     if (!graph) return refuse(KF_BAD_INPUT, "the place for the graph is NULL");
     *graph = NULL;
-    if (!path) path = "<text>";
-    if (!text && length) return refuse(KF_BAD_INPUT, "%s: the text is NULL", path);
-    if (length > MAX_SOURCE_BYTES)
-        return refuse(KF_UNSUPPORTED, "%s: a file may have at most %d bytes", path,
-                      MAX_SOURCE_BYTES);
     Arena scratch = {0};
-    Source source = {&scratch, path, text, (int)length};
+    Source source = source_of(&scratch, text, length, path);
     Parsing parsing = {{&source}, entry};
     kf_status status = attempt(parse, &parsing);
     if (status == KF_OK) {
@@ -75,4 +88,23 @@ kf_status kf_parse(const char *text, size_t length, const char *path, const char
     }
     arena_free(&scratch);
     return status;
+}
+
+static void call_entry(void *context) {
+    Parsing *parsing = context;
+    Lowering *lowering = &parsing->lowering;
+    read_module(lowering);
+    const Definition *entry = find_entry(lowering, parsing->entry);
+    lowering->source->at = entry->place;
+    parsing->result = lower_inlined(lowering, entry, parsing->count, parsing->args);
+}
+
+Value call_text(Graph *graph, const char *text, size_t length, const char *path, const char *entry,
+                int count, const Value *args) {
+    Source source = source_of(&graph->arena, text, length, path);
+    Parsing parsing = {{&source, .graph = graph}, entry, count, args};
+    kf_status status = attempt(call_entry, &parsing);
+    graph->place = NULL;
+    if (status != KF_OK) locate_failure(&parsing.lowering);
+    return parsing.result;
 }

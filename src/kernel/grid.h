@@ -8,9 +8,11 @@
 
 // What a launch passes for one of the kernel's parameters.
 typedef struct {
-    enum { FEED_PORT, FEED_SCALAR, FEED_SIZE, FEED_FAULT } kind;
+    enum { FEED_PORT, FEED_SCALAR, FEED_SIZE, FEED_NUMBER, FEED_FAULT } kind;
     int source; // the call's port, or the graph's argument
     const Expr *size;
+    const struct Node
+        *number; // arithmetic on scalars, which a target without f64 leaves to the host
 } Feed;
 
 typedef struct Grid {

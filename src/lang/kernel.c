@@ -13,17 +13,15 @@ void take_steps(Writer *w, int steps) {
 
 // ---- Parameters ----
 
-static Val fed_parameter(Writer *w, Feed feed, kf_dtype dtype) {
-    uintptr_t key[] = {feed.kind, (uintptr_t)feed.source, (uintptr_t)feed.size};
+Val fed_parameter(Writer *w, Feed feed, kf_dtype dtype) {
+    uintptr_t key[] = {feed.kind, (uintptr_t)feed.source, (uintptr_t)feed.size,
+                       (uintptr_t)feed.number};
     void **slot = table_slot(&w->fed, w->arena, key, sizeof key);
-    if (*slot) return *slot;
-    PUSH(w->arena, w->grid->feeds, feed);
-    return *slot = k_param(w->kernel, dtype);
-}
-
-Val scalar_parameter(Writer *w, int arg, kf_dtype dtype) {
-    Val given = fed_parameter(w, (Feed){FEED_SCALAR, arg}, dtype == KF_BOOL ? KF_U8 : dtype);
-    return k_convert(given, dtype);
+    if (!*slot) {
+        PUSH(w->arena, w->grid->feeds, feed);
+        *slot = k_param(w->kernel, dtype == KF_BOOL ? KF_U8 : dtype);
+    }
+    return k_convert(*slot, dtype);
 }
 
 Val fed_size(Writer *w, const Expr *size) {
@@ -102,7 +100,25 @@ Val subgroup_position(Writer *w, const char *name) {
     return strcmp(name, "lanes") ? NULL : lanes;
 }
 
+// So that x[block.x] needs no check where the grid has a block for each element.
+static void assume_within_grid(Writer *w) {
+    for (int d = 0; d < 3; d++)
+        range_assume(&w->ranges, k_lt(coordinate(w, true, d), fed_size(w, w->launch->blocks[d])),
+                     true);
+}
+
 // ---- The whole ----
+
+static void drop_unused_scalars(Writer *w) {
+    Kernel *kernel = w->kernel;
+    int kept = 0;
+    for (int i = 0; i < kernel->params.count; i++) {
+        if (kernel->params.items[i].scalar && !kernel->params.items[i].scalar->live) continue;
+        w->grid->feeds.items[kept] = w->grid->feeds.items[i];
+        kernel->params.items[kept++] = kernel->params.items[i];
+    }
+    kernel->params.count = w->grid->feeds.count = kept;
+}
 
 static void check_meetings(Writer *w) {
     Val divergent = kernel_find_divergence(w->kernel, &w->agreed);
@@ -168,11 +184,13 @@ static void write_kernel(void *context) {
         add_local(w, captured->name, item_of(k_named(value, captured->name)),
                   "part of the signature");
     }
+    assume_within_grid(w);
     run_statements(w, definition->body);
     raise_fault(w);
     check_meetings(w);
     w->source->at = definition->place;
     kernel_drop_dead(kernel);
+    drop_unused_scalars(w);
     kernel_verify(kernel);
     w->grid->description = describe(w);
 }

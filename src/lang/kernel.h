@@ -102,18 +102,25 @@ const Grid *lower_kernel(const KernelCall *launch, Source *source, Arena *arena,
                          const Target *target, const Location *locations);
 void take_steps(Writer *w, int steps);
 Val fed_size(Writer *w, const Expr *size);
-Val scalar_parameter(Writer *w, int arg, kf_dtype dtype);
+Val fed_parameter(Writer *w, Feed feed, kf_dtype dtype);
 // Of thread, threads, block, blocks or global. NULL for any other name.
 Val position_along(Writer *w, const char *name, int dim);
 // Of lane, lanes, subgroup or subgroups. NULL for any other name.
 Val subgroup_position(Writer *w, const char *name);
 
-// ---- kernel_statement.c ----
+// ---- kernel_variable.c ----
 
-void run_statements(Writer *w, Statements statements);
 // NULL when there is none.
 Local *find_local(Writer *w, const char *name);
 void add_local(Writer *w, const char *name, Item item, const char *fixed);
+// The scalar or vector variable that `target` names, or names lanes of; or NULL.
+Local *assigned_local(Writer *w, const Syntax *target);
+void run_plain(Writer *w, const Statement *statement);
+void declare_constant(Writer *w, const Statement *statement);
+
+// ---- kernel_statement.c ----
+
+void run_statements(Writer *w, Statements statements);
 
 // A branch at run time. Between the three calls come its two sides.
 typedef struct {

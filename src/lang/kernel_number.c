@@ -45,7 +45,8 @@ static Val translate_kind(Translation *t, Tensor node) {
     case NODE_CONST: return k_const(w->kernel, node->dtype, node->bits);
     case NODE_INDEX: return fed_size(w, node->index);
     case NODE_SCALAR:
-        return t->operands ? t->operands[node->arg] : scalar_parameter(w, node->arg, node->dtype);
+        return t->operands ? t->operands[node->arg]
+                           : fed_parameter(w, (Feed){FEED_SCALAR, node->arg}, node->dtype);
     case NODE_CHECK:
         check_at_run_time(w, translate(t, node->args[1]), FAULT_DIVISION);
         return translate(t, node->args[0]);
@@ -64,20 +65,10 @@ static Val translate(Translation *t, Tensor node) {
     return *slot;
 }
 
-// A graph holds its float numbers as f64, which not every target has.
 Val captured_value(Writer *w, Tensor node) {
-    Tensor source = node;
-    while (source->kind == NODE_OP && source->op == OP_CAST && is_float(source->dtype) &&
-           is_float(source->args[0]->dtype))
-        source = source->args[0];
-    bool exact = is_float(source->dtype);
-    for (Tensor cast = node; cast != source; cast = cast->args[0])
-        exact &= cast->dtype == KF_F64 || cast->dtype == source->dtype;
-    if (!exact && node->kind == NODE_OP && node->op == OP_CAST && node->dtype == KF_F64)
-        source = node->args[0];
-    else if (!exact)
-        source = node;
-    return translate(&(Translation){w}, source);
+    if (w->kernel->target->lacks_f64 && node->kind == NODE_OP)
+        return fed_parameter(w, (Feed){FEED_NUMBER, .number = node}, node->dtype);
+    return translate(&(Translation){w}, node);
 }
 
 // ---- Items as numbers ----

@@ -86,6 +86,15 @@ static const Parameter *parameter_named(const Definition *definition, const char
     return NULL;
 }
 
+// A graph holds its floats as f64. Going there and back changes nothing.
+static Tensor narrowed_to(kf_dtype dtype, Tensor node) {
+    while (node->kind == NODE_OP && node->op == OP_CAST && is_float(dtype) &&
+           (node->dtype == KF_F64 ? node->args[0]->dtype == dtype
+                                  : node->dtype == dtype && node->args[0]->dtype == KF_F64))
+        node = node->args[0];
+    return node_cast(node, dtype);
+}
+
 static void capture_numbers(Lowering *lowering, KernelCall *launch) {
     Graph *graph = lowering->graph;
     if (lowering->scope->variables.count > MAX_VARIABLES)
@@ -94,8 +103,10 @@ static void capture_numbers(Lowering *lowering, KernelCall *launch) {
         const Variable *variable = *next;
         if (variable->value.kind == VALUE_TENSOR) continue;
         const Parameter *parameter = parameter_named(launch->definition, variable->name);
-        Captured captured = {variable->name, parameter ? parameter->dtype : KF_I64,
-                             value_node(graph, &variable->value)};
+        kf_dtype dtype = parameter ? parameter->dtype : KF_I64;
+        Tensor node = value_node(graph, &variable->value);
+        Captured captured = {variable->name, dtype,
+                             is_float(dtype) ? narrowed_to(dtype, node) : node};
         PUSH(&graph->arena, launch->captured, captured);
     }
 }

@@ -16,8 +16,28 @@ static int64_t block_work(const Block *block) {
     return MIN(work, MOST_WORK);
 }
 
+// `done` goes by node id.
+static RValue *formula_of(Region *formulas, Tensor node, RValue **done) {
+    RValue value = {R_OP,      node->op,           node->dtype,
+                    node->arg, .bits = node->bits, .index = node->index};
+    if (done[node->id]) return done[node->id];
+    if (node->kind == NODE_CHECK)
+        fail(KF_UNSUPPORTED,
+             "a kernel's scalar cannot come from an integer division on this target");
+    for (int i = 0; i < 3 && node->args[i]; i++)
+        value.args[i] = formula_of(formulas, node->args[i], done);
+    if (node->kind != NODE_OP)
+        value.kind = node->kind == NODE_CONST ? R_CONST : node->index ? R_INDEX : R_SCALAR;
+    return done[node->id] = region_value(formulas, value);
+}
+
 static Slot slot_for(const Region *region, Feed feed) {
     switch (feed.kind) {
+    case FEED_NUMBER: {
+        RValue **done = NEW_ARRAY(region->pool->arena, RValue *, feed.number->id + 1);
+        return (Slot){SLOT_FORMULA,
+                      .formula = formula_of(&(Region){region->pool}, feed.number, done)};
+    }
     case FEED_PORT: return (Slot){SLOT_BUFFER, region->locations[feed.source].buffer};
     case FEED_SCALAR: return (Slot){SLOT_SCALAR, feed.source};
     case FEED_SIZE: return (Slot){SLOT_SIZE, .size = feed.size};

@@ -5,11 +5,14 @@ import pytest
 import torch
 from command import ROOT
 from cuda_tools import require
+from kernels import load  # noqa: F401
 from without_f64 import pytest_runtest_call  # noqa: F401
 
 # Without --device, every test runs on the CPU, and this share of the conformance suite elsewhere.
 CONFORMANCE = "test_functions test_core_problems test_updates test_fault_cases test_load"
+CONFORMANCE += " test_kernels test_kernel_vectors"
 SHARES = {"sim": 1, "sim+cuda": 0.1, "fibers:gfx942": 0.02, "fibers:apple7": 0.02, "opencl": 0.01}
+SHARES["cpu+cc"] = 0
 
 os.environ["KERNFUSE_TEST_FIBERS"] = str(ROOT / "tests/fibers/compile")
 
@@ -33,6 +36,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     def is_sampled(item):
         device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        if item.get_closest_marker("everywhere"):
+            return True
         return zlib.crc32(item.name.encode()) % 100 < 100 * SHARES.get(device, 1)
 
     if not config.getoption("--device"):

@@ -38,8 +38,9 @@ def test_example(kf, file, name):
         assert len(kf.report("explain", EXAMPLES / file, "--fn", name)["kernels"]) == 1
 
 
-def test_the_language_manual(kf):
-    blocks = re.findall(r"```kf\n(.*?)```", (ROOT / "docs" / "language.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["language.md", "kernels.md"])
+def test_the_language_manual(kf, page):
+    blocks = re.findall(r"```kf\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks
     for block in blocks:
         assert kf.report("run", kf.source(block), "--verify")["verified"]

@@ -13,6 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from kernfuse import _report
 from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch.builder import Builder
+from kernfuse._torch.custom_op import drop_copies
 from kernfuse._torch.partition import Partition, Place
 from kernfuse._torch.segment import Segment
 from kernfuse._torch.symbols import Symbols
@@ -62,6 +63,7 @@ def _compile_aten(
     graph.output(graph.graph_copy(module.graph, {}))
     for node in graph.find_nodes(op="call_function", target=_STATIC_ASSERTION):
         graph.erase_node(node)
+    drop_copies(graph)
     symbols = Symbols(graph)
     symbols.detach_size_queries()
     update_in_place(graph, symbols, training)

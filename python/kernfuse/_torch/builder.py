@@ -107,6 +107,11 @@ class Builder:
         handles += (_native.named(self.graph, k, self._handle(v)) for k, v in kwargs.items())
         return Value(_native.call(self.graph, function, handles))
 
+    def call_text(self, text: bytes, path: bytes, fn: str | None, args: dict[str, Any]) -> Value:
+        """Calls a function or a kernel of a `.kf` text."""
+        handles = [_native.named(self.graph, k, self._handle(v)) for k, v in args.items()]
+        return Value(_native.call(self.graph, fn, handles, text, path))
+
     def _handle(self, arg: Any) -> int:
         if isinstance(arg, Value):
             return arg.handle

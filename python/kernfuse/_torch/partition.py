@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 
 from kernfuse._errors import Error
 from kernfuse._report import Fallback
-from kernfuse._torch import ops, products, updates
+from kernfuse._torch import custom_op, ops, products, updates
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
 from kernfuse._torch.symbols import Symbols, expression
 
@@ -186,7 +186,7 @@ class Partition:
                 self._reasons[n],
             )
             for n in self._nodes
-            if n in self._reasons and _computes(n)
+            if n in self._reasons and _computes(n) and not custom_op.is_call(n)
         ]
 
     def order(self) -> Iterator[Place | Node]:
