@@ -281,9 +281,22 @@ static Val stretched(Val value, int lanes, Block *side) {
     return value;
 }
 
+// A constant that was first made after an outermost branch had ended moves before it.
+static Val preceding(Val branch, Val value) {
+    Block *root = branch->kernel->root;
+    if (value->kind != I_CONST || branch->home != root) return value;
+    for (int i = root->insts.count - 1; root->insts.items[i] != branch; i--) {
+        if (root->insts.items[i] != value) continue;
+        root->insts.items[i] = root->insts.items[i - 1];
+        root->insts.items[i - 1] = value;
+        if (root->insts.items[i] == branch) break;
+    }
+    return value;
+}
+
 Val k_merge(Val branch, Val if_true, Val if_false) {
     if (if_true == if_false) return if_true;
     int lanes = MAX(if_true->type.lanes, if_false->type.lanes);
-    return add_join(branch, I_MERGE, stretched(if_true, lanes, branch->body),
-                    stretched(if_false, lanes, branch->orelse));
+    return add_join(branch, I_MERGE, preceding(branch, stretched(if_true, lanes, branch->body)),
+                    preceding(branch, stretched(if_false, lanes, branch->orelse)));
 }

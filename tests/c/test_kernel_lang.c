@@ -105,6 +105,7 @@ GUARDED_TEST(control_flow_that_threads_agree_on) {
         "t = 64; while t > 0 { barrier(); t //= 2 }",
         "if thread.x < 64 { y[0] = subgroup_sum(1.0) }",
         "if shuffle(x[lane], 0) > 0 or thread.x // 32 == 1 { y[0] = subgroup_sum(1.0) }",
+        "y[0] = u16(h[0, 0]) if n > 1 else u16(x[0]); v = f16x2(x[1]) if n > 2 else 1; y[1] = v[1]",
         "shared = 1; local, const, kernel = 2, 3, 4; y[0] = shared + local + const + kernel",
     };
     Arena arena = {0};
