@@ -49,7 +49,8 @@ typedef enum {
     KF_F64,
 } kf_dtype;
 
-// The caller's memory, at any alignment. Strides count elements; NULL means row-major.
+// The caller's memory; a GPU needs whole elements aligned. Strides count elements; NULL means
+// row-major.
 typedef struct {
     void *data;
     kf_dtype dtype;
@@ -133,13 +134,16 @@ KF_API kf_status kf_arg_shape(const kf_graph *graph, size_t index, const kf_tens
 // threads at once. A call that the code compiled so far does not fit compiles another variant.
 typedef struct kf_program kf_program;
 
-// `device` is "cpu", or "reference" for the plain evaluator. The first variant is compiled for
-// arguments `like` those given (only scalars' data is read), or for large row-major ones if NULL.
+// `device` is "cpu", "cuda", "cuda:N", "sim", "opencl", or "reference" for the plain evaluator. The
+// first variant is compiled for arguments `like` those given (only scalars' data is read), or for
+// large row-major ones if NULL.
 KF_API kf_status kf_compile(kf_graph *graph, const char *device, const kf_tensor *like,
                             size_t count, kf_program **program);
-// A scalar whose data is NULL takes its default. `stream` is NULL on a CPU.
+// A scalar whose data is NULL takes its default. On "cuda", tensors are in the GPU's memory and
+// the work is only queued on `stream`, a CUstream. Other devices take host memory and no stream.
 KF_API kf_status kf_run(kf_program *program, const kf_tensor *args, size_t count, void *stream);
-// Waits for the work on `stream`, and reports a fault that the program's kernels have met.
+// Waits for the work on `stream`, and reports a fault that a kernel on the program's device has
+// met.
 KF_API kf_status kf_synchronize(kf_program *program, void *stream);
 KF_API void kf_program_free(kf_program *program);
 

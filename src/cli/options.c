@@ -51,7 +51,7 @@ static const struct {
     [FN] = {"--fn", "NAME", "the function to use (default: the file's last)"},
     [DEVICE] = {"--device", "NAME", "cpu (default), or another that `kernfuse devices` lists"},
     [TARGET] = {"--target", "NAME", "c (default), llvm, cuda, ptx, hip, metal, opencl or ir"},
-    [ARCH] = {"--arch", "CHIP", "the GPU to make code for, such as sm_90 (default: the oldest)"},
+    [ARCH] = {"--arch", "CHIP", "the GPU to make code for, such as sm_90"},
     [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
     [KERNEL] = {"--kernel", "FILE", "your own kernels, as .cu or .ptx, in place of generated ones"},
     [LAUNCH] = {"--launch", "LAUNCH", "'name<<<(n + 255) / 256, 256>>>(x, y, n)'; may be repeated"},
