@@ -78,6 +78,12 @@ class Rehearsal:
         return replay
 
 
+def medians(timers: dict[str, Timer]) -> dict[str, float]:
+    """The contenders take turns."""
+    rounds = [{name: run() for name, run in timers.items()} for _ in range(WARM_UP_ROUNDS + ROUNDS)]
+    return {name: median(times[name] for times in rounds[WARM_UP_ROUNDS:]) for name in timers}
+
+
 def measure(problem: Problem, place: Gpu | Rehearsal, copy: Timer) -> list[str]:
     """Prints the problem's line, and returns the targets that it misses."""
     row_bytes = math.prod(problem.row) * problem.dtype.itemsize
@@ -96,10 +102,7 @@ def measure(problem: Problem, place: Gpu | Rehearsal, copy: Timer) -> list[str]:
         name: place.timer([partial(f, *args) for args in inputs])
         for name, f in {**peers, "kernfuse": ours}.items()
     } | {"copy": copy}
-    rounds = [
-        {name: timer() for name, timer in timers.items()} for _ in range(WARM_UP_ROUNDS + ROUNDS)
-    ]
-    seconds = {name: median(times[name] for times in rounds[WARM_UP_ROUNDS:]) for name in timers}
+    seconds = medians(timers)
     rate, limit = moved / seconds["kernfuse"], 2 * place.copy_bytes / seconds.pop("copy")
     speedup = seconds["Inductor"] / seconds["kernfuse"]
     cells = [f"{1e6 * value:.1f}" for value in seconds.values()]

@@ -2,6 +2,7 @@
 #include "runtime/gpu.h"
 #include "runtime/libcuda.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LOG_BYTES = 1500 };
@@ -41,6 +42,16 @@ static void link_ptx(void *context) {
     linking->cubin = (Bytes){arena_copy(linking->arena, cubin, size), size};
 }
 
+// Left alone, the linker makes code for the context's plain chip, which lacks what sm_90a adds.
+static uintptr_t accelerated_target(const char *ptx) {
+    static const char directive[] = "\n.target sm_";
+    const char *line = strstr(ptx, directive);
+    if (!line) return 0;
+    char *end;
+    uintptr_t generation = strtoul(line + strlen(directive), &end, 10);
+    return *end == 'a' ? CU_COMPUTE_ACCELERATED_TARGET_BASE + generation : 0;
+}
+
 CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char *ptx,
                     bool *cached) {
     const Driver *driver = gpu->driver;
@@ -57,9 +68,13 @@ CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char 
         return module;
 
     *cached = false;
-    CuJitOption options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    void *values[] = {linking.log, (void *)LOG_BYTES}; // NOLINT(performance-no-int-to-ptr)
-    check_linked(&linking, driver->link_create(COUNT_OF(options), options, values, &linking.link));
+    CuJitOption options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                             CU_JIT_TARGET};
+    uintptr_t target = accelerated_target(ptx);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void *values[] = {linking.log, (void *)LOG_BYTES, (void *)target};
+    check_linked(&linking,
+                 driver->link_create(COUNT_OF(options) - !target, options, values, &linking.link));
     kf_status status = attempt(link_ptx, &linking);
     driver->link_destroy(linking.link);
     propagate(status);

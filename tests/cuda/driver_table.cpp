@@ -24,6 +24,8 @@ extern "C" CUresult cuCtxCreate_v2(CUcontext *, unsigned, CUdevice); // No longe
 template <class A, class B> constexpr bool alike() {
     if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B>)
         return alike<std::remove_cv_t<std::remove_pointer_t<A>>, std::remove_cv_t<std::remove_pointer_t<B>>>();
+    else if constexpr (std::is_same_v<A, ours::CuPointer> && std::is_same_v<B, void *>)
+        return true;
     else if constexpr (std::is_scalar_v<A> && std::is_scalar_v<B>)
         return sizeof(A) == sizeof(B) && !std::is_pointer_v<A> && !std::is_pointer_v<B> &&
                std::is_floating_point_v<A> == std::is_floating_point_v<B>;
@@ -49,6 +51,7 @@ FOR_EACH_NVRTC_CALL(SAME_NVRTC_CALL)
 FOR_EACH_DRIVER_CALL(CURRENT)
 FOR_EACH_HARDWARE_CALL(CURRENT)
 
+static_assert(sizeof(ours::CuTensorMap) == sizeof(CUtensorMap));
 static_assert(sizeof(ours::CuPoolFacts) == sizeof(CUmemPoolProps));
 static_assert(offsetof(ours::CuPoolFacts, handle_types) == offsetof(CUmemPoolProps, handleTypes));
 static_assert(offsetof(ours::CuPoolFacts, location_type) == offsetof(CUmemPoolProps, location.type));

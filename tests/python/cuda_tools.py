@@ -24,3 +24,8 @@ def stand_in():
     if not (STAND_IN / "libcuda.so.1").exists():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("build cuda_stand_in")
     return STAND_IN / "libcuda.so.1"
+
+
+def or_hardware(device):
+    """scripts/gpu-check names a GPU here, to run the tests that were written for `sim`."""
+    return os.environ.get("KERNFUSE_TEST_GPU", device) if device == "sim" else device

@@ -5,6 +5,7 @@ import math
 import kernfuse
 import pytest
 import torch
+from cuda_tools import or_hardware
 from torch.nn import functional
 
 CORES = [("f32", torch.float32, "threads"), ("bf16", torch.bfloat16, "mma.sync")]
@@ -27,7 +28,7 @@ def attend(tmp_path, name, arguments, q, k, v, **more):
         f"    y = scaled_dot_product_attention(q, k, v, {arguments}enable_gqa=true)\n"
         "    return y\n}\n".replace("[h,", f"[{q.shape[0]},")
     )
-    f = kernfuse.load(path, device="sim")
+    f = kernfuse.load(path, device=or_hardware("sim"))
     (kernel,) = kernfuse.explain(f, q, k, v, **more).kernels
     return f(q, k, v, **more), kernel["schedule"]
 

@@ -67,6 +67,12 @@ def test_run_with_rows_that_need_all_of_a_chip(on_gpu, name):
     assert on_gpu.report("explain", *flags)["device"] == name
 
 
+def test_a_product_with_tensor_maps(on_gpu):
+    source = on_gpu.source("fn f(a: f16[128, 128], b: f16[128, 128]) { return a @ b }")
+    assert "tensor_map" in on_gpu("emit", source, "--target=ptx", "--arch=sm_90", "--json").stdout
+    assert on_gpu.report("run", source, "--device=cuda", "--verify")["verified"]
+
+
 def test_cubins_are_cached_for_each_chip(on_gpu):
     def cached(chip):
         on_gpu.env["STAND_IN_GPUS"] = chip
@@ -177,10 +183,16 @@ def test_emit_names_the_chips(kf):
 def test_the_drivers_table_agrees_with_cuda_h(tmp_path):
     require("nvcc")
     header = (ROOT / "src" / "base" / "driver.h").read_text()
-    names = re.findall(r"\b(CU_\w+) = \d", header)
+    names = re.findall(r"\b(CU_[A-Z_0-9]+)(?: = \d|,| })", header)
     names += [f"CU_ERROR_{name}" for name in re.findall(r"X\(([A-Z_]+), \d", header)]
     prefixes = {
         "CU_(?=ERROR|SUCCESS)": "CUDA_",
+        "CU_TENSOR_U": "CU_TENSOR_MAP_DATA_TYPE_UINT",
+        "CU_TENSOR_S": "CU_TENSOR_MAP_DATA_TYPE_INT",
+        "CU_TENSOR_F": "CU_TENSOR_MAP_DATA_TYPE_FLOAT",
+        "CU_TENSOR_BF": "CU_TENSOR_MAP_DATA_TYPE_BFLOAT",
+        "CU_SWIZZLE_NONE": "CU_TENSOR_MAP_SWIZZLE_NONE",
+        r"CU_SWIZZLE_(\d+)": r"CU_TENSOR_MAP_SWIZZLE_\1B",
         "CU_DEVICE_": "CU_DEVICE_ATTRIBUTE_",
         "CU_FUNC_": "CU_FUNC_ATTRIBUTE_",
         "CU_CAPTURE_": "CU_STREAM_CAPTURE_MODE_",

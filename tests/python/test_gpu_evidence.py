@@ -9,7 +9,7 @@ import torch
 from command import ROOT
 from cuda_tools import require
 
-from bench import gpu_evidence, gpu_speed, gpu_ulp
+from bench import gpu_evidence, gpu_products, gpu_speed, gpu_ulp
 
 
 def run(module, monkeypatch, *words):
@@ -38,6 +38,8 @@ def test_maths_functions_on_the_simulator(monkeypatch, capsys):
 def test_the_benchmark_rehearses(monkeypatch, capsys):
     run(gpu_speed, monkeypatch, "--device=sim", "--only=add_rms_norm-bf16")
     assert "x127 |" in capsys.readouterr().out
+    run(gpu_products, monkeypatch, "--device=sim")
+    assert "causal attention" in capsys.readouterr().out
 
 
 def test_a_failing_step_of_gpu_check_loses_no_other(tmp_path):

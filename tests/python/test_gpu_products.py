@@ -9,7 +9,7 @@ import kernfuse
 import pytest
 import torch
 from command import Command
-from cuda_tools import require
+from cuda_tools import or_hardware, require
 from torch.nn import functional
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -25,7 +25,7 @@ def whole(dtype, *shape, turned=False):
 def load(tmp_path, signature, formula, device):
     path = tmp_path / "f.kf"
     path.write_text(f"fn f({signature}) {{\n    y = {formula}\n    return y\n}}\n")
-    return kernfuse.load(path, device=device)
+    return kernfuse.load(path, device=or_hardware(device))
 
 
 def run(f, *args):

@@ -5,6 +5,7 @@ import math
 import kernfuse
 import pytest
 import torch
+from cuda_tools import or_hardware
 from torch.nn import functional
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -44,7 +45,7 @@ CASES = [
 def load(tmp_path, formula, dtype, device="sim"):
     path = tmp_path / "f.kf"
     path.write_text(f"fn f(x: {dtype}[r, n]) {{\n    y = {formula}\n    return y\n}}\n")
-    return kernfuse.load(path, device=device)
+    return kernfuse.load(path, device=or_hardware(device))
 
 
 def schedule(f, x):

@@ -18,6 +18,7 @@ struct CuStream {
 
 struct CuLink {
     const char *image;
+    bool accelerated;
 };
 
 struct CuFunction {
@@ -143,8 +144,14 @@ static CuResult tensor_map_encode(CuTensorMap *out, CuTensorType type, uint32_t 
                                   const uint32_t *box, const uint32_t *steps, int interleave,
                                   CuSwizzle swizzle, int promotion, int fill) {
     ENTER(IN_CONTEXT);
-    return sim_driver.tensor_map_encode(out, type, rank, address, sizes, strides, box, steps,
-                                        interleave, swizzle, promotion, fill);
+    if (!rank || rank > MAX_RANK || (uintptr_t)out % 64) return CU_ERROR_INVALID_VALUE;
+    MapOrder *order = NEW(&forever, MapOrder);
+    *order = (MapOrder){type, swizzle, rank, address, interleave, promotion, fill};
+    memcpy(order->sizes, sizes, rank * sizeof *sizes);
+    memcpy(order->strides, strides, (rank - 1) * sizeof *strides);
+    memcpy(order->box, box, rank * sizeof *box);
+    memcpy(order->steps, steps, rank * sizeof *steps);
+    return DONE(out->opaque[0] = (uintptr_t)order);
 }
 
 static CuResult error_name(CuResult result, const char **name) {
@@ -159,9 +166,14 @@ static CuResult error_string(CuResult result, const char **meaning) {
 
 static CuResult link_create(unsigned count, CuJitOption *options, void **values, CuLink *link) {
     ENTER(IN_CONTEXT);
-    for (unsigned i = 0; i < count; i++)
+    *link = calloc(1, sizeof **link);
+    for (unsigned i = 0; i < count; i++) {
         if (options[i] == CU_JIT_ERROR_LOG_BUFFER) memcpy(values[i], "the log", sizeof "the log");
-    return DONE(*link = calloc(1, sizeof **link));
+        if (options[i] == CU_JIT_TARGET)
+            (*link)->accelerated =
+                (intptr_t)values[i] == CU_COMPUTE_ACCELERATED_TARGET_BASE + current->generation;
+    }
+    return CU_SUCCESS;
 }
 
 static CuResult link_add(CuLink link, int kind, void *data, size_t size, const char *name,
@@ -169,6 +181,7 @@ static CuResult link_add(CuLink link, int kind, void *data, size_t size, const c
     (void)name, (void)count, (void)options, (void)values;
     ENTER(IN_CONTEXT);
     if (kind != CU_JIT_INPUT_PTX || ((char *)data)[size - 1]) return CU_ERROR_INVALID_VALUE;
+    if (link->accelerated != (strstr(data, ".target sm_90a") != NULL)) return CU_ERROR_INVALID_PTX;
     return DONE(link->image =
                     formatted(&forever, "cubin %d\n%s", current->generation, (char *)data));
 }

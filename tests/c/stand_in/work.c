@@ -33,23 +33,34 @@ void allocation_free(Allocation *allocation) {
     if (allocation->owned) free(allocation->start);
 }
 
-// A parameter that points into memory that the GPU can reach becomes an address of the simulator.
+// A value that points into memory that the GPU can reach becomes an address of the simulator.
+static uint64_t translated(const Card *card, uint64_t value, CuPointer *mapped) {
+    const Allocation *memory = allocation_at(value);
+    if (!memory || !memory->live || (memory->gpu != card->number && memory->gpu != PINNED))
+        return value;
+    sim_map(mapped, memory->start, memory->bytes, (unsigned)((uintptr_t)memory->start % 256));
+    return value + *mapped - (uintptr_t)memory->start;
+}
+
 static void launch(const Call *call) {
     Card *card = call->card;
     if (card->fault) return;
     sim_driver.context_set(card->simulated);
-    uint64_t values[MAX_PARAMS];
+    CuTensorMap values[MAX_PARAMS]; // with room for any parameter
     void *params[MAX_PARAMS];
     CuPointer mapped[MAX_PARAMS] = {0};
     for (int i = 0; i < call->kernel->param_count; i++) {
-        values[i] = call->params[i];
         params[i] = &values[i];
-        const Allocation *memory = allocation_at(values[i]);
-        if (!memory || !memory->live || (memory->gpu != card->number && memory->gpu != PINNED))
+        if (call->kernel->params[i].size != sizeof(CuTensorMap)) {
+            values[i].opaque[0] = translated(card, call->params[i], &mapped[i]);
             continue;
-        sim_map(&mapped[i], memory->start, memory->bytes,
-                (unsigned)((uintptr_t)memory->start % 256));
-        values[i] += mapped[i] - (uintptr_t)memory->start;
+        }
+        const MapOrder *map =
+            (const MapOrder *)call->params[i]; // NOLINT(performance-no-int-to-ptr)
+        sim_driver.tensor_map_encode(&values[i], map->type, map->rank,
+                                     translated(card, map->address, &mapped[i]), map->sizes,
+                                     map->strides, map->box, map->steps, map->interleave,
+                                     map->swizzle, map->promotion, map->fill);
     }
     const unsigned *shape = call->shape;
     card->fault = sim_driver.launch(call->kernel->function, shape[0], shape[1], shape[2], shape[3],

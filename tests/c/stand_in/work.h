@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "sim/sim.h"
 
-enum { MAX_PARAMS = 512, PINNED = -1 };
+enum { MAX_PARAMS = 512, MAX_RANK = 5, PINNED = -1 };
 
 typedef struct {
     int number, generation;
@@ -21,6 +21,17 @@ typedef struct Allocation {
     bool live, owned, is_workspace;
     struct Allocation *next;
 } Allocation;
+
+// A tensor map starts with the address of this, and is encoded when its launch runs.
+typedef struct {
+    CuTensorType type;
+    CuSwizzle swizzle;
+    uint32_t rank;
+    CuPointer address;
+    int interleave, promotion, fill;
+    uint64_t sizes[MAX_RANK], strides[MAX_RANK];
+    uint32_t box[MAX_RANK], steps[MAX_RANK];
+} MapOrder;
 
 typedef struct {
     Card *card;
