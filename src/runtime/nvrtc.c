@@ -17,8 +17,11 @@ static bool open_in(const char *folder, int length, const char *below) {
         snprintf(path, sizeof path, "%.*s%s%s", length, folder, below, names[i]);
         void *library = dlopen(path, RTLD_NOW);
         if (!library) continue;
-#define AS_LOOKUP(field, symbol, parameters) &&(*(void **)&nvrtc.field = dlsym(library, #symbol))
-        if (true FOR_EACH_NVRTC_CALL(AS_LOOKUP)) return true;
+        bool whole = true;
+#define AS_LOOKUP(field, symbol, parameters)                                                       \
+    whole &= !!(*(void **)&nvrtc.field = dlsym(library, #symbol));
+        FOR_EACH_NVRTC_CALL(AS_LOOKUP)
+        if (whole) return true;
     }
     return false;
 }

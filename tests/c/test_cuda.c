@@ -2,7 +2,6 @@
 // sm_75.
 #include "testing.h"
 
-#include "runtime/cache_upkeep.h"
 #include "runtime/libcuda.h"
 #include "runtime/program.h"
 #include "stand_in/stand_in.h"
@@ -268,10 +267,7 @@ GUARDED_TEST(host_tensors_make_the_trip_with_their_gaps_untouched) {
 }
 
 int main(void) {
-    Arena arena = {0}; // The linker must run, whatever an earlier run has left in the cache.
-    setenv("KERNFUSE_CACHE_DIR", STAND_IN_DIR "/cache", 1);
-    cache_trim(&arena, 0);
-    arena_free(&arena);
+    setenv("KERNFUSE_CACHE_DIR", "/dev/null/cache", 1); // No cache, so the linker always runs.
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_capture_survives_compiling_and_replays),
         cmocka_unit_test(a_run_only_queues_on_the_callers_stream),

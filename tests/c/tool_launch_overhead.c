@@ -81,7 +81,7 @@ static void run_trial(void *context) {
     Device device = device_open("cuda", NULL);
     for (size_t a = 0; a < kf_arg_count(graph); a++) {
         int rank = kf_arg_rank(graph, a);
-        t->args[a] = (kf_tensor){device.kind->allocate(&device, 8 * 4096 * sizeof(float)),
+        t->args[a] = (kf_tensor){device.kind->allocate(&device, sizeof(float) * 8 * 4096),
                                  kf_arg_dtype(graph, a), rank, shape + 2 - rank};
     }
     program_create(graph, &device, t->args, &t->program);

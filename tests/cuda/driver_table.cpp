@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define _Alignas alignas
 namespace ours {
 #include "our_driver.h"
 }

@@ -187,6 +187,7 @@ def test_the_drivers_table_agrees_with_cuda_h(tmp_path):
     names += [f"CU_ERROR_{name}" for name in re.findall(r"X\(([A-Z_]+), \d", header)]
     prefixes = {
         "CU_(?=ERROR|SUCCESS)": "CUDA_",
+        "CU_TENSOR_TF": "CU_TENSOR_MAP_DATA_TYPE_TFLOAT",
         "CU_TENSOR_U": "CU_TENSOR_MAP_DATA_TYPE_UINT",
         "CU_TENSOR_S": "CU_TENSOR_MAP_DATA_TYPE_INT",
         "CU_TENSOR_F": "CU_TENSOR_MAP_DATA_TYPE_FLOAT",

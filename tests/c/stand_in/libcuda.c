@@ -86,10 +86,11 @@ static void leave(const CuResult *result) {
 
 static CuResult init(unsigned flags) {
     ENTER(ANYWHERE);
-    if (getenv("STAND_IN_INIT")) return (CuResult)strtol(getenv("STAND_IN_INIT"), NULL, 10);
+    char *result = getenv("STAND_IN_INIT"), *chips = getenv("STAND_IN_GPUS");
+    if (result) return (CuResult)strtol(result, NULL, 10);
     if (card_count) return CU_SUCCESS;
     idle = getenv("STAND_IN_IDLE");
-    char *chips = getenv("STAND_IN_GPUS") ? getenv("STAND_IN_GPUS") : "90 86 121 75";
+    if (!chips) chips = "90 86 121 75";
     for (; *chips && card_count < MAX_CARDS; card_count++) {
         Card *card = &cards[card_count];
         *card = (Card){card_count, (int)strtol(chips, &chips, 10)};
