@@ -120,12 +120,7 @@ typedef enum { CU_SWIZZLE_NONE, CU_SWIZZLE_32, CU_SWIZZLE_64, CU_SWIZZLE_128 } C
 // ---- What only libcuda has. The simulator leaves these calls NULL. ----
 
 typedef enum { CU_CAPTURE_GLOBAL = 0, CU_CAPTURE_RELAXED = 2 } CuCaptureMode;
-
-typedef enum {
-    CU_JIT_ERROR_LOG_BUFFER = 5,
-    CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
-    CU_JIT_TARGET = 9,
-} CuJitOption;
+typedef enum { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 } CuJitOption;
 
 typedef enum {
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2, // 0 for memory that the driver does not know
@@ -135,7 +130,6 @@ typedef enum {
 
 enum {
     CU_JIT_INPUT_PTX = 1,
-    CU_COMPUTE_ACCELERATED_TARGET_BASE = 0x10000, // plus 90, for sm_90a
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEMHOSTALLOC_DEVICEMAP = 2,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,

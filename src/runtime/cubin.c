@@ -2,7 +2,6 @@
 #include "runtime/gpu.h"
 #include "runtime/libcuda.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { LOG_BYTES = 1500 };
@@ -42,14 +41,10 @@ static void link_ptx(void *context) {
     linking->cubin = (Bytes){arena_copy(linking->arena, cubin, size), size};
 }
 
-// Left alone, the linker makes code for the context's plain chip, which lacks what sm_90a adds.
-static uintptr_t accelerated_target(const char *ptx) {
+static bool is_for_one_chip(const char *ptx) {
     static const char directive[] = "\n.target sm_";
-    const char *line = strstr(ptx, directive);
-    if (!line) return 0;
-    char *end;
-    uintptr_t generation = strtoul(line + strlen(directive), &end, 10);
-    return *end == 'a' ? CU_COMPUTE_ACCELERATED_TARGET_BASE + generation : 0;
+    const char *line = strstr(ptx, directive), *number = line ? line + strlen(directive) : "";
+    return number[strspn(number, "0123456789")] == 'a';
 }
 
 CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char *ptx,
@@ -57,10 +52,17 @@ CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char 
     const Driver *driver = gpu->driver;
     Linking linking = {gpu, scratch, ptx};
     gpu_check(gpu, driver->version(&linking.version), "read the driver's version");
+    CuModule module;
+    // The linker makes relocatable code, in which a division's slow path is a call, and a call
+    // makes wgmma wait. So the driver compiles such a kernel whole, into a cache of its own.
+    if (is_for_one_chip(ptx)) {
+        *cached = false;
+        check_linked(&linking, driver->module_load(&module, ptx));
+        return module;
+    }
     const char *keyed =
         formatted(scratch, "cubin %d sm_%d\n%s", linking.version, libcuda_generation(device), ptx);
     CacheKey key = cache_key(keyed, strlen(keyed));
-    CuModule module;
     // The copy is aligned, as an ELF image must be. One that the driver refuses is made again.
     Bytes stored = cache_read(scratch, key);
     if (stored.data &&
@@ -68,13 +70,9 @@ CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char 
         return module;
 
     *cached = false;
-    CuJitOption options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-                             CU_JIT_TARGET};
-    uintptr_t target = accelerated_target(ptx);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    void *values[] = {linking.log, (void *)LOG_BYTES, (void *)target};
-    check_linked(&linking,
-                 driver->link_create(COUNT_OF(options) - !target, options, values, &linking.link));
+    CuJitOption options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {linking.log, (void *)LOG_BYTES}; // NOLINT(performance-no-int-to-ptr)
+    check_linked(&linking, driver->link_create(COUNT_OF(options), options, values, &linking.link));
     kf_status status = attempt(link_ptx, &linking);
     driver->link_destroy(linking.link);
     propagate(status);

@@ -18,7 +18,6 @@ struct CuStream {
 
 struct CuLink {
     const char *image;
-    bool accelerated;
 };
 
 struct CuFunction {
@@ -167,14 +166,9 @@ static CuResult error_string(CuResult result, const char **meaning) {
 
 static CuResult link_create(unsigned count, CuJitOption *options, void **values, CuLink *link) {
     ENTER(IN_CONTEXT);
-    *link = calloc(1, sizeof **link);
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++)
         if (options[i] == CU_JIT_ERROR_LOG_BUFFER) memcpy(values[i], "the log", sizeof "the log");
-        if (options[i] == CU_JIT_TARGET)
-            (*link)->accelerated =
-                (intptr_t)values[i] == CU_COMPUTE_ACCELERATED_TARGET_BASE + current->generation;
-    }
-    return CU_SUCCESS;
+    return DONE(*link = calloc(1, sizeof **link));
 }
 
 static CuResult link_add(CuLink link, int kind, void *data, size_t size, const char *name,
@@ -182,7 +176,7 @@ static CuResult link_add(CuLink link, int kind, void *data, size_t size, const c
     (void)name, (void)count, (void)options, (void)values;
     ENTER(IN_CONTEXT);
     if (kind != CU_JIT_INPUT_PTX || ((char *)data)[size - 1]) return CU_ERROR_INVALID_VALUE;
-    if (link->accelerated != (strstr(data, ".target sm_90a") != NULL)) return CU_ERROR_INVALID_PTX;
+    if (strstr(data, ".target sm_90a")) return CU_ERROR_INVALID_PTX;
     return DONE(link->image =
                     formatted(&forever, "cubin %d\n%s", current->generation, (char *)data));
 }
