@@ -4,7 +4,8 @@ VENV ?= .venv
 CMAKE := cmake -G Ninja -S . --log-level=WARNING
 C_SOURCES = $(shell git ls-files '*.c' '*.h')
 
-.PHONY: build run test test-c test-sanitized test-python python bench lint format clean
+.PHONY: build run test test-c test-sanitized test-python python bench lint lint-c lint-python
+.PHONY: format clean
 .NOTPARALLEL:
 
 build:
@@ -37,7 +38,8 @@ test-python: build python
 	$(CMAKE) -B $(BUILD) -DKF_TESTS=ON
 	cmake --build $(BUILD) --target cuda_stand_in
 	PATH="$$PATH:$$(echo "$(abspath $(VENV))"/lib/python3*/site-packages/nvidia/cu*/bin)" \
-	KERNFUSE_COMMAND="$(abspath $(BUILD))/kernfuse" $(VENV)/bin/pytest -q -rs
+	KERNFUSE_COMMAND="$(abspath $(BUILD))/kernfuse" OMP_WAIT_POLICY=passive \
+	$(VENV)/bin/pytest -q -rs --numprocesses=2 --dist=worksteal
 
 python:
 	@scripts/setup build llvm test
@@ -47,10 +49,14 @@ python:
 bench: python
 	$(VENV)/bin/python -m bench.speed
 
-lint: python
-	@scripts/setup lint
-	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	printf '%s\n' $(filter %.c,$(C_SOURCES)) | xargs -P $$(nproc) -n 1 scripts/tidy
+lint: lint-c lint-python
+
+lint-c:
+	@scripts/setup build llvm test lint
+	@clang-format-19 --dry-run --Werror $(C_SOURCES)
+	@printf '%s\n' $(filter %.c,$(C_SOURCES)) | xargs -P $$(nproc) -n 1 scripts/tidy
+
+lint-python: python
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy

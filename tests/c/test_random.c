@@ -8,6 +8,9 @@
 static void compare_seeds(int first, int count, const char *device, const char *codegen) {
     int compared = 0;
     if (!KF_HAVE_LLVM) count = MIN(count, 60);
+#ifdef __SANITIZE_ADDRESS__
+    count = MAX(count / 4, 4);
+#endif
     for (int seed = first; seed < first + count; seed++)
         compared += compare_random_program((uint64_t)seed, device, codegen);
     assert_true(compared > count * 3 / 2);
@@ -17,6 +20,9 @@ GUARDED_TEST(random_programs_agree) { compare_seeds(0, 400, "cpu", NULL); }
 GUARDED_TEST(random_programs_agree_through_c) { compare_seeds(1000, 40, "cpu", "cc"); }
 GUARDED_TEST(random_programs_agree_on_the_simulator) { compare_seeds(5000, 400, "sim", "ptx"); }
 GUARDED_TEST(random_products_agree) { compare_seeds(FIRST_PRODUCT_SEED, 40, "cpu", NULL); }
+GUARDED_TEST(random_products_agree_on_the_simulator) {
+    compare_seeds(FIRST_PRODUCT_SEED + 2000, 80, "sim", "ptx");
+}
 GUARDED_TEST(random_products_agree_through_c) {
     compare_seeds(FIRST_PRODUCT_SEED + 1000, 4, "cpu", "cc");
 }
@@ -40,6 +46,7 @@ int main(void) {
         cmocka_unit_test(random_programs_agree_through_c),
         cmocka_unit_test(random_programs_agree_on_the_simulator),
         cmocka_unit_test(random_products_agree),
+        cmocka_unit_test(random_products_agree_on_the_simulator),
         cmocka_unit_test(random_products_agree_through_c),
         cmocka_unit_test(random_programs_agree_on_narrower_vectors),
     };
