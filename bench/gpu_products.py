@@ -52,7 +52,11 @@ def measure(problem: Problem, place: Gpu | Rehearsal, device: str, path: Path) -
     wanted = function(*args).float()
     error = float((ours(*args).float() - wanted).norm() / wanted.norm())
     peer = torch.compile(function, backend=place.peer, fullgraph=True, dynamic=False)
-    contenders = {"eager": function, "Inductor": peer, "kernfuse": ours}
+    contenders: dict[str, Callable[..., object]] = {
+        "eager": function,
+        "Inductor": peer,
+        "kernfuse": ours,
+    }
     seconds = medians({k: place.timer([partial(f, *args)] * CALLS) for k, f in contenders.items()})
     rates = (f"{flops / time / 1e12:.0f}" for time in seconds.values())
     print_line(name, "x".join(map(str, shapes[0][-3:])), *rates, f"{error:.1e}")

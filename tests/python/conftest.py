@@ -26,7 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if "device" not in metafunc.fixturenames:
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "device" not in metafunc.fixturenames or any("device" in mark.args[0] for mark in marks):
         return
     others = list(SHARES) if metafunc.module.__name__ in CONFORMANCE.split() else []
     devices = metafunc.config.getoption("--device") or ["cpu", *others]
