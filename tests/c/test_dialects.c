@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *devices[] = {"sim/cuda", "fibers:gfx942", "fibers:apple7", "opencl", NULL};
+static const char *devices[] = {"fibers:gfx942", "fibers:apple7", "sim/cuda", "opencl", NULL};
 static int first_seed, seed_count = 2;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `device` is declared
@@ -247,15 +247,11 @@ GUARDED_TEST(comments_stay_comments_and_only_what_is_used_is_declared) {
     arena_free(&arena);
 }
 
-#ifdef __SANITIZE_ADDRESS__
-const char *__lsan_default_suppressions(void);
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
-    return "leak:libpocl\nleak:libLLVM\nleak:libclang\nleak:libnvrtc\n";
-}
-#endif
-
 int main(int argc, char **argv) {
     setenv("KERNFUSE_TEST_FIBERS", SOURCE_DIR "/tests/fibers/compile", true);
+#ifdef __SANITIZE_ADDRESS__
+    devices[2] = NULL; // The others compile within this process, which the sanitizer makes slow.
+#endif
     if (argc == 3) {
         devices[0] = argv[1], devices[1] = NULL;
         seed_count = (int)strtol(argv[2], NULL, 10);
