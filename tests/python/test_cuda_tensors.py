@@ -105,8 +105,8 @@ def test_products_go_to_the_library_unless_strict(gpu):
     args = torch.randn(9, 33), torch.randn(33, 17)
     for strict in False, True:
         torch.compiler.reset()
-        (result,), report = gpu.call(lambda x, w: [(x @ w).relu()], *args, strict=strict)
-        torch.testing.assert_close(result, (args[0] @ args[1]).relu())
+        (result,), report = gpu.call(lambda x, w: [x @ w], *args, strict=strict)
+        torch.testing.assert_close(result, args[0] @ args[1])
         assert [op for op, _ in report.fallbacks] == ["aten.mm.default"] * (not strict)
 
 

@@ -56,7 +56,8 @@ def _cpu_attention(
 def _cuda_attention(b: Builder, out: Any, *args: Any, **kwargs: Any) -> list[Value]:
     """For inference: the other results are only for the backward op, and differ by library."""
     q, k, v, bias, _wants_logsumexp, *rest = args
-    return [b("scaled_dot_product_attention", q, k, v, bias, *rest[:2], **kwargs, enable_gqa=True)]
+    results = b("native_attention", q, k, v, bias, *rest[:2], **kwargs, enable_gqa=True)
+    return [b("getitem", results, 0)]
 
 
 def _flash_attention(
