@@ -19,7 +19,7 @@ SCORES = [
     ("s", False),
     ("tanh(s / 3) * 3", False),
     ("s + bias", False),
-    ("s - abs(i - j) * 0.25", False),
+    ("s - {dtype}(abs(i - j) * 0.25)", False),
     ("masked_fill(s, mask, -inf)", False),
     ("masked_fill(s, j > i, -inf)", True),
     ("masked_fill(s, tril(ones(m, n), n - m) == 0, -inf)", True),

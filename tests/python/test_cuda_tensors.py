@@ -112,8 +112,10 @@ def test_products_go_to_the_library_unless_strict(gpu):
 
 @pytest.mark.skipif(REAL, reason="eager's TF32 rounds in its own way")
 @pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_tf32_follows_the_switches(gpu, precision, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+def test_tf32_follows_the_switches(gpu, precision, request):
+    switches, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
+    request.addfinalizer(lambda: setattr(switches, "fp32_precision", before))
+    switches.fp32_precision = precision
     x = torch.full((64, 64), 1 + 2**-13)
     (result,), _ = gpu.call(lambda x: [x @ x], x)
     assert (result == 64).all() == (precision == "tf32")
@@ -124,16 +126,16 @@ def test_the_attention_ops_of_cuda(gpu):
         aten = torch.ops.aten
         return [
             aten._scaled_dot_product_flash_attention(q, k, v, 0, True, scale=0.2)[0],
-            aten._scaled_dot_product_efficient_attention(q, k, v, bias, False, 0, True)[0],
-            aten._scaled_dot_product_cudnn_attention(q, k, v, None, False)[0],
+            aten._scaled_dot_product_efficient_attention(q, v, k, bias, False, 0, True)[0],
+            aten._scaled_dot_product_cudnn_attention(k, v, v, None, False)[0],
         ][: 2 if REAL else 3]
 
     q, k, v, bias = (torch.randn(1, 2, n, 16).half() / 4 for n in (8, 16, 16, 8))
     causal = torch.ones(8, 16, dtype=torch.bool)
     wanted = [
         F.scaled_dot_product_attention(q, k, v, causal.tril(8), scale=0.2),
-        F.scaled_dot_product_attention(q, k, v, bias.masked_fill(~causal.tril(), -torch.inf)),
-        F.scaled_dot_product_attention(q, k, v),
+        F.scaled_dot_product_attention(q, v, k, bias.masked_fill(~causal.tril(), -torch.inf)),
+        F.scaled_dot_product_attention(k, v, v),
     ]
     results, report = gpu.call(f, q, k, v, bias)
     torch.testing.assert_close(list(results), wanted[: len(results)], rtol=2e-3, atol=5e-4)

@@ -115,3 +115,57 @@ def test_the_default_calls_the_library_unless_ours_is_faster(isa, dtype, ours, m
     assert len(report.kernels) == 1
     assert [op for op, _ in report.fallbacks] == ["aten.mm.default"] * (not ours)
     assert ours or "strict uses ours" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("mm(x[0], a)", "'input' must have 2 dimensions, not 3"),
+        ("bmm(x[0], x[0, :1])", "cannot be multiplied"),
+        ("addmm(a, a[:1], a)", "does not broadcast"),
+        ("linear(a, a, f16(a[0]))", "the operands are f32 and f16"),
+        ("_scaled_mm(a, a, a, a)", "'input' must be f8e4m3 or f8e5m2"),
+        ("_scaled_mm(f8e5m2(a), f8e5m2(a), a[:2], a)", r"'scale_a' is \[2, 4\]"),
+        ("conv2d(x, x[:, :2])", r"the input has 4 channels, where a weight \[2, 2, 4, 4\] needs 2"),
+        ("conv2d(x, x, dilation=2)", "the kernel is larger than the padded input"),
+        ("conv2d(x, x, stride=2, padding='same')", "needs a stride of 1"),
+        ("conv2d(x, x, stride=[1, 1, 1])", "'stride' must be one integer or 2, not 3"),
+        ("conv2d(x, x, padding=-1)", "'padding' must be at least 0"),
+        ("conv2d(x, x, a[0])", "one element for each channel"),
+        ("conv2d(x, x[:, :1], groups=4)", "'groups' must divide"),
+        ("conv_transpose1d(a, x[0], stride=2, output_padding=2)", "must be less than the stride"),
+        ("scaled_dot_product_attention(x, x, x, a, is_causal=true)", "cannot both be given"),
+        ("scaled_dot_product_attention(x, x, x, dropout_p=0.1)", "'dropout_p' must be 0"),
+        ("scaled_dot_product_attention(x, x, x, i32(a))", "'attn_mask' must be bool"),
+        ("scaled_dot_product_attention(x, x[:, :3], x, enable_gqa=true)", "must divide"),
+    ],
+)
+def test_refusals(call, message, tmp_path):
+    path = tmp_path / "f.kf"
+    path.write_text(f"fn f(x: f32[2, 4, 4, 4], a: f32[4, 4]) {{\ny = {call}\nreturn y\n}}")
+    with pytest.raises(kernfuse.Error, match=message):
+        kernfuse.load(path)
+
+
+def test_scales_for_blocks(tmp_path, device):
+    (tmp_path / "f.kf").write_text(
+        "fn f(a: f8e4m3[5, 200], b: f8e5m2[200, 130], by_row: f32[5, 2], by_block: f32[2, 2]) {\n"
+        "y = _scaled_mm(a, b, by_row, by_block, out_dtype=f32)\nreturn y\n}"
+    )
+    a, b, by_row, by_block = (
+        torch.randint(-3, 4, shape).float() for shape in [(5, 200), (200, 130), (5, 2), (2, 2)]
+    )
+    f = kernfuse.load(tmp_path / "f.kf", device=device)
+    got = f(a.to(torch.float8_e4m3fn), b.to(torch.float8_e5m2), by_row, by_block)
+    block = torch.arange(200) // 128
+    assert got.equal((a * by_row[:, block]) @ (b * by_block[block][:, block[:130]]))
+
+
+def test_a_transposed_convolution_multiplies_no_zeros(tmp_path):
+    (tmp_path / "f.kf").write_text(
+        "fn f(x: f32[1, 16, 40, 40], w: f32[16, 8, 3, 3]) {\n"
+        "y = conv_transpose2d(x, w, stride=2, padding=1, output_padding=1)\nreturn y\n}"
+    )
+    x, w = torch.ones(1, 16, 40, 40), torch.ones(16, 8, 3, 3)
+    (program,) = kernfuse.explain(kernfuse.load(tmp_path / "f.kf"), x, w).programs
+    assert sum(kernel["flops"] for kernel in program["kernels"]) == 2 * 40 * 40 * w.numel()
