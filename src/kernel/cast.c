@@ -34,7 +34,8 @@ static Val to_bf16(Val value, bool tame) {
     return k_bitcast(k_convert(k_shr(rounded, 16), KF_U16), KF_BF16);
 }
 
-Val k_cast_tame(Val value) { return to_bf16(value, true); }
+// On a GPU no value is tame: NVIDIA's arithmetic sets every bit of a NaN's payload.
+Val k_cast_tame(Val value) { return to_bf16(value, !value->kernel->target->subgroup); }
 
 static Val widen(Val value) {
     kf_dtype dtype = value->type.dtype;

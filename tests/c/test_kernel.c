@@ -84,6 +84,15 @@ GUARDED_TEST(exp_of_every_bf16_rounds_by_the_short_way) {
     }
 }
 
+GUARDED_TEST(the_nan_that_nvidia_makes_rounds_to_a_nan_under_opencl) {
+    Arena arena = {0};
+    Kernel *kernel = kernel_new(&arena, chip_named("cl12"));
+    Val rounded = k_cast_tame(k_const(kernel, KF_F32, 0x7fffffff));
+    assert_int_equal(rounded->kind, I_CONST);
+    assert_true(isnan(bits_to_double(KF_BF16, rounded->imm)));
+    arena_free(&arena);
+}
+
 GUARDED_TEST(invariant_work_leaves_loops_and_is_made_once) {
     Arena arena = {0};
     Target target = host_target();
@@ -168,6 +177,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(casts_match_their_definition),
         cmocka_unit_test(exp_of_every_bf16_rounds_by_the_short_way),
+        cmocka_unit_test(the_nan_that_nvidia_makes_rounds_to_a_nan_under_opencl),
         cmocka_unit_test(the_short_exp_gives_the_same_bits),
         cmocka_unit_test(invariant_work_leaves_loops_and_is_made_once),
         cmocka_unit_test(the_verifier_accepts_gpu_work_and_refuses_misuse),
