@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#define WAIT_WITHIN(scope)                                                                         \
+    "{ .reg .pred ended; again: mbarrier.try_wait.parity.acquire." scope ".shared::cta.b64 "       \
+    "ended, [$0], $1; @!ended bra again; }"
+
 // $0 to $3 are arguments, $r the result, $s the sums, $n the count, $b the count in bits, $t the
 // type, $c the columns, $x and $y whether each operand is transposed.
 static const struct {
@@ -10,13 +14,14 @@ static const struct {
     [NATIVE_COPY] = {"copy_async$n", "cp.async.$l.shared.global [$0], [$1], $n, $2;"},
     [NATIVE_COMMIT] = {"commit_copies", "cp.async.commit_group;"},
     [NATIVE_WAIT] = {"wait_for_copies_but$n", "cp.async.wait_group $n;"},
-    [NATIVE_FRAGMENTS] = {"load_fragments$x", "ldmatrix.sync.aligned.m8n8.x4$T.shared.b16 {$r}, [$0];"},
+    [NATIVE_FRAGMENTS] = {"load_fragments$x",
+                          "ldmatrix.sync.aligned.m8n8.x4$T.shared.b16 {$r}, [$0];"},
     [NATIVE_PRODUCT] = {"mma_$t",
                         "mma.sync.aligned.m16n8k$k.row.col.f32.$t.$t.f32 {$s}, {$0}, {$1}, {$s};"},
-    [NATIVE_GROUP_PRODUCT] = {"wgmma_$t_$c_$x$y",
-                              "{ .reg .pred adds; setp.eq.u32 adds, 0, 0; "
-                              "wgmma.mma_async.sync.aligned.m64n$ck16.f32.$t.$t {$s}, $0, $1, adds, "
-                              "1, 1, $x, $y; }"},
+    [NATIVE_GROUP_PRODUCT] =
+        {"wgmma_$t_$c_$x$y", "{ .reg .pred adds; setp.eq.u32 adds, 0, 0; "
+                             "wgmma.mma_async.sync.aligned.m64n$ck16.f32.$t.$t {$s}, $0, $1, adds, "
+                             "1, 1, $x, $y; }"},
     [NATIVE_GROUP_BEGIN] = {"wgmma_begin$c", "wgmma.fence.sync.aligned;"},
     [NATIVE_GROUP_COMMIT] = {"wgmma_commit", "wgmma.commit_group.sync.aligned;"},
     [NATIVE_GROUP_WAIT] = {"wgmma_wait$c_but$n", "wgmma.wait_group.sync.aligned $n;"},
@@ -24,17 +29,16 @@ static const struct {
                                              "fence.mbarrier_init.release.cluster;"},
     [NATIVE_SIGNAL_EXPECT] = {"expect_$n_bytes",
                               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $n;"},
-    [NATIVE_SIGNAL_WAIT] = {"wait_for_signal",
-                            "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 "
-                            "ended, [$0], $1; @!ended bra again; }"},
+    [NATIVE_SIGNAL_WAIT] = {"wait_for_signal", WAIT_WITHIN("cta")},
+    [NATIVE_RECEIVE] = {"receive", WAIT_WITHIN("cluster")},
     [NATIVE_SEND] = {"send$b",
                      "{ .reg .b32 to, signal; mapa.shared::cluster.u32 to, $0, $3; "
                      "mapa.shared::cluster.u32 signal, $2, $3; "
                      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b$b [to], $1, "
                      "[signal]; }"},
-    [NATIVE_TENSOR_COPY] = {"copy_box_$nd",
-                            "cp.async.bulk.tensor.$nd.shared::cluster.global.mbarrier::complete_tx::"
-                            "bytes [$0], [$1, {$2}], [$3];"},
+    [NATIVE_TENSOR_COPY] =
+        {"copy_box_$nd", "cp.async.bulk.tensor.$nd.shared::cluster.global.mbarrier::complete_tx::"
+                         "bytes [$0], [$1, {$2}], [$3];"},
 };
 
 static const char *blank(Arena *arena, const Native *native, const NativeOperands *operands,

@@ -1,7 +1,7 @@
 // Instructions that only NVIDIA's chips have. Schedules use them where Target says so.
 //
-// An address in shared memory is a u32, and one in a binding an i64; see k_address. Accumulators are
-// consecutive f32 elements of a local array, which the instruction updates in place.
+// An address in shared memory is a u32, and one in a binding an i64; see k_address. Accumulators
+// are consecutive f32 elements of a local array, which the instruction updates in place.
 #pragma once
 
 #include "kernel/kernel.h"
@@ -21,11 +21,13 @@ typedef enum {
     NATIVE_GROUP_BEGIN,
     NATIVE_GROUP_COMMIT,
     NATIVE_GROUP_WAIT,
-    // A signal is a u64 in shared memory. A phase of it ends once the bytes that it expects have come.
+    // A signal is a u64 in shared memory. A phase of it ends once the bytes that it expects have
+    // come.
     NATIVE_SIGNAL_START,  // (signal)
     NATIVE_SIGNAL_EXPECT, // (signal), `count` bytes
     NATIVE_SIGNAL_WAIT,   // (signal, u32 parity of the phase)
     NATIVE_SEND,          // (shared, value, signal, block of the cluster), of `count` bytes
+    NATIVE_RECEIVE,       // as NATIVE_SIGNAL_WAIT, for what other blocks have sent
     // (shared, map, i32 coordinates, signal): begins a copy of one box of a map of rank `count`.
     NATIVE_TENSOR_COPY,
 } NativeKind;

@@ -265,6 +265,7 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
                                                            : build_sweeps(&gpu);
     kernel_drop_dead(gpu.body.kernel);
     kernel_verify(gpu.body.kernel);
+    ENSURE(kernel_shared_offset(gpu.body.kernel, NULL) <= context->target->shared_bytes);
     Launch launch = gpu.body.launch;
     launch.kernel = gpu.body.kernel;
     launch.work = region_extent(region, ~(AxisSet)0);

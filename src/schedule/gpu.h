@@ -37,6 +37,10 @@ typedef struct {
 } GpuSchedule;
 
 typedef struct {
+    const Array *parts[STATE_PARTS];
+} Partials;
+
+typedef struct {
     Body body;
     GpuSchedule schedule;
     AxisSet swept;
@@ -49,6 +53,9 @@ typedef struct {
     Val *edge_loads; // by value id
     Val task_loop;
     const Array *signals; // in a cluster, by pass: that all its states have come
+    // Of the latest pass, by reduction. The phase that gathers its chunks uses them again.
+    Partials *slots;
+    int slots_pass;
 } Gpu;
 
 // ---- gpu_choose.c ----
@@ -96,10 +103,6 @@ State *sweep_pass(Gpu *gpu, const Pass *pass);
 void team_announce(Gpu *gpu, int passes);
 // Leaves every member with its whole team's states.
 void team_combine(Gpu *gpu, const Pass *pass, State *states);
-
-typedef struct {
-    const Array *parts[STATE_PARTS];
-} Partials;
 
 // The chunks of a team meet through these: one phase leaves its states, and the next gathers all.
 Partials *partials_make(Gpu *gpu, const Pass *pass);

@@ -122,7 +122,7 @@ static void wait_for_slots(Gpu *gpu, Meeting m, int bytes) {
     Val branch = k_if(is_first_thread(gpu));
     k_native(kernel, (Native){NATIVE_SIGNAL_EXPECT, m.slots * bytes}, m.signal, NULL, NULL, NULL);
     k_end(branch);
-    k_native(kernel, (Native){NATIVE_SIGNAL_WAIT}, m.signal, k_whole(gpu->thread, 0), NULL, NULL);
+    k_native(kernel, (Native){NATIVE_RECEIVE}, m.signal, k_whole(gpu->thread, 0), NULL, NULL);
 }
 
 // A block's members that shift their columns put them back in place.
@@ -167,15 +167,18 @@ void team_combine(Gpu *gpu, const Pass *pass, State *states) {
     int bytes = 0;
     if (gpu->signals) m.signal = k_address(gpu->signals, k_whole(gpu->thread, pass->number - 1));
     if (gpu->signals && pass->number == 1) k_barrier(kernel, BARRIER_ARRIVED);
-    Partials *arrays = NEW_ARRAY(kernel->arena, Partials, count);
+    if (gpu->slots_pass != pass->number) gpu->slots = NEW_ARRAY(kernel->arena, Partials, count);
+    gpu->slots_pass = pass->number;
+    Partials *arrays = gpu->slots;
     for (int r = 0; r < count; r++) {
         for (int i = 0; i < STATE_PARTS && states[r].parts[i]; i++) {
             kf_dtype dtype = states[r].parts[i]->type.dtype;
             if (dtype_size(dtype) < 4) dtype = KF_I32;
             bytes += dtype_size(dtype);
-            arrays[r].parts[i] = k_named_array(
-                k_array(kernel, SPACE_SHARED, dtype, (int64_t)lanes * m.slots * m.pitch, NULL),
-                "slots");
+            if (!arrays[r].parts[i])
+                arrays[r].parts[i] = k_named_array(
+                    k_array(kernel, SPACE_SHARED, dtype, (int64_t)lanes * m.slots * m.pitch, NULL),
+                    "slots");
             leave_in_slot(gpu, m, arrays[r].parts[i], states[r].parts[i]);
         }
     }
