@@ -7,9 +7,10 @@
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 // A thread is woken for no less than this many scalar instructions' worth.
-enum { WORK_PER_THREAD = 1 << 17, PAGE_BYTES = 4096 };
+enum { WORK_PER_THREAD = 1 << 17, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 // ---- The workspace: one for each calling thread, shared by all programs, and only ever grown ----
 
@@ -24,8 +25,11 @@ static char *reserve_workspace(int64_t bytes) {
     if (bytes <= workspace_bytes) return workspace;
     pthread_once(&once, make_key);
     free(workspace);
-    workspace =
-        aligned_alloc(PAGE_BYTES, ((size_t)bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES);
+    // In huge pages, packed operands spread evenly over the sets of a cache.
+    size_t page = bytes >= HUGE_PAGE_BYTES / 8 ? HUGE_PAGE_BYTES : PAGE_BYTES;
+    size_t size = ((size_t)bytes + page - 1) / page * page;
+    workspace = aligned_alloc(page, size);
+    if (workspace && page == HUGE_PAGE_BYTES) madvise(workspace, size, MADV_HUGEPAGE);
     workspace_bytes = workspace ? bytes : 0;
     pthread_setspecific(workspace_key, workspace);
     if (!workspace)
