@@ -261,6 +261,14 @@ static void print_access(Llvm *p, Val inst) {
     }
 }
 
+// Left to itself, LLVM may keep an outer loop's constants in registers, and spill a tile's sums.
+static void print_clobbers(Llvm *p, const Target *target) {
+    Text list = {p->arena};
+    for (int i = 0; i < target->registers; i++)
+        text_printf(&list, "%s~{%s%d}", i ? "," : "", strcmp(target->isa, "neon") ? "xmm" : "v", i);
+    LINE(p, "call void asm sideeffect \"\", \"%s\"()", text_string(&list));
+}
+
 // ---- Control ----
 
 static void print_block(Llvm *p, const Block *block);
@@ -276,8 +284,8 @@ static void jump_to(Llvm *p, const char *stem, int id) { LINE(p, "br label %%%s%
 static void print_loop(Llvm *p, Val loop) {
     const char *entry = p->label, *begin = name(p, loop->args[0]), *end = name(p, loop->args[1]);
     int id = loop->id;
-    if (loop->args[0]->kind == I_CONST && loop->args[1]->kind == I_CONST &&
-        (int64_t)loop->args[0]->imm < (int64_t)loop->args[1]->imm) {
+    if (loop->entered || (loop->args[0]->kind == I_CONST && loop->args[1]->kind == I_CONST &&
+                          (int64_t)loop->args[0]->imm < (int64_t)loop->args[1]->imm)) {
         entry = NULL;
         jump_to(p, "enter", id);
     } else {
@@ -339,6 +347,7 @@ static void print_block(Llvm *p, const Block *block) {
         case I_LOOP: print_loop(p, inst); break;
         case I_IF: print_branch(p, inst); break;
         case I_FENCE: LINE(p, "%s", "fence seq_cst"); break;
+        case I_MAKE_ROOM: print_clobbers(p, inst->kernel->target); break;
         default: (inst->array ? print_access : print_vector)(p, inst);
         }
     }

@@ -97,6 +97,8 @@ void k_store(const Array *array, Val offset, Val value, Val mask);
 void k_stream(const Array *array, Val offset, Val value);
 void k_fence(Kernel *kernel);
 void k_prefetch(const Array *array, Val offset, int cache_level);
+// A hint, on a CPU: the loop that follows needs every vector register, so none should be kept.
+void k_make_room(Kernel *kernel);
 Val k_address(const Array *array, Val offset);
 
 // ---- Control ----

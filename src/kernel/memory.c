@@ -128,6 +128,12 @@ Val k_load(const Array *array, Val offset, int lanes, Val mask) {
 
 static void store_each(const Array *array, Val offsets, Val value, Val mask) {
     Kernel *kernel = offsets->kernel;
+    if (!mask && value->type.lanes <= 16) {
+        for (int i = 0; i < value->type.lanes; i++)
+            k_store(array, lane_offset(offsets, k_int(kernel, i)),
+                    k_extract(value, k_int(kernel, i)), NULL);
+        return;
+    }
     Val flags = mask ? k_convert(mask, KF_I32) : NULL;
     Val lane = k_loop(k_int(kernel, 0), k_int(kernel, value->type.lanes), 1);
     k_store(array, lane_offset(offsets, lane), k_extract(value, lane),
@@ -172,6 +178,8 @@ void k_stream(const Array *array, Val offset, Val value) {
 }
 
 void k_fence(Kernel *kernel) { k_inst(kernel, (Inst){I_FENCE}); }
+
+void k_make_room(Kernel *kernel) { k_inst(kernel, (Inst){I_MAKE_ROOM}); }
 
 void k_prefetch(const Array *array, Val offset, int cache_level) {
     k_inst(offset->kernel,

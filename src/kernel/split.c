@@ -106,6 +106,7 @@ static void copy_block(Splitter *s, const Block *block);
 static void copy_loop(Splitter *s, Val loop) {
     Val copy =
         k_loop(part(s, loop->args[0], 0), part(s, loop->args[1], 0), (int64_t)loop->args[2]->imm);
+    copy->entered = loop->entered;
     define(s, loop)[0] = copy;
     EACH (carry, loop->joins) {
         Val *parts = define(s, *carry);

@@ -132,7 +132,9 @@ Val body_test(Body *body, const Expr *index) {
     if (!stride || !expr_is_const(stride, &step) || !step || step > FAR / MAX_LANES ||
         step < -FAR / MAX_LANES)
         return k_le(k_int(body->kernel, 0), body_index_lanes(body, index, KF_I64));
-    Val first = body_index(body, index);
+    Val first = body_index(body, index), zero = k_whole(first, 0), holds = k_le(zero, first);
+    if (first->kind == I_CONST && holds == k_le(zero, k_offset(first, step * (body->lanes - 1))))
+        return holds;
     first =
         k_convert(k_lesser(k_greater(first, k_whole(first, -FAR)), k_whole(first, FAR)), KF_I32);
     return k_le(k_scale(k_lanes(body->kernel, KF_I32, body->lanes), -step), first);

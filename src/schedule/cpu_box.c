@@ -123,6 +123,12 @@ Val box_points(Body *body, const Box *box, Order order) {
     return count;
 }
 
+Val box_has_points(Body *body, const Box *box, Order order) {
+    Val least = k_int(body->kernel, 1);
+    for (int i = 0; i < order.count; i++) least = k_lesser(least, box->along[order.axes[i]].length);
+    return k_lt(k_whole(least, 0), least);
+}
+
 int64_t most_points(const Box *box, Order order) {
     int64_t count = 1;
     for (int i = 0; i < order.count; i++) count *= box->along[order.axes[i]].most;
@@ -183,10 +189,26 @@ static void enter_step(const Walk *walk, int level, Val at, Val end, int lanes, 
     enter(walk, level, at, lanes, live);
 }
 
-// A mask always comes from a loop: LLVM 19 may drop one that is constant in part.
+// LLVM 19 may drop a mask that is constant in part, so these always depend on a loop's index.
+// A test on which all of a vector's lanes agree makes no mask.
+static bool has_masks(const Walk *walk, int level, int lanes, Ending ending) {
+    Body *body = walk->body;
+    int axis = walk->order.axes[level];
+    bool aligned = ending == WHOLE && k_is(walk->box->along[axis].begin, 0);
+    EACH (next, body->region->values) {
+        const RValue *test = *next;
+        if (lanes <= 1 || test->kind != R_TEST || !(test->axes >> axis & 1)) continue;
+        if (!aligned || test->axes != 1U << axis ||
+            !fills_groups(body->region, body->context->assumptions, test->index, axis, body->lead,
+                          lanes))
+            return true;
+    }
+    return ending == MASKED;
+}
+
 static void walk_range(const Walk *walk, int level, Val begin, Val end, int lanes, Ending ending) {
     int step = MAX(lanes, 1);
-    if (begin->kind == I_CONST && end->kind == I_CONST && ending != MASKED &&
+    if (begin->kind == I_CONST && end->kind == I_CONST && !has_masks(walk, level, lanes, ending) &&
         ((int64_t)(end->imm - begin->imm) <= step || is_unrolled(walk, level))) {
         for (Val at = begin; k_is(k_lt(at, end), 1); at = k_offset(at, step))
             enter_step(walk, level, at, end, lanes, ending);
@@ -194,6 +216,7 @@ static void walk_range(const Walk *walk, int level, Val begin, Val end, int lane
     }
     Val loop = k_loop(begin, end, step),
         *carries = NEW_ARRAY(end->kernel->arena, Val, walk->carried);
+    loop->entered = !lanes;
     for (int i = 0; i < walk->carried; i++)
         walk->values[i] = carries[i] = k_carry(loop, walk->values[i]);
     enter_step(walk, level, loop, end, lanes, ending);

@@ -2,6 +2,8 @@
 // lies, along the depth. Its prologue runs in registers.
 #include "schedule/cpu_product.h"
 
+#include "schedule/cpu.h"
+
 enum { DEPTH = 4096, COLUMNS = 512, MOST_SUMS = 32 };
 
 typedef struct {
@@ -16,9 +18,12 @@ static void add_products(const Walk *walk) {
     const Dots *d = walk->context;
     Body *body = walk->body;
     int row_axis = innermost(d->p->rows), rows = d->shape.rows;
-    Val vectors[MOST_SUMS];
+    Val vectors[MOST_SUMS], at = body->axes[body->lane_axis];
+    bool fetches = at->kind != I_CONST || at->imm == 0; // once for an unrolled block
     for (int column = 0; column < d->shape.lanes; column++) {
         body_bind(body, d->p->column_axis, d->columns[column]);
+        if (fetches)
+            prefetch_under(body, d->value, d->p->column_axis, d->shape.lanes, PREFETCH_LEVEL);
         vectors[column] = k_convert(body_value(body, d->value), d->staged->array->dtype);
     }
     for (int r = 0; r < rows; r++) {
@@ -62,6 +67,7 @@ static void multiply(Dots *d, int product, int lanes, Val total) {
     Val sums[MOST_SUMS], results[MOST_TILE_ROWS];
     for (int i = 0; i < count; i++)
         sums[i] = k_splat(k_const(p->body.kernel, d->staged->array->dtype, 0), lanes);
+    k_make_room(p->body.kernel);
     walk_box(&(Walk){&p->body, &p->box, p->depth, add_products, d, lanes, .unroll = 4,
                      .carried = count, sums});
     for (int r = 0; r < d->shape.rows; r++)
@@ -83,7 +89,7 @@ static int choose(Dots *d) {
     Products *p = d->p;
     const Chooser *c = &p->chooser;
     const Target *target = c->context->target;
-    const RValue *large = p->contraction.products.items[0].operands[1];
+    const RValue *large = operand(p, 0, 1);
     int lanes = target->vector_bytes / dtype_size(widest_dtype(p));
     p->rows = order_of(longest(c, p->contraction.sides[0]));
     p->column_axis = longest(c, p->contraction.sides[1]);
@@ -97,7 +103,8 @@ static int choose(Dots *d) {
         points(c, 1U << p->column_axis) < 4 || sums < 4.0 * c->context->threads)
         return 0;
     rows = MIN((int64_t)points(c, order_set(p->rows)), 6);
-    int columns = 4 * (rows + 1) < target->registers || rows == 3 ? 4 : 2;
+    int64_t live = rows + 1 + 2L * (prologue_cost(c->region, large) > 16); // for each column
+    int columns = 4 * live < target->registers || (rows == 3 && live == 4) ? 4 : 2;
     d->shape = (TileShape){(int)rows, MIN(columns, lanes)};
     cut_depth(p, DEPTH, lanes);
     cut_to_fit(p, p->rows, 3 * rows, (int)rows);
@@ -121,12 +128,12 @@ bool build_dots(Products *p) {
     for (int i = 0; i < count; i++)
         staged[i] = first_sharing(p, i, 0) < i
                         ? staged[first_sharing(p, i, 0)]
-                        : stage_value(body, p->contraction.products.items[i].operands[0], &p->box,
+                        : stage_value(body, operand(p, i, 0), &p->box,
                                       order_joined(p->rows, p->depth), false);
     Val column = open_group(columns, d.shape.lanes, d.columns);
     Val row = open_group(rows, d.shape.rows, d.rows);
     for (int i = 0; i < count; i++) {
-        d.value = p->contraction.products.items[i].operands[1];
+        d.value = operand(p, i, 1);
         d.staged = &staged[i];
         multiply(&d, i, lanes,
                  k_add(column_offset(p->totals[i], column), k_scale(row, p->totals[i].lanes)));

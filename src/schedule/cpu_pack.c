@@ -1,4 +1,5 @@
 // Copies an operand into scratch, running its prologue on the way.
+#include "schedule/contraction.h"
 #include "schedule/cpu.h"
 
 #include <stdlib.h>
@@ -71,9 +72,15 @@ int64_t step_ratio(const Region *region, const RValue *value, int far, int near)
 
 void prefetch_under(Body *body, const RValue *value, int axis, int64_t steps, int cache_level) {
     Values values = values_under(body->region, value);
-    EACH (load, values)
-        if ((*load)->kind == R_LOAD && (*load)->axes >> axis & 1 && !body->live)
-            prefetch_load(body, *load, axis, steps, cache_level);
+    int source = -1; // Loads of one buffer are mostly near each other.
+    EACH (next, values) {
+        const RValue *load = *next;
+        if (load->kind != R_LOAD || load->source == source || body->live ||
+            !(load->axes >> axis & 1) || !(load->axes >> body->lane_axis & 1))
+            continue;
+        prefetch_load(body, load, axis, steps, cache_level);
+        source = load->source;
+    }
 }
 
 // ---- Staging ----
@@ -122,6 +129,8 @@ typedef struct {
     int64_t ratio[MAX_AXES];     // by folded axis: the steps of its base that it stands for
     const Expr *reach[MAX_AXES]; // by base: the positions, with no gap, that the region visits
     Staged staged;
+    Values borders; // tests of padding that hold all over what is left of the box
+    Val padding;
 } Stager;
 
 static bool fold(Body *body, Stager *s, int far_at, int near_at, bool flat) {
@@ -130,6 +139,7 @@ static bool fold(Body *body, Stager *s, int far_at, int near_at, bool flat) {
     Span *span = &s->box.along[near], other = s->box.along[far];
     int64_t ratio = step_ratio(body->region, s->value, far, near), size = llabs(ratio);
     if (!ratio || size > span->most || s->base[far] != NO_AXIS ||
+        (far_at == s->order.count - 1 && size > 2) ||
         (flat && (far_at != near_at - 1 || !k_is(span->length, (Bits)ratio))) ||
         !assume_at_least(body->context->assumptions, s->reach[near], size))
         return false;
@@ -183,17 +193,77 @@ static int64_t runs_ahead(int64_t length) {
     return MIN(ceil_div(AHEAD_ELEMENTS, length), MOST_AHEAD);
 }
 
-// A partial vector is stored whole. What it spoils is written later, or is the margin.
+// Along the innermost axis that is long enough for that.
+static void prefetch_runs(Body *body, const Stager *s) {
+    int64_t length = 1;
+    for (int i = s->order.count - 2; i >= 0; i--) {
+        length *= s->box.along[s->order.axes[i + 1]].most;
+        if (i && s->box.along[s->order.axes[i]].most < 4 * runs_ahead(length)) continue;
+        prefetch_under(body, s->value, s->order.axes[i], runs_ahead(length), PREFETCH_LEVEL);
+        return;
+    }
+}
+
+// A partial vector is stored whole. What it spoils is written later, or is padding or the margin.
 static void stage_vector(const Walk *walk) {
     Body *body = walk->body;
     const Stager *s = walk->context;
-    int count = s->order.count;
-    if (count > 1)
-        prefetch_under(body, s->value, s->order.axes[count - 2],
-                       runs_ahead(s->box.along[body->lane_axis].most), PREFETCH_LEVEL);
+    prefetch_runs(body, s);
+    EACH (test, s->borders) body_define(body, *test, k_const(body->kernel, KF_BOOL, true));
     Val value = k_convert(body_value(body, s->value), s->staged.array->dtype);
+    if (s->padding && body->live) value = k_select(body->live, value, s->padding);
     k_store(s->staged.array, staged_offset(body, &s->staged, s->staged.origin, ~(AxisSet)0),
             k_splat(value, body->lanes), NULL);
+}
+
+// Narrows the box to where `test` holds, if that depends on just one of its axes.
+static bool clip(Body *body, Stager *s, const RValue *test, Box *inner) {
+    AxisSet axes = test->axes & order_set(s->order);
+    if (test->kind != R_TEST || __builtin_popcount(axes) != 1) return false;
+    int axis = __builtin_ctz(axes);
+    const Expr *step = region_stride(body->region, test->index, axis);
+    if (!step || (!expr_is(step, 1) && !expr_is(step, -1))) return false;
+    Span *span = &inner->along[axis];
+    body_bind(body, axis, span->begin);
+    Val margin = body_index(body, test->index), zero = k_whole(margin, 0);
+    if (expr_is(step, 1)) {
+        Val outside = k_greater(k_sub(zero, margin), zero);
+        *span = (Span){k_add(span->begin, outside), k_sub(span->length, outside), span->most};
+    } else {
+        *span = (Span){span->begin, k_lesser(span->length, k_offset(margin, 1)), span->most};
+    }
+    if (span->length->kind == I_CONST) span->most = MAX((int64_t)span->length->imm, 1);
+    return true;
+}
+
+// Where the value is something within constant padding, fills the patch with that. Returns the box
+// that is left to compute, which may be empty.
+static Box fill_padding(Body *body, Stager *s, int64_t size) {
+    const RValue *outermost = before_widening(s->value);
+    Box inner = s->box;
+    for (const RValue *choice = outermost;
+         choice->kind == R_CHOOSE && choice->args[2]->kind == R_CONST &&
+         choice->args[2] == outermost->args[2];
+         choice = choice->args[1])
+        if (clip(body, s, choice->args[0], &inner))
+            PUSH(body->kernel->arena, s->borders, choice->args[0]);
+    if (!s->borders.count) return inner;
+    s->padding = k_cast(body_value(body, outermost->args[2]), s->staged.array->dtype);
+    Val zero = k_int(body->kernel, 0), is_clipped = k_const(body->kernel, KF_BOOL, false);
+    for (int i = 0; i < s->order.count; i++)
+        is_clipped = k_or(is_clipped, k_ne(inner.along[s->order.axes[i]].length,
+                                           s->box.along[s->order.axes[i]].length));
+    Val at = k_loop(zero, k_select(is_clipped, k_whole(zero, size), zero), 32);
+    k_store(s->staged.array, at, k_splat(s->padding, 32), NULL);
+    k_end(at);
+    return inner;
+}
+
+// A line at a time, unless that would be much code.
+static int copying_lanes(const Body *body, const RValue *value, int axis) {
+    bool is_short = axis != NO_AXIS && prologue_cost(body->region, value) <= 40 &&
+                    runs_along(&(Chooser){body->region, body->context}, value, axis);
+    return is_short ? LINE_BYTES / 4 : register_lanes(body->kernel->target);
 }
 
 Staged stage_value(Body *body, const RValue *value, const Box *box, Order order, bool flat) {
@@ -206,12 +276,14 @@ Staged stage_value(Body *body, const RValue *value, const Box *box, Order order,
         s.reach[axis] = body->region->axes[axis].atom->a;
     }
     while (fold_any(body, &s, flat)) continue;
-    int64_t size = lay_out(body, &s, flat) + MAX_LANES;
+    int64_t size = lay_out(body, &s, flat);
     s.staged.array = body_workspace(body, SLOT_SCRATCH, working_dtype(value->dtype),
-                                    expr_const(body->region->pool, size));
-    int lanes = prologue_cost(body->region, value) > 40 ? register_lanes(body->kernel->target)
-                                                        : LINE_BYTES / 4;
-    walk_box(&(Walk){body, &s.box, s.order, stage_vector, &s, lanes, true, 2});
+                                    expr_const(body->region->pool, size + MAX_LANES));
+    Box inner = fill_padding(body, &s, size);
+    Val branch = s.borders.count ? k_if(box_has_points(body, &inner, s.order)) : NULL;
+    walk_box(&(Walk){body, &inner, s.order, stage_vector, &s,
+                     copying_lanes(body, value, innermost(s.order)), true});
+    if (branch) k_end(branch);
     for (int i = 0; i < order.count; i++)
         body_bind(body, order.axes[i], box->along[order.axes[i]].begin);
     return s.staged;
@@ -285,7 +357,8 @@ static void pack_along_columns(Body *body, Packer *p) {
     p->step_offset = k_scale(step, lanes);
     k_store(array, k_add(last, p->step_offset),
             k_splat(k_const(body->kernel, array->dtype, 0), lanes), NULL);
-    walk_box(&(Walk){body, p->box, order_of(p->column_axis), pack_vector, p, lanes});
+    walk_box(&(Walk){body, p->box, order_of(p->column_axis), pack_vector, p,
+                     MIN(lanes, copying_lanes(body, p->value, p->column_axis))});
     k_end(step);
 }
 

@@ -129,10 +129,8 @@ void open_task(Products *p) {
     Val begin = body_scalar(body, SLOT_BEGIN, 0, KF_I64);
     Val task = k_loop(begin, body_scalar(body, SLOT_END, 0, KF_I64), 1);
     take_part(body, p->cuts, kept, task, &p->box);
-    Val zero = k_whole(task, 0), work = k_whole(task, 1);
-    for (int i = 0; i < kept.count; i++) work = k_lesser(work, p->box.along[kept.axes[i]].length);
     p->task[0] = task;
-    p->task[1] = k_if(k_lt(zero, work));
+    p->task[1] = k_if(box_has_points(body, &p->box, kept));
 }
 
 // ---- The choice ----

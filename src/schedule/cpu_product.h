@@ -29,6 +29,25 @@ bool build_stencil(Products *p);
 bool build_dots(Products *p);
 bool build_tiled(Products *p);
 
+static inline const RValue *operand(const Products *p, int product, int side) {
+    return p->contraction.products.items[product].operands[side];
+}
+
+// ---- cpu_tiled_choose.c ----
+
+typedef struct {
+    Products *p;
+    TileShape shape;
+    bool packs;    // the columns; or else they are read where they lie
+    int64_t strip; // columns
+} Tiled;
+
+// Gives the axes their roles and cuts, which may exchange the sides.
+bool choose_tiles(Tiled *t);
+bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes);
+// Whether a first operand is read where it lies.
+bool rows_stay(const Products *p, const RValue *value);
+
 // ---- cpu_product.c ----
 
 // The index of the store whose layout matters most.

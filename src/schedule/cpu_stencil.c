@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_TAPS = 1024, UNROLLED_TAPS = 27, PATCH_ELEMENTS = 4096 };
+enum { MOST_TAPS = 1024, UNROLLED_TAPS = 27, PATCH_ELEMENTS = 4096, MOST_CHANNELS = 256 };
 
 typedef struct {
     Products *p;
@@ -39,7 +39,7 @@ static bool is_read_in_place(const Products *p, const RValue *value, int lane_ax
 }
 
 static Val operand_value(const Stencil *s, int product, int side) {
-    const RValue *value = s->p->contraction.products.items[product].operands[side];
+    const RValue *value = operand(s->p, product, side);
     const Staged *staged = &s->staged[product][side];
     return staged->array ? staged_load(&s->p->body, staged)
                          : k_convert(body_value(&s->p->body, value), working_dtype(value->dtype));
@@ -70,7 +70,7 @@ static bool suits(const Products *p) {
     const Chooser *c = &p->chooser;
     const Contraction *contraction = &p->contraction;
     return points(c, contraction->sides[0]) < 0.75 * register_lanes(c->context->target) &&
-           slides(p, contraction->products.items[0].operands[1]) &&
+           slides(p, operand(p, 0, 1)) &&
            !at_least(c, region_extent(c->region, contraction->depth), MOST_TAPS + 1);
 }
 
@@ -86,22 +86,55 @@ static void span_depth(Products *p) {
     }
 }
 
+// The last axis that fills half a register, if any does.
+static Order with_lanes_last(const Chooser *c, Order order) {
+    int at = order.count - 1;
+    while (at >= 0 && 2 * points(c, 1U << order.axes[at]) < register_lanes(c->context->target))
+        at--;
+    for (; at >= 0 && at < order.count - 1; at++) {
+        int axis = order.axes[at];
+        order.axes[at] = order.axes[at + 1];
+        order.axes[at + 1] = axis;
+    }
+    return order;
+}
+
+// Returns the lanes. Where they run along channels, a patch takes few of those, and so has room for
+// enough positions to outweigh its border.
+static int choose_cuts(Products *p, Order kept) {
+    const Chooser *c = &p->chooser;
+    int axis = innermost(kept), narrow = register_lanes(c->context->target),
+        lanes = epilogue_lanes(p, 4);
+    int64_t room = PATCH_ELEMENTS * 64L / MAX((int64_t)points(c, p->contraction.depth), 64);
+    if (p->contraction.sides[1] >> axis & 1) {
+        cut_to_fit(p, kept, room, narrow);
+        return lanes;
+    }
+    int64_t length = (int64_t)points(c, 1U << axis);
+    while (lanes > narrow && length % lanes) lanes /= 2;
+    cut_to_fit(p, order_of(axis), MIN(room, MOST_CHANNELS), lanes);
+    kept.count--;
+    cut_to_fit(p, kept, 4 * room / p->cuts[axis].most + 1, 1);
+    return lanes;
+}
+
 bool build_stencil(Products *p) {
     if (!suits(p)) return false;
     const Chooser *c = &p->chooser;
     const Contraction *contraction = &p->contraction;
-    int lanes = register_lanes(c->context->target), count = contraction->products.count;
+    int count = contraction->products.count;
     Order kept = order_by(c, main_store(p), ~contraction->depth);
+    kept = with_lanes_last(c, kept);
     int lane_axis = innermost(kept);
-    p->depth = reading_order(c, contraction->products.items[0].operands[1], contraction->depth);
-    cut_to_fit(p, kept, PATCH_ELEMENTS, lanes);
+    p->depth = reading_order(c, operand(p, 0, 1), contraction->depth);
+    int lanes = choose_cuts(p, kept);
     open_task(p);
     span_depth(p);
     Body *body = &p->body;
     Stencil s = {p, arena_alloc(body->kernel->arena, (size_t)count, sizeof *s.staged)};
     for (int i = 0; i < count; i++) {
         for (int side = 0; side < 2; side++) {
-            const RValue *value = contraction->products.items[i].operands[side];
+            const RValue *value = operand(p, i, side);
             Order order =
                 order_joined(reading_order(c, value, ~(1U << lane_axis)), order_of(lane_axis));
             if (first_sharing(p, i, side) < i)
@@ -110,8 +143,7 @@ bool build_stencil(Products *p) {
                 s.staged[i][side] = stage_value(body, value, &p->box, order, false);
         }
     }
-    walk_box(&(Walk){body, &p->box, kept, make_vector, &s, epilogue_lanes(p, 4),
-                     stores_can_repeat(body)});
+    walk_box(&(Walk){body, &p->box, kept, make_vector, &s, lanes, stores_can_repeat(body)});
     body->launch.pattern = "stencil";
     body->launch.description = formatted(body->kernel->arena, "lanes along %s, patches of %" PRId64,
                                          expr_string(body->kernel->arena, extent(c, lane_axis)),

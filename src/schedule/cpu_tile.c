@@ -8,7 +8,8 @@
 double tile_cycles(const Target *target, kf_dtype dtype, TileShape shape, int64_t rows,
                    int64_t columns) {
     int vectors = shape.lanes * dtype_size(dtype) / target->vector_bytes;
-    double step = fmax(fmax(shape.rows * vectors, shape.rows + vectors) / 2, 4.25) + 0.1 * vectors;
+    double step =
+        fmax(fmax(shape.rows * vectors, shape.rows + vectors) / 2, 4.25) + 0.1 * vectors + 0.5;
     return step * (double)ceil_div(rows, shape.rows) * (double)ceil_div(columns, shape.lanes);
 }
 
@@ -30,19 +31,40 @@ Val multiply_add(Val a, Val b, Val c) {
                                                                  : k_add(k_mul(a, b), c);
 }
 
-void multiply_tile(TileShape shape, const TileRows *rows, const TileColumns *columns, Val steps,
-                   Val *sums) {
-    Val step = k_loop(k_whole(steps, 0), steps, 1), carries[MOST_TILE_ROWS];
-    for (int r = 0; r < shape.rows; r++) carries[r] = k_carry(step, sums[r]);
-    Val vector = columns->make
-                     ? columns->make(columns->context, step)
-                     : k_load(columns->array, k_add(columns->start, k_mul(step, columns->pitch)),
-                              shape.lanes, NULL);
-    Val offset = rows->offsets ? k_load(rows->offsets, step, 1, NULL) : k_mul(step, rows->pitch);
+static void multiply_step(TileShape shape, const TileRows *rows, const TileColumns *columns,
+                          Val first, int more, Val *sums) {
+    Val at = columns->make ? NULL : k_add(columns->start, k_mul(first, columns->pitch));
+    Val vector =
+        at ? k_load(columns->array, k_add(at, k_scale(columns->pitch, more)), shape.lanes, NULL)
+           : columns->make(columns->context, k_offset(first, more));
     for (int r = 0; r < shape.rows; r++) {
-        Val scalar = k_load(rows->array, k_add(rows->starts[r], offset), 1, NULL);
-        k_yield(carries[r], multiply_add(scalar, vector, carries[r]));
+        at = k_add(k_add(rows->starts[r], k_mul(first, rows->pitch)), k_scale(rows->pitch, more));
+        sums[r] = multiply_add(k_load(rows->array, at, 1, NULL), vector, sums[r]);
     }
+}
+
+static void multiply_steps(TileShape shape, const TileRows *rows, const TileColumns *columns,
+                           Val begin, Val end, Val *sums) {
+    int unroll = MAX(shape.unroll, 1);
+    Val step = k_loop(begin, end, unroll), carries[MOST_TILE_ROWS];
+    step->entered = shape.unroll && !shape.ragged;
+    for (int r = 0; r < shape.rows; r++) sums[r] = carries[r] = k_carry(step, sums[r]);
+    for (int i = 0; i < unroll; i++) multiply_step(shape, rows, columns, step, i, sums);
+    for (int r = 0; r < shape.rows; r++) k_yield(carries[r], sums[r]);
     k_end(step);
     for (int r = 0; r < shape.rows; r++) sums[r] = k_result(carries[r]);
+}
+
+void multiply_tile(TileShape shape, const TileRows *rows, const TileColumns *columns, Val steps,
+                   Val *sums) {
+    Val zero = k_whole(steps, 0);
+    if (steps->kind == I_CONST && steps->imm <= MOST_UNROLLED_STEPS && !columns->make) {
+        for (int i = 0; i < (int)steps->imm; i++)
+            multiply_step(shape, rows, columns, zero, i, sums);
+        return;
+    }
+    Val whole = shape.ragged ? k_and(steps, k_whole(steps, -shape.unroll)) : steps;
+    multiply_steps(shape, rows, columns, zero, whole, sums);
+    shape.unroll = 1;
+    if (shape.ragged) multiply_steps(shape, rows, columns, whole, steps, sums);
 }

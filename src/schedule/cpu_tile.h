@@ -57,6 +57,7 @@ Val open_pieces(Span span, int64_t most, Span *piece);
 
 // The points of a box along these axes, which are numbered from 0 in their order.
 Val box_points(Body *body, const Box *box, Order order);
+Val box_has_points(Body *body, const Box *box, Order order);
 int64_t most_points(const Box *box, Order order);
 void bind_point(Body *body, const Box *box, Order order, Val point);
 
@@ -135,10 +136,12 @@ Panels pack_panels(Body *body, const RValue *value, const Box *box, int column_a
 
 // ---- cpu_tile.c ----
 
-enum { MOST_TILE_ROWS = 8 };
+enum { MOST_TILE_ROWS = 8, MOST_UNROLLED_STEPS = 7 };
 
 typedef struct {
     int rows, lanes;
+    int unroll;  // steps in a round of the loop; 0 if there may be no step at all
+    bool ragged; // the number of steps may be no multiple of that
 } TileShape;
 
 // The best for so many rows and columns. The lanes are a power of two.
@@ -147,9 +150,9 @@ TileShape tile_shape(const Target *target, kf_dtype dtype, int64_t rows, int64_t
 double tile_cycles(const Target *target, kf_dtype dtype, TileShape shape, int64_t rows,
                    int64_t columns);
 
-// Row r at step k is at starts[r] + k * pitch, or with a table of i64, at starts[r] + offsets[k].
+// Row r at step k is at starts[r] + k * pitch.
 typedef struct {
-    const Array *array, *offsets;
+    const Array *array;
     Val starts[MOST_TILE_ROWS], pitch;
 } TileRows;
 
@@ -163,7 +166,8 @@ typedef struct {
 
 // a * b + c, rounded once where that is no slower.
 Val multiply_add(Val a, Val b, Val c);
-// Adds the products of so many steps to `sums`, which has a vector for each row.
+// Adds the products of so many steps to `sums`, which has a vector for each row. Call
+// k_make_room before the sums begin.
 void multiply_tile(TileShape shape, const TileRows *rows, const TileColumns *columns, Val steps,
                    Val *sums);
 

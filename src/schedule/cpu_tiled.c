@@ -2,114 +2,11 @@
 // core's own cache, and each tile's worth of rows then passes along it from the first level.
 #include "schedule/cpu_product.h"
 
+#include "schedule/cpu.h"
+
 #include <inttypes.h>
-#include <math.h>
 
-enum {
-    DEPTH = 256,         // of one part, and so the most additions in a row to one sum
-    UNPACKED_DEPTH = 16, // ... where the columns are read where they lie, one stream for each
-    UNPACKED_STRIP = 2048,
-    ROW_PANEL = 8,
-};
-
-typedef struct {
-    Products *p;
-    TileShape shape;
-    bool packs;
-    int64_t strip; // columns
-} Tiled;
-
-static const RValue *operand(const Products *p, int product, int side) {
-    return p->contraction.products.items[product].operands[side];
-}
-
-// ---- The choice ----
-
-static bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes) {
-    for (int a = 0; a < c->region->axis_count; a++)
-        if (axes >> a & 1 && runs_along(c, value, a)) return true;
-    return false;
-}
-
-static bool rows_stay(const Products *p, const RValue *value) {
-    const Contraction *c = &p->contraction;
-    return lies_in_place(p->chooser.region, value, c->sides[0] | c->depth) &&
-           runs_along_any(&p->chooser, value, c->depth);
-}
-
-static double store_step(const Products *p, int axis) {
-    const Expr *stride = region_stride(p->chooser.region, main_store(p), axis);
-    return stride ? fabs((double)hint(&p->chooser, stride)) : INFINITY;
-}
-
-// Fills in the roles of the axes, and returns rough cycles. Costs are for one register of data.
-static double with_columns(Tiled *t, int axis) {
-    Products *p = t->p;
-    const Chooser *c = &p->chooser;
-    const Target *target = c->context->target;
-    const RValue *left = operand(p, 0, 0), *right = operand(p, 0, 1);
-    p->column_axis = axis;
-    p->rows = order_by(c, main_store(p), p->contraction.sides[0]);
-    p->depth = reading_order(c, right, p->contraction.depth);
-    double rows = points(c, p->contraction.sides[0]), columns = points(c, 1U << axis),
-           depth = points(c, p->contraction.depth), lanes = register_lanes(target);
-    kf_dtype dtype = widest_dtype(p);
-    t->shape = tile_shape(target, dtype, (int64_t)rows, (int64_t)columns);
-    t->packs = rows > 2 * t->shape.rows || p->depth.count > 1 || !runs_along(c, right, axis) ||
-               prologue_cost(c->region, right) > 16;
-    double along_rows = store_step(p, innermost(p->rows)), along_columns = store_step(p, axis);
-    p->transposes = along_rows < along_columns && points(c, 1U << innermost(p->rows)) >= 4;
-
-    double packing = runs_along(c, right, axis)                  ? 4
-                     : runs_along(c, right, innermost(p->depth)) ? 6
-                                                                 : 16;
-    double storing = p->transposes ? (along_rows > 1 ? 24 : 6) : along_columns > 1 ? 32 : 2;
-    double vectors = ceil(columns / lanes);
-    double cycles =
-        (depth + 8) * tile_cycles(target, dtype, t->shape, (int64_t)rows, (int64_t)columns) +
-        depth * vectors * packing * ceil(rows / 1024) + rows * vectors * storing +
-        depth * rows / lanes * (rows_stay(p, left) ? 1 : 4) * ceil(columns / 1024);
-    return cycles * points(c, ~p->contraction.depth) / rows / columns;
-}
-
-static bool choose_axes(Tiled *t) {
-    Products *p = t->p;
-    double least = INFINITY;
-    int best = NO_AXIS;
-    for (int turn = 0; turn < 2; turn++, swap_sides(&p->contraction)) {
-        for (int a = 0; a < p->chooser.region->axis_count; a++) {
-            double cycles = p->contraction.sides[1] >> a & 1 ? with_columns(t, a) : INFINITY;
-            if (cycles < least) best = a;
-            least = fmin(least, cycles);
-        }
-    }
-    if (best == NO_AXIS) return false;
-    if (p->contraction.sides[0] >> best & 1) swap_sides(&p->contraction);
-    with_columns(t, best);
-    return true;
-}
-
-// A task's totals stay in its share of the last level, and a strip in half of the core's own.
-static void choose_cuts(Tiled *t) {
-    Products *p = t->p;
-    const Chooser *c = &p->chooser;
-    const Target *target = c->context->target;
-    int64_t size = (int64_t)dtype_size(widest_dtype(p)) * p->contraction.products.count;
-    cut_depth(p, t->packs ? DEPTH : UNPACKED_DEPTH, register_lanes(target));
-    int64_t depth = MIN((int64_t)points(c, p->contraction.depth), DEPTH), lanes = t->shape.lanes;
-    t->strip = t->packs ? MIN(target->own_cache / 2 / size / depth, 1024) : UNPACKED_STRIP;
-    t->strip = MAX(t->strip / lanes, 1) * lanes;
-    int64_t room = target->shared_cache / 4 / MIN(c->context->threads, 8) / size;
-    int64_t rows = MAX(MIN((int64_t)sqrt((double)room), p->transposes ? 512 : 1024), 16);
-    cut_to_fit(p, p->rows, rows, p->rows.count == 1 ? t->shape.rows : 1);
-    int64_t strips = rows_stay(p, operand(p, 0, 0)) ? 1 : ceil_div(rows, t->strip);
-    cut_to_fit(p, order_of(p->column_axis), strips * t->strip, (int)lanes);
-    Order all = p->rows;
-    p->rows.count = 0;
-    for (int i = 0; i < all.count; i++)
-        if (p->cuts[all.axes[i]].most > 1 || i == all.count - 1)
-            p->rows.axes[p->rows.count++] = all.axes[i];
-}
+enum { ROW_PANEL = 8, UNROLLED_STEPS = 4, MOST_UNROLLED_TAPS = 9, AHEAD_BYTES = 6 * LINE_BYTES };
 
 // ---- The rows ----
 
@@ -120,15 +17,15 @@ typedef struct {
     TileRows tile;
 } Rows;
 
-static const Array *depth_offsets(Products *p, const Staged *staged) {
-    Body *body = &p->body;
-    const Array *table = body_workspace(
-        body, SLOT_SCRATCH, KF_I64, expr_const(body->region->pool, most_points(&p->box, p->depth)));
-    Val zero = k_int(body->kernel, 0), step = k_loop(zero, box_points(body, &p->box, p->depth), 1);
-    bind_point(body, &p->box, p->depth, step);
-    k_store(table, step, staged_offset(body, staged, zero, p->contraction.depth), NULL);
-    k_end(step);
-    return table;
+// Of the depth's axes, in a panel.
+static Staged step_pitches(const Products *p, int lanes) {
+    Staged staged = {0};
+    Val pitch = k_int(p->body.kernel, lanes);
+    for (int i = p->depth.count - 1; i >= 0; i--) {
+        staged.pitch[p->depth.axes[i]] = pitch;
+        pitch = k_mul(pitch, p->box.along[p->depth.axes[i]].length);
+    }
+    return staged;
 }
 
 static Rows prepare_rows(Products *p, const RValue *value) {
@@ -144,19 +41,19 @@ static Rows prepare_rows(Products *p, const RValue *value) {
         int width = register_lanes(c->context->target);
         rows.panels = pack_panels(body, value, &p->box, axis, p->depth, MIN(width, ROW_PANEL));
         rows.tile = (TileRows){rows.panels.array, .pitch = k_int(body->kernel, rows.panels.lanes)};
+        rows.staged = step_pitches(p, rows.panels.lanes);
         return rows;
     } else {
         rows.staged = stage_value(body, value, &p->box, reading_order(c, value, axes), false);
     }
     rows.tile.array = rows.staged.array;
-    axis = innermost(p->depth);
-    if (p->depth.count > 1) {
-        rows.tile.offsets = depth_offsets(p, &rows.staged);
-    } else {
-        Val pitch = rows.staged.pitch[axis] ? rows.staged.pitch[axis] : k_int(body->kernel, 0);
-        rows.tile.pitch = pitch;
-        rows.staged.origin = k_add(rows.staged.origin, k_mul(p->box.along[axis].begin, pitch));
+    for (int i = 0; i < p->depth.count; i++) {
+        Val *pitch = &rows.staged.pitch[p->depth.axes[i]];
+        if (!*pitch) *pitch = k_int(body->kernel, 0);
+        rows.staged.origin =
+            k_add(rows.staged.origin, k_mul(p->box.along[p->depth.axes[i]].begin, *pitch));
     }
+    rows.tile.pitch = rows.staged.pitch[innermost(p->depth)];
     return rows;
 }
 
@@ -175,58 +72,96 @@ static void find_starts(const Tiled *t, Rows *rows, Val first, Val count) {
 
 // ---- Tiles ----
 
+// One product's tile.
 typedef struct {
     const Tiled *t;
-    const RValue *value;
-    Span columns;
+    int product;
+    const Rows *rows;
+    Panels panels;
+    Span strip, columns;
+    Val column; // the first, within the strip
     bool masked;
-} Unpacked;
+} OneTile;
 
 static Val unpacked_vector(void *context, Val step) {
-    const Unpacked *u = context;
-    Products *p = u->t->p;
+    const OneTile *tile = context;
+    Products *p = tile->t->p;
     Body *body = &p->body;
-    int axis = innermost(p->depth), lanes = u->t->shape.lanes;
-    Span all = p->box.along[p->column_axis];
-    Val left = k_sub(k_add(all.begin, all.length), u->columns.begin);
+    const RValue *value = operand(p, tile->product, 1);
+    int axis = innermost(p->depth), lanes = tile->t->shape.lanes;
+    Val left = k_sub(tile->strip.length, tile->column);
     Val live = k_lt(k_lanes(body->kernel, KF_I32, lanes), k_convert(left, KF_I32));
     body_bind(body, axis, k_add(p->box.along[axis].begin, step));
     body->lane_axis = p->column_axis;
-    body_bind_lanes(body, u->columns.begin, lanes, u->masked ? live : NULL);
-    prefetch_under(body, u->value, axis, UNPACKED_DEPTH, 2);
-    Val vector = k_convert(body_value(body, u->value), working_dtype(u->value->dtype));
-    body_bind_lanes(body, u->columns.begin, 1, NULL);
+    body_bind_lanes(body, tile->columns.begin, lanes, tile->masked ? live : NULL);
+    prefetch_under(body, value, p->column_axis,
+                   AHEAD_BYTES / dtype_size(before_widening(value)->dtype), 1);
+    Val vector = k_convert(body_value(body, value), working_dtype(value->dtype));
+    body_bind_lanes(body, tile->columns.begin, 1, NULL);
     return k_splat(vector, lanes);
 }
 
-static void multiply(const Tiled *t, int product, const TileRows *rows, TileColumns columns,
-                     Val total) {
+// At one position of the outer axes of the depth.
+static void multiply_run(const Walk *walk) {
+    OneTile *tile = walk->context;
+    const Tiled *t = tile->t;
     Products *p = t->p;
-    Val sums[MOST_TILE_ROWS], zero = k_const(p->body.kernel, rows->array->dtype, 0);
-    for (int r = 0; r < t->shape.rows; r++) sums[r] = k_splat(zero, t->shape.lanes);
-    multiply_tile(t->shape, rows, &columns, box_points(&p->body, &p->box, p->depth), sums);
-    add_to_totals(p, product, total, t->shape.rows, sums, t->shape.lanes);
+    Staged numbers = step_pitches(p, t->shape.lanes);
+    AxisSet outer = order_set(walk->order);
+    TileRows rows = tile->rows->tile;
+    for (int r = 0; r < t->shape.rows; r++)
+        rows.starts[r] = staged_offset(&p->body, &tile->rows->staged, rows.starts[r], outer);
+    TileColumns columns = {.make = unpacked_vector, .context = tile};
+    if (t->packs)
+        columns = (TileColumns){
+            tile->panels.array,
+            staged_offset(&p->body, &numbers, column_offset(tile->panels, tile->column), outer),
+            k_int(p->body.kernel, t->shape.lanes)};
+    multiply_tile(t->shape, &rows, &columns, p->box.along[innermost(p->depth)].length,
+                  walk->values);
 }
 
-static void multiply_unpacked(const Tiled *t, int product, const TileRows *rows, Span columns,
-                              Val total) {
-    Unpacked u = {t, operand(t->p, product, 1), columns};
-    TileColumns made = {.make = unpacked_vector, .context = &u};
-    Val whole = k_eq(columns.length, k_whole(total, t->shape.lanes)), branch = k_if(whole);
-    if (!k_is(whole, 0)) multiply(t, product, rows, made, total);
+static void multiply(OneTile *tile, Val total) {
+    const Tiled *t = tile->t;
+    Products *p = t->p;
+    Val sums[MOST_TILE_ROWS], zero = k_const(p->body.kernel, tile->rows->tile.array->dtype, 0);
+    for (int r = 0; r < t->shape.rows; r++) sums[r] = k_splat(zero, t->shape.lanes);
+    k_make_room(p->body.kernel);
+    Box box = p->box; // Positions count from the part's first.
+    Order outer = p->depth;
+    outer.count--;
+    for (int i = 0; i < outer.count; i++) box.along[outer.axes[i]].begin = k_whole(total, 0);
+    Span inner = box.along[innermost(p->depth)];
+    int unroll = inner.length->kind == I_CONST ? (int)(MOST_UNROLLED_TAPS / inner.most) : 0;
+    walk_box(&(Walk){&p->body, &box, outer, multiply_run, tile, .unroll = unroll,
+                     .carried = t->shape.rows, sums});
+    add_to_totals(p, tile->product, total, t->shape.rows, sums, t->shape.lanes);
+}
+
+static void multiply_unpacked(OneTile *tile, Val total) {
+    Val whole = k_eq(tile->columns.length, k_whole(total, tile->t->shape.lanes));
+    Val branch = k_if(whole);
+    if (!k_is(whole, 0)) multiply(tile, total);
     k_else(branch);
-    u.masked = true;
-    if (!k_is(whole, 1)) multiply(t, product, rows, made, total);
+    tile->masked = true;
+    if (!k_is(whole, 1)) multiply(tile, total);
     k_end(branch);
 }
 
-// While a tile's rows pass along the strip, the next ones are fetched, a line for each tile.
-static void prefetch_rows(const Tiled *t, const Rows *rows, Val column) {
-    Val pitch = rows->staged.pitch[innermost(t->p->rows)];
-    if (!pitch || !rows->tile.pitch || !k_is(rows->tile.pitch, 1)) return;
-    for (int r = 0; r < t->shape.rows; r++)
-        k_prefetch(rows->tile.array,
-                   k_add(k_add(rows->tile.starts[r], k_scale(pitch, t->shape.rows)), column), 2);
+// While a tile's rows pass along the strip, each tile fetches its share of the next ones.
+static void prefetch_rows(const Tiled *t, const Rows *rows, Span strip, Val column) {
+    const Products *p = t->p;
+    Val pitch = rows->staged.pitch[innermost(p->rows)];
+    int line = LINE_BYTES / dtype_size(rows->tile.array->dtype);
+    int64_t tiles = ceil_div(strip.most, t->shape.lanes);
+    int64_t lines = ceil_div(most_points(&p->box, p->depth), tiles * line);
+    if (!pitch || p->depth.count > 1 || !k_is(rows->tile.pitch, 1) || lines > 2) return;
+    Val share = k_scale(k_shr(column, __builtin_ctz((unsigned)t->shape.lanes)), lines * line);
+    for (int r = 0; r < t->shape.rows; r++) {
+        Val at = k_add(k_add(rows->tile.starts[r], k_scale(pitch, t->shape.rows)), share);
+        for (int i = 0; i < lines; i++)
+            k_prefetch(rows->tile.array, k_offset(at, (int64_t)i * line), PREFETCH_LEVEL);
+    }
 }
 
 static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, bool keeps) {
@@ -241,50 +176,44 @@ static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, b
                                                : pack_panels(body, operand(p, i, 1), &box,
                                                              p->column_axis, p->depth, lanes);
     Val zero = k_int(body->kernel, 0), all = box_points(body, &box, p->rows);
+    // What is read again at once is a tile's rows, or its columns if those are not packed.
+    Span columns;
+    Val column = t->packs ? NULL : open_pieces(strip, lanes, &columns);
     Val row = k_loop(zero, all, t->shape.rows);
     for (int i = 0; i < count; i++) find_starts(t, &rows[i], row, all);
-    Span columns;
-    Val column = open_pieces(strip, lanes, &columns);
+    if (t->packs) column = open_pieces(strip, lanes, &columns);
     Val total = keeps
                     ? k_add(k_add(offset, k_scale(row, lanes)), column_offset(p->totals[0], column))
                     : zero;
     for (int i = 0; i < count; i++) {
-        if (first_sharing(p, i, 0) == i && t->packs) prefetch_rows(t, &rows[i], column);
+        if (first_sharing(p, i, 0) == i && t->packs) prefetch_rows(t, &rows[i], strip, column);
         for (int at = 0; keeps && t->packs && at < t->shape.rows * lanes; at += 16)
             k_prefetch(p->totals[i].array, k_offset(total, at), 1);
-        if (t->packs)
-            multiply(t, i, &rows[i].tile,
-                     (TileColumns){panels[i].array, column_offset(panels[i], column),
-                                   k_whole(zero, lanes)},
-                     total);
-        else
-            multiply_unpacked(t, i, &rows[i].tile, columns, total);
+        (t->packs ? multiply : multiply_unpacked)(
+            &(OneTile){t, i, &rows[i], panels[i], strip, columns, column}, total);
     }
     if (!p->transposes)
         finish_rows(p, total, row, k_lesser(k_sub(all, row), k_whole(row, t->shape.rows)), columns);
-    k_end(column);
-    k_end(row);
+    k_end(t->packs ? column : row);
+    k_end(t->packs ? row : column);
     if (p->transposes) finish_transposed(p, offset, strip);
 }
 
 bool build_tiled(Products *p) {
     Tiled t = {p};
     const Chooser *c = &p->chooser;
-    if (points(c, p->contraction.sides[0]) < 2 || points(c, p->contraction.sides[1]) < 4 ||
-        !choose_axes(&t))
-        return false;
-    choose_cuts(&t);
+    if (!choose_tiles(&t)) return false;
     open_task(p);
     Body *body = &p->body;
     int count = p->contraction.products.count;
     Span all = p->box.along[p->column_axis], strip;
     bool revisits = !expr_is(part_count(c->region, p->cuts, p->depth), 1);
     bool keeps = revisits || p->transposes;
-    Val part =
-        open_depth(p, t.shape.lanes, MOST_TILE_ROWS + (keeps ? most_points(&p->box, p->rows) : 0),
-                   revisits ? all.most
-                   : keeps  ? MIN(t.strip, all.most)
-                            : 1);
+    int64_t kept_columns = revisits ? all.most : MIN(t.strip, all.most);
+    Val part = open_depth(p, t.shape.lanes, MOST_TILE_ROWS + keeps * most_points(&p->box, p->rows),
+                          keeps ? kept_columns : 1);
+    t.shape.unroll = t.packs ? UNROLLED_STEPS : 1;
+    t.shape.ragged = !span_is_multiple(p->box.along[innermost(p->depth)], t.shape.unroll);
     Rows *rows = NEW_ARRAY(body->kernel->arena, Rows, count);
     for (int i = 0; i < count; i++)
         rows[i] = first_sharing(p, i, 0) < i ? rows[first_sharing(p, i, 0)]

@@ -2,7 +2,9 @@
 // them, and the epilogue takes them as soon as the last part has been.
 #include "schedule/cpu_product.h"
 
-enum { MOST_NARROW_PARTS = 512 }; // past that many parts, totals of f32 are kept in f64
+#include "schedule/cpu.h"
+
+enum { MOST_NARROW_PARTS = 2048 }; // past that many parts, totals of f32 are kept in f64
 
 Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns) {
     Body *body = &p->body;
@@ -98,11 +100,23 @@ static Staged transposed_strip(Products *p, Panels totals, Val offset, Span colu
     return strip;
 }
 
+// These stores come in a burst, so nothing else would hide the wait for their lines.
+static void prefetch_results(Body *body, int axis) {
+    const Region *region = body->region;
+    EACH (store, region->stores) {
+        const Expr *step = region_stride(region, store->index, axis);
+        if (!step || !region_stride(region, store->index, body->lane_axis)) continue;
+        Val at = k_add(body_index(body, store->index), k_scale(body_index(body, step), 2));
+        k_prefetch(body_buffer(body, store->buffer), at, PREFETCH_LEVEL);
+    }
+}
+
 static void finish_run(const Walk *walk) {
     const Finish *f = walk->context;
     int count = f->p->contraction.products.count;
     Val *sums = NEW_ARRAY(walk->body->kernel->arena, Val, count);
     for (int i = 0; i < count; i++) sums[i] = staged_load(walk->body, &f->strips[i]);
+    prefetch_results(walk->body, f->p->column_axis);
     run_epilogue(f->p, sums);
 }
 
