@@ -50,15 +50,24 @@ class Row:
         return self.seconds["wide"] / self.seconds["kernfuse"]
 
 
-def interleaved(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def restart_with(variables: dict[str, str]) -> None:
+    """Sets these and a warm allocator, which are read when a process starts."""
+    wanted = WARM_ALLOCATOR | variables
+    if not wanted.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | wanted)
+
+
+def interleaved(
+    contenders: dict[str, Callable[[], object]], rounds: int, warm_up: int = WARM_UP_ROUNDS
+) -> dict[str, float]:
     """Each contender's median time. The order turns round, so that none always follows another."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for turn in range(WARM_UP_ROUNDS + rounds):
+    for turn in range(warm_up + rounds):
         for name in reversed(contenders) if turn % 2 else contenders:
             start = time.perf_counter()
             contenders[name]()
             times[name].append(time.perf_counter() - start)
-    return {name: median(samples[WARM_UP_ROUNDS:]) for name, samples in times.items()}
+    return {name: median(samples[warm_up:]) for name, samples in times.items()}
 
 
 def checked_result(
@@ -106,24 +115,25 @@ def print_row(row: Row) -> None:
     print_line(row.name, row.shape, *("-" if math.isnan(f) else f"{f:.2f}" for f in figures))
 
 
-def print_summary(rows: list[Row], with_peers: bool) -> None:
-    def line(what: str, figure: float, target: float, at_most: bool) -> None:
-        met = figure <= target if at_most else figure >= target
-        bound = "at most" if at_most else "at least"
-        print(f"{what}: {figure:.2f} (target: {bound} {target}; {'met' if met else 'MISSED'})")
+def report_target(what: str, figure: float, target: float, at_most: bool = False) -> None:
+    met = figure <= target if at_most else figure >= target
+    bound = "at most" if at_most else "at least"
+    print(f"{what}: {figure:.2f} (target: {bound} {target}; {'met' if met else 'MISSED'})")
 
+
+def print_summary(rows: list[Row], with_peers: bool) -> None:
     typical, worst = (1.25, 1.6) if rows[0].isa == "avx512" else (1.5, 2.5)
     bandwidth = median(row.bandwidth for row in rows) / 1e9
     print(f"\nkernfuse used {rows[0].isa}. Copy: {bandwidth:.1f} GB/s, read plus written.")
     slowest = max(rows, key=lambda row: row.over_floor)
-    line("time over the floor, geomean", geometric_mean(r.over_floor for r in rows), typical, True)
-    line(f"time over the floor, worst ({slowest.name})", slowest.over_floor, worst, True)
+    report_target("time over the floor, geomean", geometric_mean(r.over_floor for r in rows), typical, True)
+    report_target(f"time over the floor, worst ({slowest.name})", slowest.over_floor, worst, True)
     if with_peers:
         closest = min(rows, key=lambda row: row.speedup)
-        line("speed over the peer, geomean", geometric_mean(r.speedup for r in rows), 1.35, False)
-        line(f"speed over the peer, worst ({closest.name})", closest.speedup, 0.95, False)
+        report_target("speed over the peer, geomean", geometric_mean(r.speedup for r in rows), 1.35)
+        report_target(f"speed over the peer, worst ({closest.name})", closest.speedup, 0.95)
     widest = max(rows, key=lambda row: row.wide)
-    line(f"wide-range inputs' time, worst ({widest.name})", widest.wide, 2, True)
+    report_target(f"wide-range inputs' time, worst ({widest.name})", widest.wide, 2, True)
 
 
 def main() -> None:
@@ -137,9 +147,7 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     problems = selected(options.only, options.variations)
-    wanted = WARM_ALLOCATOR | (ONLY_AVX2 if options.avx2 else {})
-    if not wanted.items() <= os.environ.items():  # These are read when a process starts.
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | wanted)
+    restart_with(ONLY_AVX2 if options.avx2 else {})
 
     torch.manual_seed(0)
     print(machine.description())

@@ -19,6 +19,8 @@ SMALL = {
     "embedding.kf": ["n=5", "vocabulary=11", "context=8"],
     "rope.kf": ["tokens=3"],
     "dequantize.kf": ["rows=3", "k=96"],
+    "matvec_q4_0.kf": ["rows=21", "blocks=5"],
+    "matvec_q8_0.kf": ["rows=21", "blocks=5"],
     "min.kf": ["rows=1"],
     "tiled_matmul.kf": ["k=40", "n=19", "rows=21"],
     "histogram.kf": [],
