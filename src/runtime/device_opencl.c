@@ -34,8 +34,12 @@ static int64_t number_fact(ClDevice device, uint32_t which) {
     return number;
 }
 
-// Code is made for one width, so sub-groups count only where a kernel can insist on it.
+// Code is made for one width, so sub-groups count only where a kernel can insist on it. PoCL's
+// go wrong when those of one block take different paths, so only the tests ask for them.
 static int subgroup_width(Arena *arena, ClDevice device, const char *extensions) {
+    if (strstr(text_fact(arena, device, CL_DEVICE_VERSION), "PoCL") &&
+        !getenv("KERNFUSE_TEST_SUBGROUPS"))
+        return 1;
     if (!word_among("cl_khr_subgroup_shuffle", extensions) ||
         !word_among("cl_intel_required_subgroup_size", extensions))
         return 1;
