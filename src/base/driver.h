@@ -11,7 +11,7 @@ typedef struct CuContext *CuContext;
 typedef struct CuModule *CuModule;
 typedef struct CuFunction *CuFunction;
 typedef struct CuStream *CuStream; // NULL is the default stream
-typedef struct CuLink *CuLink;
+
 typedef struct CuPool *CuPool;
 
 #define FOR_EACH_CU_ERROR(X) /* name, code, meaning */                                             \
@@ -129,7 +129,6 @@ typedef enum {
 } CuPointerAttribute;
 
 enum {
-    CU_JIT_INPUT_PTX = 1,
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEMHOSTALLOC_DEVICEMAP = 2,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
@@ -145,12 +144,8 @@ typedef struct {
 #define FOR_EACH_HARDWARE_CALL(X)                                                                  \
     X(version, cuDriverGetVersion, (int *version))                                                 \
     X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (CuCaptureMode * mode))            \
-    X(link_create, cuLinkCreate_v2, (unsigned count, CuJitOption *, void **values, CuLink *))      \
-    X(link_add, cuLinkAddData_v2,                                                                  \
-      (CuLink, int kind, void *data, size_t size, const char *name, unsigned count, CuJitOption *, \
-       void **values))                                                                             \
-    X(link_complete, cuLinkComplete, (CuLink, void **cubin, size_t *size))                         \
-    X(link_destroy, cuLinkDestroy, (CuLink))                                                       \
+    X(module_compile, cuModuleLoadDataEx,                                                          \
+      (CuModule *, const void *ptx, unsigned count, CuJitOption *, void **values))                 \
     X(host_alloc, cuMemHostAlloc, (void **host, size_t size, unsigned flags))                      \
     X(host_address, cuMemHostGetDevicePointer_v2, (CuPointer *, void *host, unsigned flags))       \
     X(pointer_attributes, cuPointerGetAttributes,                                                  \

@@ -43,8 +43,28 @@ static void list(Arena *arena, json_t *devices) {
     }
 }
 
+// The driver compiles a kernel whole, and caches the binary itself. Its linker would hand us one to
+// cache, but as relocatable code, which takes more registers and makes wgmma wait at every call.
 static CuModule load_ptx(const Gpu *gpu, Arena *scratch, const char *ptx, bool *cached) {
-    return cubin_load(gpu, ((const Cuda *)gpu)->device, scratch, ptx, cached);
+    enum { LOG_BYTES = 1500 };
+    char log[LOG_BYTES] = "";
+    CuJitOption options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)LOG_BYTES}; // NOLINT(performance-no-int-to-ptr)
+    CuModule module;
+    *cached = false;
+    CuResult result = gpu->driver->module_compile(&module, ptx, COUNT_OF(options), options, values);
+    if (result == CU_ERROR_UNSUPPORTED_PTX_VERSION) {
+        const char *line = strstr(ptx, ".version");
+        int version = 0;
+        gpu->driver->version(&version);
+        fail(KF_UNSUPPORTED,
+             "%s: the driver, which is for CUDA %d.%d, is too old for this PTX (%.*s): update it",
+             gpu->name, version / 1000, version % 1000 / 10, line ? (int)strcspn(line, "\n") : 0,
+             line ? line : "");
+    }
+    gpu_check(gpu, result,
+              formatted(scratch, "compile a kernel%s%.*s", *log ? ": " : "", LOG_BYTES, log));
+    return module;
 }
 
 static void make_resources(void *context) {

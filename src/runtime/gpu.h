@@ -58,11 +58,6 @@ void gpu_check_alignment(const Graph *graph, const kf_tensor *args);
 // Launches one phase of a stage over `grid`, with the context current.
 CuResult gpu_launch(const GpuCall *call, int stage, int phase, const int64_t grid[3]);
 
-// ---- cubin.c ----
-
-// A Gpu's `load`, on libcuda.
-CuModule cubin_load(const Gpu *gpu, CuDevice device, Arena *scratch, const char *ptx, bool *cached);
-
 // ---- nvrtc.c ----
 
 // PTX for a chip of that generation. `cached` is cleared if NVRTC had to run.

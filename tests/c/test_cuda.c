@@ -206,10 +206,10 @@ GUARDED_TEST(an_index_fault_is_masked_and_reported_once_afterwards) {
 GUARDED_TEST(the_drivers_refusals_are_explained_and_leak_no_workspace) {
     const char *fresh = "fn f(x: f32[m, n]) { return x * 3 }";
     kf_program *program;
-    stand_in_refuse("link_add", CU_ERROR_UNSUPPORTED_PTX_VERSION);
+    stand_in_refuse("module_load", CU_ERROR_UNSUPPORTED_PTX_VERSION);
     assert_refused(compile(fresh, "cuda", &program), KF_UNSUPPORTED,
                    "CUDA 13.0, is too old for this PTX (.version");
-    stand_in_refuse("link_add", CU_ERROR_INVALID_PTX);
+    stand_in_refuse("module_load", CU_ERROR_INVALID_PTX);
     assert_refused(compile(fresh, "cuda", &program), KF_INTERNAL, "the log");
     stand_in_refuse("module_load", CU_ERROR_OUT_OF_MEMORY);
     assert_refused(compile(fresh, "cuda", &program), KF_NO_RESOURCES, "out of memory");
@@ -267,7 +267,6 @@ GUARDED_TEST(host_tensors_make_the_trip_with_their_gaps_untouched) {
 }
 
 int main(void) {
-    setenv("KERNFUSE_CACHE_DIR", "/dev/null/cache", 1); // No cache, so the linker always runs.
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_capture_survives_compiling_and_replays),
         cmocka_unit_test(a_run_only_queues_on_the_callers_stream),

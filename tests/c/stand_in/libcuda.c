@@ -9,15 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_CARDS = 8, CAPTURE_UNSUPPORTED = 900, NO_BINARY_FOR_GPU = 209 };
+enum {
+    MAX_CARDS = 8,
+    CAPTURE_UNSUPPORTED = 900,
+};
 
 struct CuStream {
     Card *card;
     Recording queue, *capture;
-};
-
-struct CuLink {
-    const char *image;
 };
 
 struct CuFunction {
@@ -162,37 +161,18 @@ static CuResult error_string(CuResult result, const char **meaning) {
     return sim_driver.error_string(result, meaning);
 }
 
-// ---- Modules. A cubin is PTX after a line that names its chip. ----
-
-static CuResult link_create(unsigned count, CuJitOption *options, void **values, CuLink *link) {
-    ENTER(IN_CONTEXT);
-    for (unsigned i = 0; i < count; i++)
-        if (options[i] == CU_JIT_ERROR_LOG_BUFFER) memcpy(values[i], "the log", sizeof "the log");
-    return DONE(*link = calloc(1, sizeof **link));
-}
-
-static CuResult link_add(CuLink link, int kind, void *data, size_t size, const char *name,
-                         unsigned count, CuJitOption *options, void **values) {
-    (void)name, (void)count, (void)options, (void)values;
-    ENTER(IN_CONTEXT);
-    if (kind != CU_JIT_INPUT_PTX || ((char *)data)[size - 1]) return CU_ERROR_INVALID_VALUE;
-    if (strstr(data, ".target sm_90a")) return CU_ERROR_INVALID_PTX;
-    return DONE(link->image =
-                    formatted(&forever, "cubin %d\n%s", current->generation, (char *)data));
-}
-
-static CuResult link_complete(CuLink link, void **cubin, size_t *size) {
-    return DONE(*cubin = (void *)link->image, *size = strlen(link->image) + 1);
-}
-
-static CuResult link_destroy(CuLink link) { return DONE(free(link)); }
+// ---- Modules ----
 
 static CuResult module_load(CuModule *module, const void *image) {
     ENTER(IN_CONTEXT | UNSAFE);
-    char *ptx = (char *)image;
-    if (!strncmp(ptx, "cubin", 5) && strtol(ptx + 5, &ptx, 10) != current->generation)
-        return (CuResult)NO_BINARY_FOR_GPU;
-    return sim_driver.module_load(module, ptx);
+    return sim_driver.module_load(module, image);
+}
+
+static CuResult module_compile(CuModule *module, const void *ptx, unsigned count,
+                               CuJitOption *options, void **values) {
+    for (unsigned i = 0; i < count; i++)
+        if (options[i] == CU_JIT_ERROR_LOG_BUFFER) memcpy(values[i], "the log", sizeof "the log");
+    return module_load(module, ptx);
 }
 
 static CuResult module_unload(CuModule module) {
