@@ -70,7 +70,7 @@ static Bounds find(Ranges *ranges, Val value, int depth) {
     const Bounds *known = table_find(&ranges->known, &value, sizeof(Val));
     if (known) return *known;
     kf_dtype dtype = value->type.dtype;
-    Bounds any = anything(dtype), x[3] = {0}, found = any;
+    Bounds any = anything(dtype), x[3] = {0}, found;
     bool derived = value->kind == I_OP || value->kind == I_SPLAT || value->kind == I_LOOP;
     if (is_float(dtype) || depth > DEEPEST || !(derived || value->kind == I_CONST)) return any;
     for (int i = 0; i < 3 && value->args[i]; i++) x[i] = find(ranges, value->args[i], depth + 1);

@@ -38,15 +38,17 @@ static void list_constants(Writer *w, const Syntax *syntax, kf_dtype dtype, int 
 
 void check_room(Writer *w, StatementKind kind, int64_t bytes) {
     const Target *target = w->kernel->target;
+    w->local_bytes += kind == STATEMENT_LOCAL ? bytes : 0;
+    w->constant_bytes += kind == STATEMENT_CONST ? bytes : 0;
     if (kind == STATEMENT_SHARED) {
         int64_t total = kernel_shared_offset(w->kernel, NULL) + (bytes + 15) / 16 * 16;
         if (total > target->shared_bytes)
             fail(KF_UNSUPPORTED,
                  "the shared arrays come to %" PRId64 " bytes here, but %s allows %" PRId64, total,
                  target->isa, target->shared_bytes);
-    } else if (kind == STATEMENT_LOCAL && (w->local_bytes += bytes) > MAX_LOCAL_BYTES) {
+    } else if (kind == STATEMENT_LOCAL && w->local_bytes > MAX_LOCAL_BYTES) {
         fail(KF_UNSUPPORTED, "local arrays may have at most %d bytes in all", MAX_LOCAL_BYTES);
-    } else if (kind == STATEMENT_CONST && (w->constant_bytes += bytes) > MAX_CONSTANT_BYTES) {
+    } else if (kind == STATEMENT_CONST && w->constant_bytes > MAX_CONSTANT_BYTES) {
         fail(KF_UNSUPPORTED, "constant arrays may have at most %d bytes in all",
              MAX_CONSTANT_BYTES);
     }
@@ -171,7 +173,7 @@ static Val access_each(const View *view, int lanes, Val value) {
 }
 
 // A vector is one access where its address is known to be aligned, or turns out to be.
-static Val access(Writer *w, const View *view, int lanes, Val value) {
+static Val load_or_store(Writer *w, const View *view, int lanes, Val value) {
     check_at_run_time(w, view->fine, FAULT_INDEX);
     if (lanes == 1) return access_at(view, view->offset, 1, value);
     Space space = view->array->space;
@@ -207,7 +209,7 @@ Val load_view(Writer *w, const View *view) {
             "this part of '%s' is not a number: index it further, or take a slice of 2, 4, 8 or 16 "
             "elements as a vector",
             view->name);
-    return k_convert(access(w, view, lanes_in(view), NULL), view->dtype);
+    return k_convert(load_or_store(w, view, lanes_in(view), NULL), view->dtype);
 }
 
 void require_writable(const View *view) {
@@ -220,7 +222,7 @@ void require_writable(const View *view) {
 static void fill(Writer *w, const View *view, Val value, int64_t repeats) {
     enum { MOST_UNROLLED = 256 };
     if (lanes_in(view)) {
-        access(w, view, lanes_in(view), k_splat(value, lanes_in(view)));
+        load_or_store(w, view, lanes_in(view), k_splat(value, lanes_in(view)));
         return;
     }
     View row = *view;
@@ -250,7 +252,7 @@ void store_view(Writer *w, const View *view, Item item) {
     if (lanes == 1)
         fill(w, view, value, 1);
     else if (lanes == lanes_in(view))
-        access(w, view, lanes, value);
+        load_or_store(w, view, lanes, value);
     else
         fail(KF_BAD_INPUT,
              "a vector of %d lanes is stored in a slice of %d elements, such as %s[i:i + %d]",

@@ -155,10 +155,11 @@ static void evaluate_grid(Lowering *lowering, KernelCall *launch) {
             !expr_is_const(evaluate_size(lowering, threads->parts.items[d]), &size))
             FAIL_AT(lowering->source, threads->parts.items[d]->place,
                     "the number of threads must be known at compile time");
-        if (size < 1 || size > plain_gpu.max_threads || (total *= size) > plain_gpu.max_threads)
+        if (size < 1 || size > plain_gpu.max_threads / total)
             FAIL_AT(lowering->source, threads->place, "a block has from 1 to %d threads",
                     plain_gpu.max_threads);
         launch->threads[d] = (int)size;
+        total *= size;
     }
 }
 
