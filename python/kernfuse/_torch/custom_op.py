@@ -18,7 +18,7 @@ from kernfuse._load import Function, Source, check_no_gradient
 from kernfuse._torch.builder import Builder
 
 _NAMESPACE = "kernfuse"
-_LIBRARY = torch.library.Library(_NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library(_NAMESPACE, "FRAGMENT")
 _TYPES = {INPUT: "Tensor", MUT: "Tensor(a{}!)", SCALAR: "Scalar?"}
 
 
@@ -68,8 +68,8 @@ def _registered(source: Source) -> str:
         pairs = zip(function._parameters, args, strict=True)
         return b.call_text(text, path, fn, {k: v for k, v in pairs if v is not None})
 
-    _LIBRARY.define(f"{name}({parameters}) -> {returns}")  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _LIBRARY.define(f"{name}({parameters}) -> {returns}")
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_LIBRARY)
     if MUT not in roles:
         getattr(torch.ops.kernfuse, name).default.lower = lower
