@@ -144,8 +144,7 @@ static void find_weights(KeyBlock *b) {
     Val state, r = open_rows(b, &state), first = k_add(b->start, b->span.begin);
     Val peak = k_load(c->states, k_offset(state, c->peak_at), 1, NULL);
     Val none = k_splat(k_real(peak, 0), VECTORS * c->lanes);
-    Val at = k_loop(first, k_add(first, b->span.length), VECTORS * c->lanes),
-        sum = k_carry(at, none);
+    Val at = k_loop(first, k_add(first, b->span.length), none->type.lanes), sum = k_carry(at, none);
     Val weights = math_exp_flushed(k_sub(k_load(b->scores, at, VECTORS * c->lanes, NULL), peak));
     k_store(b->scores, at, weights, NULL);
     k_yield(sum, k_add(sum, weights));

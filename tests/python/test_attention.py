@@ -14,6 +14,8 @@ from expressions import FLOATS
 # More of them: KERNFUSE_TEST_ATTENTION=1000 pytest tests/python/test_attention.py
 SEEDS = range(int(os.environ.get("KERNFUSE_TEST_ATTENTION", "24")))
 
+TOLERANCES = {torch.double: 1e-14, torch.float: 2e-5, torch.half: 2**-8, torch.bfloat16: 2**-5}
+
 # What is done to the scores `s`, and whether that lets keys be skipped. i and j are positions.
 SCORES = [
     ("s", False),
@@ -22,8 +24,8 @@ SCORES = [
     ("s - {dtype}(abs(i - j) * 0.25)", False),
     ("masked_fill(s, mask, -inf)", False),
     ("masked_fill(s, j > i, -inf)", True),
-    ("masked_fill(s, tril(ones(m, n), n - m) == 0, -inf)", True),
-    ("s + triu(full([m, n], -inf, {dtype}), 1)", True),
+    ("masked_fill(s, tril(ones(rows, columns), columns - rows) == 0, -inf)", True),
+    ("s + triu(full([rows, columns], -inf, {dtype}), 1)", True),
     ("where((j <= i + 3) & (i - j < 40), s + bias, -inf)", True),
     ("masked_fill(s, j >= lengths[:, None, None, None], -inf)", True),
     ("masked_fill(s, (j < ends[:, None]) | mask, -inf)", True),
@@ -60,6 +62,7 @@ def random_case(rng):
     softmax = rng.choice(
         ["softmax(s, -1)", f"{name}(_safe_softmax(s, -1, f32))"][: 1 + (name != "f64")]
     )
+    query, key = rng.choice(["q", "(q * 0.5)"]), rng.choice(["keys", "abs(keys)"])
     text = f"""
         fn f(q: {name}[$b, {heads * group}, $m, $d], k: {name}[$b, {heads}, $n, $d],
              v: {name}[$b, {heads}, $n, $w], bias: {name}[$m, $n], mask: bool[$b, 1, $m, $n],
@@ -69,8 +72,8 @@ def random_case(rng):
             j = arange(columns)
             keys = flatten(expand(k[:, :, None], -1, -1, {group}, -1, -1), 1, 2)
             values = flatten(expand(v[:, :, None], -1, -1, {group}, -1, -1), 1, 2)
-            s = {rng.choice(["q", "(q * 0.5)"])} @ transpose({rng.choice(["keys", "abs(keys)"])}, 2, 3) * 0.25
-            s = {score.format(dtype=name).replace("m, n", "rows, columns").replace("n - m", "columns - rows")}
+            s = {query} @ transpose({key}, 2, 3) * 0.25
+            s = {score.format(dtype=name)}
             y = {softmax} @ {rng.choice(["values", "(values + 1)"])}
             y = {rng.choice(["y", "flatten(transpose(y, 1, 2), 2)", "y * 2 + q[:, :, :, 0, None]"])}
             return y
@@ -89,8 +92,7 @@ def run(tmp_path, device):
             kernfuse.load(tmp_path / "f.kf", device=d) for d in (device, "reference")
         )
         got, wanted = ours(*args, **inputs), reference(*args, **inputs)
-        step = max(4 * torch.finfo([*args, *inputs.values()][0].dtype).eps, 1e-14)
-        step = 2e-5 if 1e-8 < step < 2e-5 else step
+        step = TOLERANCES[[*args, *inputs.values()][0].dtype]
         torch.testing.assert_close(got, wanted, rtol=step, atol=step, equal_nan=True)
         if device == "reference":
             pytest.skip("the reference has no kernels")
