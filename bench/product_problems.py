@@ -1,4 +1,4 @@
-"""Matrix products and convolutions at the sizes of real models, and the targets for them."""
+"""Matrix products, convolutions and attention at the sizes of real models, and their targets."""
 
 from __future__ import annotations
 
@@ -139,8 +139,57 @@ def convolution_problems() -> tuple[Product, ...]:
         convolution("mobilenet_depthwise", (8, 144, 56, 56), 144, 3, F.relu6, groups=144),
         last("mobilenet_depthwise_down", (8, 192, 28, 28), 192, 3, F.relu6, stride=2, groups=192),
         convolution("unet_3d", (1, 32, 32, 32, 32), 64, 3, F.leaky_relu),
-        convolution("dcgan_transposed", (16, 256, 16, 16), 128, 4, F.relu, stride=2, transposed=True),
+        convolution(
+            "dcgan_transposed", (16, 256, 16, 16), 128, 4, F.relu, stride=2, transposed=True
+        ),
         convolution("whisper_1d", (1, 384, 3000), 384, 3, F.gelu, stride=2),
+    )
+
+
+def attention(
+    name: str,
+    heads: tuple[int, int, int],  # the batch, the query's heads, and the key's
+    queries: int,
+    keys: int,
+    depth: int,
+    kind: str = "plain",
+    dtype: torch.dtype = torch.float32,
+) -> Product:
+    batch, own, shared = heads
+    attend = partial(F.scaled_dot_product_attention, enable_gqa=own != shared)
+    kinds: dict[str, Callable[..., Tensor]] = {
+        "plain": lambda q, k, v: attend(q, k, v),
+        "causal": lambda q, k, v: attend(q, k, v, is_causal=True),
+        "masked": lambda q, k, v, mask: attend(q, k, v, mask),
+        "by hand": lambda q, k, v: (q @ k.mT * depth**-0.5).softmax(-1) @ v,
+    }
+
+    def inputs() -> list[Tensor]:
+        sizes = (queries, own), (keys, shared), (keys, shared)
+        operands = [torch.randn(batch, *size, depth).to(dtype).transpose(1, 2) for size in sizes]
+        lengths = torch.linspace(keys, keys // 2, batch)[:, None, None, None]
+        return operands + [torch.arange(keys) < lengths] * (kind == "masked")
+
+    shape = f"{batch}x{own}/{shared}x{queries}x{keys}x{depth} {str(dtype).removeprefix('torch.')}"
+    flops = (2 if kind == "causal" else 4) * batch * own * queries * keys * depth
+    return Product(name, f"{shape} {kind}", flops, kinds[kind], inputs)
+
+
+def attention_problems() -> tuple[Product, ...]:
+    bf16 = torch.bfloat16
+    return (
+        attention("bert_base_128", (8, 12, 12), 128, 128, 64, "masked"),
+        attention("vit_base_197", (4, 12, 12), 197, 197, 64, "by hand"),
+        attention("bert_large_512", (2, 16, 16), 512, 512, 64, "masked"),
+        attention("qwen2_7b_512", (1, 28, 4), 512, 512, 128, "causal", bf16),
+        attention("gpt2_1024", (1, 12, 12), 1024, 1024, 64, "causal"),
+        attention("whisper_small_1500", (1, 12, 12), 1500, 1500, 64),
+        attention("llama3_8b_2048", (1, 32, 8), 2048, 2048, 128, "causal"),
+        attention("diffusion_4096", (1, 8, 8), 4096, 4096, 40),
+        attention("gpt2_decode_128", (8, 12, 12), 1, 128, 64),
+        attention("gemma_2b_decode_4096", (1, 8, 1), 1, 4096, 256),
+        attention("llama2_7b_decode_4096", (1, 32, 32), 1, 4096, 128),
+        attention("llama3_8b_decode_4096", (1, 32, 8), 1, 4096, 128, dtype=bf16),
     )
 
 
@@ -148,6 +197,7 @@ GROUPS = [
     Group("core matmuls", 0.95, core_problems(), each=True),
     Group("transformer layers", 1.1, transformer_problems()),
     Group("convolutions", 1.1, convolution_problems()),
+    Group("attention", 1.0, attention_problems()),
 ]
 
 
