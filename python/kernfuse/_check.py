@@ -156,7 +156,7 @@ class _Call:
 
     def tensors(self, buffers: Buffers, fence: int, again: bool = False) -> dict[int, Any]:
         """The candidate's arguments, by parameter."""
-        made = {}
+        made: dict[int, Any] = {}
         for position, at in self._positions.items():
             (data, shape), (_, role, code) = buffers[at], self.signature[at]
             if self._torch:

@@ -48,7 +48,7 @@ static void draw_map(Text *page, const json_t *map) {
                             at, row, run, 43 + 7 * (line[at] - '1'));
         }
     }
-    text_printf(page, "</svg><div class=note>%lld rows down, %lld columns across</div>",
+    text_printf(page, "</svg><div class=note>rows by columns: %lld x %lld</div>",
                 json_count(map, "rows"), json_count(map, "columns"));
 }
 

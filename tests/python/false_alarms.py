@@ -8,6 +8,7 @@ and a device checks our kernels there. `kernels` checks every right CUDA and Tri
 tests have, and prints each one's CPU time.
 """
 
+import itertools
 import os
 import re
 import sys
@@ -25,8 +26,10 @@ ELEMENTWISE = [*ex.EXACT, *ex.EXACT_BUT_FOR_ZERO, *ex.DIVISIONS, *ex.CLOSE, *ex.
 ALL = [*ELEMENTWISE, *ex.REDUCTIONS, *ex.NORMS, *ex.PRODUCTS, *ex.REARRANGEMENTS]
 SHAPES = {"a": "n", "b": "n", "x": "m 6 n", "y": "m n k", "w": "n", "v": "n", "c": "6", "i": "4"}
 SIZES = {"m": 3, "n": 5, "k": 7, "6": 6, "4": 4}
-# Shapes matter little to a verdict, and these suites take half of the time.
+# Shapes matter little to a verdict, so they are kept small, and expressions are checked in batches.
 SKIPPED = ["aspect", "edges", "large-shape"]
+LARGEST = {"a": {"n": 601}, "b": {"n": 601}, "x": {"m": 5, "n": 67}, "y": {"k": 9}, "w": {"n": 67}}
+BATCH = 10
 
 
 def example(name, dtype):
@@ -36,29 +39,40 @@ def example(name, dtype):
     return values if values.is_floating_point() else values | True
 
 
-def alarm(text, dtype, candidate, folder):
-    """The checker's complaint, or None; NotImplemented if there is nothing to check."""
-    names = [name for name in SHAPES if re.search(rf"\b{name}\b", text)]
-    args, eager = [example(name, dtype) for name in names], ex.as_function(text, names)
+def parameters(text):
+    return tuple(name for name in SHAPES if re.search(rf"\b{name}\b", text))
+
+
+def results(text, dtype):
+    """The expression's tensors, as expressions. There are none if eager refuses it."""
+    names = parameters(text)
     try:
-        result = eager(*args)
+        result = ex.as_function(text, names)(*(example(name, dtype) for name in names))
     except (RuntimeError, IndexError):
-        return NotImplemented
-    if not names:
-        return NotImplemented
-    parts = [f"r[{i}]" for i in range(len(result))] if isinstance(result, (tuple, list)) else ["r"]
+        return []
+    several = isinstance(result, (tuple, list))
+    return [f"({text})[{i}]" for i in range(len(result))] if several else [f"({text})"]
+
+
+def alarm(texts, dtype, candidate, folder):
+    """The checker's complaint, or None. The expressions have the same parameters."""
+    names = parameters(texts[0])
+    parts = ", ".join(part for text in texts for part in results(text, dtype))
     signature = (
         f"{name}: {'i64' if name == 'i' else dtype}[{SHAPES[name].replace(' ', ', ')}]"
         for name in names
     )
     path = Path(folder) / "f.kf"
-    path.write_text(f"fn f({', '.join(signature)}) {{ r = {text}; return {', '.join(parts)} }}")
+    path.write_text(f"fn f({', '.join(signature)}) {{ return {parts} }}")
+    eager = ex.as_function(f"[{parts}]", names)
     reference = eager if candidate == "traced" else kernfuse.load(path)
     checked = eager if candidate in ("eager", "traced") else kernfuse.load(path, device=candidate)
+    ranges = {size: (0, most) for name in names for size, most in LARGEST.get(name, {}).items()}
+    options = {"skip": SKIPPED, "ranges": None if candidate == "traced" else ranges}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            kernfuse.check(checked, reference, *args, skip=SKIPPED)
+            kernfuse.check(checked, reference, *(example(name, dtype) for name in names), **options)
     except (AssertionError, kernfuse.Error) as error:
         return str(error)
     return None
@@ -66,8 +80,15 @@ def alarm(text, dtype, candidate, folder):
 
 def library_alarms(candidate, dtypes, folder):
     for dtype in dtypes or ex.COMPUTED:
-        for text in ALL:
-            yield f"{text} in {dtype}", alarm(text, dtype, candidate, folder)
+        texts = sorted((t for t in ALL if parameters(t) and results(t, dtype)), key=parameters)
+        for _, group in itertools.groupby(texts, parameters):
+            while batch := list(itertools.islice(group, BATCH)):
+                found = alarm(batch, dtype, candidate, folder)
+                alone = {t: found and alarm([t], dtype, candidate, folder) for t in batch}
+                if found and not any(alone.values()):
+                    alone[batch[0]] = f"only together with {batch[1:]}: {found}"
+                yield from ((f"{text} in {dtype}", found) for text, found in alone.items())
+        print(f"{dtype}: done", flush=True)
 
 
 def kernel_alarms(folder):
@@ -94,8 +115,8 @@ def main(candidate, *dtypes):
     with tempfile.TemporaryDirectory() as folder:
         of_library = library_alarms(candidate, dtypes, folder)
         for name, found in kernel_alarms(folder) if candidate == "kernels" else of_library:
-            checked += found is not NotImplemented
-            if isinstance(found, str):
+            checked += 1
+            if found:
                 alarms += 1
                 print(f"== {name}: {found}", flush=True)
     print(f"{alarms} alarms in {checked} checks")
