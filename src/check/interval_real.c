@@ -87,6 +87,8 @@ static void include_result(Bound *bound, Op op, Precision precision, Leeway leew
         bound_include(bound, y - error);
         bound_include(bound, y + error);
     }
+    // A remainder may go through the quotient, which overflows.
+    if (op == OP_REM && fabs(x[0] / x[1]) > precision.largest / 4) bound->may_be_nan = true;
     if (rounds(op)) include_limits(bound, op, precision, leeway, x, y);
 }
 
@@ -123,8 +125,8 @@ static bool passes(const Bound *x, double first, double period) {
 static bool remainder_jumps(const Bound *a, const Bound *b) {
     if (bound_is_exact(a) && bound_is_exact(b)) return false;
     double whole = trunc(a->lo.real / b->lo.real);
-    return b->lo.real * b->hi.real <= 0 || whole != trunc(a->lo.real / b->hi.real) || whole != trunc(a->hi.real / b->lo.real) ||
-           whole != trunc(a->hi.real / b->hi.real);
+    return b->lo.real * b->hi.real <= 0 || whole != trunc(a->lo.real / b->hi.real) ||
+           whole != trunc(a->hi.real / b->lo.real) || whole != trunc(a->hi.real / b->hi.real);
 }
 
 // What no list of points finds: the peaks and jumps of periodic functions.

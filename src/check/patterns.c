@@ -27,7 +27,7 @@ static int64_t edge_place(const Spot *spot, int64_t turn) {
     const int64_t places[] = {last, 0,   last - 1, 1,   tile, tile - 1, block,    block - 1,
                               31,   32,  255,      256, 127,  128,      last / 2, last / 4 * 4,
                               1023, 1024};
-    int64_t round = turn % (2 * COUNT_OF(places));
+    int64_t round = turn % (2L * COUNT_OF(places));
     int64_t place = round < COUNT_OF(places) ? places[round] : -1;
     return place >= 0 && place <= last ? place : (int64_t)(line_unit(spot) * (double)spot->length);
 }

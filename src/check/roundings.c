@@ -20,7 +20,8 @@ static kf_dtype source_dtype(Tensor node, int depth) {
     if (is_narrow(node->dtype) || !depth) return node->dtype;
     for (int i = 0; i < COUNT_OF(node->args) && node->args[i]; i++) {
         Tensor x = node->args[i];
-        bool inside = x->label == node->label || x->kind == NODE_VIEW || is_narrow(x->dtype) ||
+        bool inside = x->label == node->label || (x->label && word_among(x->label, "softmax")) ||
+                      x->kind == NODE_VIEW || is_narrow(x->dtype) ||
                       (x->kind == NODE_OP && x->op == OP_CAST && is_narrow(x->args[0]->dtype));
         kf_dtype found = inside ? source_dtype(x, depth - 1) : node->dtype;
         if (is_narrow(found)) return found;
@@ -34,12 +35,21 @@ static bool is_along_last(Tensor weights) {
     return !shift || shift->kind != NODE_VIEW || shift->args[0]->reduced >> (shift->shape.rank - 1);
 }
 
+// Equal nodes are made once, so a softmax may hold the first steps of a logarithmic one.
+static const char *function_of(Tensor node) {
+    if (!word_among(node->label, "softmax")) return node->label;
+    EACH (other, node->graph->nodes)
+        if ((*other)->label && word_among((*other)->label, "log_softmax logsumexp"))
+            return (*other)->label;
+    return node->label;
+}
+
 Steps narrow_steps(Tensor node) {
     enum { DEPTH = 8 };
     bool rounds = node->kind == NODE_REDUCE ? node->op == OP_ADD || node->op == OP_MUL
                                             : node->kind == NODE_OP && node->op != OP_CAST;
     for (int i = 0; rounds && node->dtype == KF_F32 && node->label && i < COUNT_OF(steps); i++) {
-        if (!word_among(node->label, steps[i].functions)) continue;
+        if (!word_among(function_of(node), steps[i].functions)) continue;
         if (steps[i].op != OP_COUNT && steps[i].op != node->op) continue;
         if (steps[i].op == OP_EXP && is_along_last(node)) continue;
         kf_dtype dtype = source_dtype(node, DEPTH);

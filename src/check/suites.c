@@ -132,7 +132,7 @@ static const Row rows[] = {
     {"long-sums", {16411, 2, 2, MEDIUM}, {pattern_uniform, 1}, IF_REDUCES},
     {"long-sums", {8209, 2, 3, MEDIUM}, {pattern_whole, 15, PATTERNED}, IF_CONTRACTS},
     {"large-shape", {4097, 127, 2, LARGE}, {pattern_probing, 8}, UNLESS_CONTRACTS},
-    {"large-shape", {1027, 515, 259, 9 * LARGE}, {pattern_normal, 1}, IF_CONTRACTS},
+    {"large-shape", {1027, 515, 259, 9L * LARGE}, {pattern_normal, 1}, IF_CONTRACTS},
 };
 
 // Both sides of a vector, a warp, a tile and a block.

@@ -42,7 +42,7 @@ static void tell_mismatch(Text *text, const json_t *finding) {
     for (size_t d = 0; d < json_array_size(shape); d++)
         count *= json_integer_value(json_array_get(shape, d));
     const char *what = !strcmp(kind, "zero-sign")                  ? "with the other sign of zero"
-                       : json_count(finding, "unwritten") == wrong ? "never written"
+                       : json_count(finding, "unwritten") == wrong ? "apparently never written"
                        : !strcmp(kind, "special") ? "wrong where NaN or infinity is involved"
                        : json_count(finding, "nan") == wrong ? "wrongly NaN"
                                                              : "wrong";

@@ -170,7 +170,8 @@ def test_a_loaded_reference_and_numpy_arrays():
     [
         *((text, "f32") for text in ("gelu(b)", "var(x)", "matmul(x, y)", "a // 0.3")),
         *((text, "bf16") for text in ("xlogy(a, b)", "softmax(x, 0)", "prod(x, 1)")),
-        ("log_softmax(x, -1)", "f16"),
+        ("[softmax(x, -1), log_softmax(x, -1)]", "f16"),
+        ("fmod(a, b)", "bf16"),
         ("index(x, 1, i - 3)", "i32"),
     ],
 )
