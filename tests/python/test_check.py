@@ -175,6 +175,6 @@ def test_a_loaded_reference_and_numpy_arrays():
         ("index(x, 1, i - 3)", "i32"),
     ],
 )
-def test_eager_raises_no_alarm([text], dtype, tmp_path):
+def test_eager_raises_no_alarm(text, dtype, tmp_path):
     """A few of those that `false_alarms.py` sweeps."""
     assert false_alarms.alarm([text], dtype, "traced", tmp_path) is None

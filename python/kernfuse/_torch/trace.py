@@ -20,13 +20,6 @@ from kernfuse._torch.symbols import Symbols, expression
 
 _COPY = torch.ops.aten.copy_.default
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar")
-# The library has these under ATen's names, whether or not the backend leaves them to PyTorch.
-_PRODUCTS = ("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "convolution")
-
-
-def _lower(b: Builder, node: Node) -> Any:
-    name = ops.op_name(node)
-    return b(name, *node.args, **node.kwargs) if name in _PRODUCTS else ops.lower(b, node)
 
 
 def _names(function: Callable[..., Any], count: int) -> list[str]:
@@ -107,7 +100,7 @@ def traced(function: Callable[..., Any], args: Sequence[Any]) -> Reference:
             b.values[node] = b("copy_", b.storage[node.args[0]], node.args[1])
         elif isinstance(fake(node), (torch.Tensor, list, tuple)):
             try:
-                b.values[node] = b.resized(_lower(b, node), fake(node))
+                b.values[node] = b.resized(ops.lower(b, node), fake(node))
             except UnsupportedError as error:
                 raise UnsupportedError(f"the reference uses {node.target}: {error}") from None
 
