@@ -69,9 +69,10 @@ static const char *define_native(Writer *w, Val inst) {
 
 void print_cuda_inst(Writer *w, Val inst) {
     const char *array = inst->array ? w->arrays[inst->array->id] : NULL;
-    if (inst->kind == I_ADDRESS && inst->array->is_map) {
+    bool addresses = inst->array && inst->kind == I_ADDRESS;
+    if (addresses && inst->array->is_map) {
         define(w, inst, formatted(w->arena, "(long long)&%s", array));
-    } else if (inst->kind == I_ADDRESS && inst->array->space == SPACE_SHARED) {
+    } else if (addresses && inst->array->space == SPACE_SHARED) {
         define(w, inst,
                formatted(w->arena, "__cvta_generic_to_shared(%s + %s)", array,
                          within(w, exact_term(w, inst->args[0]), PRODUCT)));
@@ -85,7 +86,8 @@ void print_cuda_inst(Writer *w, Val inst) {
         for (int i = 0; i < INST_ARGS; i++)
             if (native_lanes(inst, i))
                 text_printf(&list, "%s%s", list.length ? ", " : "", value_text(w, inst->args[i]));
-        const char *call = formatted(w->arena, "%s(%s)", define_native(w, inst), text_string(&list));
+        const char *call =
+            formatted(w->arena, "%s(%s)", define_native(w, inst), text_string(&list));
         if (inst->type.lanes)
             define(w, inst, call);
         else
