@@ -34,7 +34,9 @@ def load(tmp_path, text, device):
     return kernfuse.load(tmp_path / "f.kf", device=device)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "dtype", ["f16", pytest.param("bf16", marks=pytest.mark.everywhere), "f32"]
+)
 def test_a_linear_layer(tmp_path, dtype, device):
     f = load(tmp_path, LINEAR.format(dtype), device)
     x, w, start = (torch.randint(-3, 4, shape).float() for shape in [(96, 64), (48, 64), (96, 48)])
