@@ -32,15 +32,19 @@ def assert_passes(report):
 @pytest.mark.parametrize("where", ["cpu", "sim"])
 @pytest.mark.parametrize(("path", "name"), functions(CORE), ids=lambda x: getattr(x, "stem", x))
 def test_our_core_problems(kf, path, name, where):
-    # The one large product takes the simulator longer than all its other cases together.
-    skip = ["--skip=large-shape"] if where == "sim" and name.startswith("matmul") else []
+    # The large shape takes half of the time, so each problem has it on one device.
+    skip = ["--skip=large-shape"] if (where == "sim") == name.startswith("matmul") else []
     assert_passes(kf.report("check", path, "--fn", name, "--device", where, *skip))
 
 
-@pytest.mark.parametrize("where", ["cpu", "sim"])
 @pytest.mark.parametrize(
-    ("path", "name"),
-    [pair for path in NORMS for pair in functions(path, r"\w+_b?f\d+")],
+    ("path", "name", "where"),
+    [
+        (*pair, where)
+        for where, pattern in [("sim", r"\w+_b?f\d+"), ("cpu", r"\w+_bf16")]
+        for path in NORMS
+        for pair in functions(path, pattern)
+    ],
     ids=lambda x: getattr(x, "stem", x),
 )
 def test_our_norms(kf, path, name, where):
