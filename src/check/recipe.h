@@ -63,7 +63,8 @@ typedef struct {
     X(shifted)                                                                                     \
     X(offset)                                                                                      \
     X(spiked)                                                                                      \
-    X(probing) X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes) X(scaled_lines) \
+    X(probing)                                                                                     \
+    X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes) X(scaled_lines)            \
         X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines) X(sparse) X(whole) X(nonfinite)  \
             X(subnormal) X(topmost) X(diagonal) X(assorted)
 
