@@ -18,7 +18,7 @@ import torch
 
 from bench import machine
 from bench.product_problems import GROUPS, Group, Product, selected
-from bench.speed import ONLY_AVX2, WIDE_SCALE, interleaved, restart_with, report_target
+from bench.speed import ONLY_AVX2, WIDE_SCALE, interleaved, report_target, restart_with
 
 LEAST_SPEEDUP = 0.75
 MOST_COMPILE_MS = 150

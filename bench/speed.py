@@ -126,7 +126,9 @@ def print_summary(rows: list[Row], with_peers: bool) -> None:
     bandwidth = median(row.bandwidth for row in rows) / 1e9
     print(f"\nkernfuse used {rows[0].isa}. Copy: {bandwidth:.1f} GB/s, read plus written.")
     slowest = max(rows, key=lambda row: row.over_floor)
-    report_target("time over the floor, geomean", geometric_mean(r.over_floor for r in rows), typical, True)
+    report_target(
+        "time over the floor, geomean", geometric_mean(r.over_floor for r in rows), typical, True
+    )
     report_target(f"time over the floor, worst ({slowest.name})", slowest.over_floor, worst, True)
     if with_peers:
         closest = min(rows, key=lambda row: row.speedup)

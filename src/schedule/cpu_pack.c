@@ -52,7 +52,7 @@ Order reading_order(const Chooser *c, const RValue *value, AxisSet axes) {
 bool runs_along(const Chooser *c, const RValue *value, int axis) {
     const RValue *load = main_load(c, value);
     const Expr *stride = load ? region_stride(c->region, load->index, axis) : NULL;
-    return is_dense(stride) && stride->count;
+    return stride && is_dense(stride) && stride->count;
 }
 
 int64_t step_ratio(const Region *region, const RValue *value, int far, int near) {

@@ -71,12 +71,10 @@ void cut_to_fit(Products *p, Order order, int64_t points, int grain) {
 
 void cut_depth(Products *p, int64_t points, int grain) {
     for (AxisSet left = order_set(p->depth); left;) {
-        int shortest = NO_AXIS;
-        for (int i = p->depth.count - 1; i >= 0; i--) {
+        int shortest = __builtin_ctz(left);
+        for (int i = 0; i < p->depth.count; i++) {
             int axis = p->depth.axes[i];
-            if (left >> axis & 1 &&
-                (shortest == NO_AXIS || length_of(p, axis) < length_of(p, shortest)))
-                shortest = axis;
+            if (left >> axis & 1 && length_of(p, axis) <= length_of(p, shortest)) shortest = axis;
         }
         points = cut_axis(p, shortest, points, shortest == innermost(p->depth) ? grain : 1);
         left &= ~(1U << shortest);

@@ -17,9 +17,9 @@ static bool slides(const Products *p, const RValue *value) {
         for (int a = 0; a < region->axis_count && region->axes[tap].reduced; a++) {
             if (region->axes[a].reduced) continue;
             int64_t ratio = step_ratio(region, value, a, tap);
-            if (ratio && ratio < points(&p->chooser, 1U << tap)) return true;
+            if (ratio && (double)ratio < points(&p->chooser, 1U << tap)) return true;
             ratio = step_ratio(region, value, tap, a);
-            if (ratio && ratio < points(&p->chooser, 1U << a)) return true;
+            if (ratio && (double)ratio < points(&p->chooser, 1U << a)) return true;
         }
     }
     return false;

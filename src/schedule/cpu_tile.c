@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { LEAST_LANES = SECTION_BYTES / 4 }; // or a panel of f32 could not be transposed
+
 // Two multiply-adds and two loads start in a cycle, and a sum waits four cycles for its last step.
 // The columns come from further off than the rows, which makes a wide tile a little slower.
 double tile_cycles(const Target *target, kf_dtype dtype, TileShape shape, int64_t rows,
@@ -15,8 +17,8 @@ double tile_cycles(const Target *target, kf_dtype dtype, TileShape shape, int64_
 
 TileShape tile_shape(const Target *target, kf_dtype dtype, int64_t rows, int64_t columns) {
     int lanes = target->vector_bytes / dtype_size(dtype), spare = target->has_fma ? 1 : 2;
-    TileShape best = {1, lanes};
-    for (int vectors = 1; vectors <= 4; vectors *= 2) {
+    TileShape best = {1, MAX(lanes, LEAST_LANES)};
+    for (int vectors = best.lanes / lanes; vectors <= 4; vectors *= 2) {
         int most = MIN((target->registers - spare) / vectors - 1, MOST_TILE_ROWS);
         for (TileShape shape = {1, vectors * lanes}; shape.rows <= most; shape.rows++)
             if (tile_cycles(target, dtype, shape, rows, columns) <
@@ -31,14 +33,19 @@ Val multiply_add(Val a, Val b, Val c) {
                                                                  : k_add(k_mul(a, b), c);
 }
 
+// At step first + more. The constant is added last, so that it becomes part of an address.
+static Val columns_at(TileShape shape, const TileColumns *columns, Val first, int more) {
+    if (columns->make) return columns->make(columns->context, k_offset(first, more));
+    Val at = k_add(columns->start, k_mul(first, columns->pitch));
+    return k_load(columns->array, k_add(at, k_scale(columns->pitch, more)), shape.lanes, NULL);
+}
+
 static void multiply_step(TileShape shape, const TileRows *rows, const TileColumns *columns,
                           Val first, int more, Val *sums) {
-    Val at = columns->make ? NULL : k_add(columns->start, k_mul(first, columns->pitch));
-    Val vector =
-        at ? k_load(columns->array, k_add(at, k_scale(columns->pitch, more)), shape.lanes, NULL)
-           : columns->make(columns->context, k_offset(first, more));
+    Val vector = columns_at(shape, columns, first, more);
     for (int r = 0; r < shape.rows; r++) {
-        at = k_add(k_add(rows->starts[r], k_mul(first, rows->pitch)), k_scale(rows->pitch, more));
+        Val at =
+            k_add(k_add(rows->starts[r], k_mul(first, rows->pitch)), k_scale(rows->pitch, more));
         sums[r] = multiply_add(k_load(rows->array, at, 1, NULL), vector, sums[r]);
     }
 }

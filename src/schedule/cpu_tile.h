@@ -61,7 +61,7 @@ Val box_has_points(Body *body, const Box *box, Order order);
 int64_t most_points(const Box *box, Order order);
 void bind_point(Body *body, const Box *box, Order order, Val point);
 
-// Loops over a box, with vectors along the last axis of `order`.
+// Loops over a box, with vectors along the last axis of `order`. No other span may be empty.
 typedef struct Walk {
     Body *body;
     const Box *box;

@@ -50,13 +50,23 @@ static void take_columns(Tiled *t, int axis) {
                     points(c, 1U << innermost(p->rows)) >= 4;
 }
 
+// Along the depth. A weight's taps run on into the next ones, but an image's do not.
+static bool has_long_runs(const Products *p, const RValue *value) {
+    const Chooser *c = &p->chooser;
+    int axis = innermost(p->depth);
+    int64_t run = (int64_t)points(c, 1U << axis);
+    return runs_along(c, value, axis) &&
+           (run >= 8 || p->depth.count == 1 ||
+            step_ratio(c->region, value, p->depth.axes[p->depth.count - 2], axis) == run);
+}
+
 // These two are in cycles for one register of data.
 static double packing_cycles(const Tiled *t) {
     const Products *p = t->p;
     const RValue *right = operand(p, 0, 1);
     double prologue = prologue_cost(p->chooser.region, right) / 2.0;
     if (runs_along(&p->chooser, right, p->column_axis)) return prologue + (t->packs ? 3 : 1);
-    return prologue + (runs_along(&p->chooser, right, innermost(p->depth)) ? 4 : 16);
+    return has_long_runs(p, right) ? prologue + 4 : 2 * prologue + 16;
 }
 
 static double storing_cycles(const Products *p) {

@@ -11,7 +11,7 @@ typedef struct {
 } Maker;
 
 static int64_t pick(Maker *m, int64_t count) {
-    return random_between(&m->program->random, 0, count - 1);
+    return random_between(&m->program->random, 0, MAX(count, 1) - 1);
 }
 #define ONE_OF(m, type, ...) ((type[]){__VA_ARGS__})[pick(m, COUNT_OF(((type[]){__VA_ARGS__})))]
 
