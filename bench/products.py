@@ -1,4 +1,4 @@
-"""Times products and convolutions with their epilogues, and attention, in eager, Inductor and kernfuse.
+"""Times products, convolutions and attention in eager, Inductor and kernfuse.
 
 Example: python -m bench.products --only 'resnet|mobilenet' --no-inductor
 """

@@ -40,7 +40,8 @@ static const Case cases[] = {
     {"row column", "a = x.sum(1)\nb = x.sum(0)\nreturn a, b"},
     {"row map", "s = x.sum(1)\na = s[1:] - s[:-1]\nreturn a"},
     {"map map", "state[1:] = state[:-1]"},
-    {"attention", "h = image[:, :, :4]\na = relu(softmax(h @ transpose(h, 2, 3), 3) @ h)\nreturn a"},
+    {"attention",
+     "h = image[:, :, :4]\na = relu(softmax(h @ transpose(h, 2, 3), 3) @ h)\nreturn a"},
     {"attention map", "a, b = native_attention(image, image, image, is_causal=true)\nreturn a, b"},
     {"", "a = x[:0] * 2\nreturn a"},
 };
