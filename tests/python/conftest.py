@@ -5,7 +5,7 @@ import pytest
 import torch
 from command import ROOT
 from cuda_tools import require
-from kernels import load  # noqa: F401
+from kernel_support import load  # noqa: F401
 from without_f64 import pytest_runtest_call  # noqa: F401
 
 # Without --device, every test runs on the CPU, and this share of the conformance suite elsewhere.

@@ -4,7 +4,7 @@ import kernfuse
 import numpy as np
 import pytest
 import torch
-from kernels import DTYPES, assert_equal
+from kernel_support import DTYPES, assert_equal
 from without_f64 import lacks_f64
 
 WIDTHS = (2, 4, 8, 16)

@@ -9,7 +9,7 @@ import pytest
 import random_kernels
 import torch
 from command import EXAMPLES
-from kernels import DTYPES, assert_equal
+from kernel_support import DTYPES, assert_equal
 from torch.nn import functional
 from without_f64 import lacks_f64
 
