@@ -164,7 +164,7 @@ static void print_inst(Writer *w, Val inst) {
     ENSURE(!(inst_info[inst->kind].flags & INST_GPU));
     if (inst->kind == I_FENCE)
         print_line(w, "__atomic_thread_fence(__ATOMIC_SEQ_CST);");
-    else if (inst->kind != I_MAKE_ROOM)
+    else if (inst->kind != I_HINT)
         (inst->kind == I_OP ? print_vector_op : inst->array ? print_access : print_vector)(w, inst);
 }
 

@@ -262,9 +262,10 @@ static void print_access(Llvm *p, Val inst) {
 }
 
 // Left to itself, LLVM may keep an outer loop's constants in registers, and spill a tile's sums.
-static void print_clobbers(Llvm *p, const Target *target) {
+static void print_hint(Llvm *p, Val hint) {
+    const Target *target = hint->kernel->target;
     Text list = {p->arena};
-    for (int i = 0; i < target->registers; i++)
+    for (int i = 0; hint->imm && i < target->registers; i++)
         text_printf(&list, "%s~{%s%d}", i ? "," : "", strcmp(target->isa, "neon") ? "xmm" : "v", i);
     LINE(p, "call void asm sideeffect \"\", \"%s\"()", text_string(&list));
 }
@@ -347,7 +348,7 @@ static void print_block(Llvm *p, const Block *block) {
         case I_LOOP: print_loop(p, inst); break;
         case I_IF: print_branch(p, inst); break;
         case I_FENCE: LINE(p, "%s", "fence seq_cst"); break;
-        case I_MAKE_ROOM: print_clobbers(p, inst->kernel->target); break;
+        case I_HINT: print_hint(p, inst); break;
         default: (inst->array ? print_access : print_vector)(p, inst);
         }
     }

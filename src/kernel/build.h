@@ -97,7 +97,9 @@ void k_store(const Array *array, Val offset, Val value, Val mask);
 void k_stream(const Array *array, Val offset, Val value);
 void k_fence(Kernel *kernel);
 void k_prefetch(const Array *array, Val offset, int cache_level);
-// A hint, on a CPU: the loop that follows needs every vector register, so none should be kept.
+// Hints to the compiler behind us, on a CPU. It should move no load past this point,
+void k_keep_order(Kernel *kernel);
+// or keep no vector in a register here, since the loop that follows needs them all.
 void k_make_room(Kernel *kernel);
 Val k_address(const Array *array, Val offset);
 

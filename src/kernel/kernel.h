@@ -71,7 +71,7 @@ enum {
     X(STREAM, "stream", INST_EFFECT | INST_MEMORY)     /* an aligned store past the caches */      \
     X(PREFETCH, "prefetch", INST_EFFECT | INST_MEMORY) /* (any offset) into cache level `imm` */   \
     X(FENCE, "fence", INST_EFFECT)                     /* earlier stores become visible */         \
-    X(MAKE_ROOM, "make_room", INST_EFFECT)             /* see k_make_room */                       \
+    X(HINT, "hint", INST_EFFECT) /* k_keep_order, or with `imm` k_make_room */                     \
     X(LOOP, "loop", 0)     /* (begin, end, step); its own value is the index; `imm`: unroll it */  \
     X(CARRY, "carry", 0)   /* (first, next): of a loop */                                          \
     X(RESULT, "result", 0) /* (carry) once its loop has ended */                                   \

@@ -179,7 +179,8 @@ void k_stream(const Array *array, Val offset, Val value) {
 
 void k_fence(Kernel *kernel) { k_inst(kernel, (Inst){I_FENCE}); }
 
-void k_make_room(Kernel *kernel) { k_inst(kernel, (Inst){I_MAKE_ROOM}); }
+void k_keep_order(Kernel *kernel) { k_inst(kernel, (Inst){I_HINT}); }
+void k_make_room(Kernel *kernel) { k_inst(kernel, (Inst){I_HINT, .imm = true}); }
 
 void k_prefetch(const Array *array, Val offset, int cache_level) {
     k_inst(offset->kernel,

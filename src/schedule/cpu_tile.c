@@ -48,6 +48,7 @@ static void multiply_step(TileShape shape, const TileRows *rows, const TileColum
             k_add(k_add(rows->starts[r], k_mul(first, rows->pitch)), k_scale(rows->pitch, more));
         sums[r] = multiply_add(k_load(rows->array, at, 1, NULL), vector, sums[r]);
     }
+    k_keep_order(first->kernel); // or LLVM loads the columns of several steps at once
 }
 
 static void multiply_steps(TileShape shape, const TileRows *rows, const TileColumns *columns,

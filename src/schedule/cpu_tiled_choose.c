@@ -4,8 +4,9 @@
 #include <math.h>
 
 enum {
-    DEPTH = 256,        // of a usual part
-    MOST_ROWS = 1024,   // of a task
+    DEPTH = 256,      // of a usual part
+    MOST_ROWS = 1024, // of a task
+    MANY_COLUMNS = 512,
     FEW_ROWS = 256,     // so few that reading the columns from memory takes much of the time
     UNPACKED_ROWS = 64, // ... and so few that packing them would not pay
 };
@@ -16,9 +17,12 @@ bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes) {
     return false;
 }
 
+// Rows a power of two apart share their cache sets, which costs more than a copy that is used
+// often.
 bool rows_stay(const Products *p, const RValue *value) {
     const Contraction *c = &p->contraction;
-    return lies_in_place(p->chooser.region, value, c->sides[0] | c->depth) &&
+    return points(&p->chooser, 1U << p->column_axis) < MANY_COLUMNS &&
+           lies_in_place(p->chooser.region, value, c->sides[0] | c->depth) &&
            runs_along_any(&p->chooser, value, c->depth);
 }
 
