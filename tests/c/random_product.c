@@ -92,7 +92,7 @@ static Value convolution(Maker *m) {
         int64_t chosen[] = {stride, padding, dilation, transposed ? pick(m, stride) : 0};
         for (int i = 0; i < 4; i++) settings[i][d] = number(m, chosen[i]);
         dims_append(&w, fixed(m, taps));
-        least[d] = transposed ? 1 : (taps - 1) * dilation + 1 - 2 * padding;
+        least[d] = transposed ? 1 + 2 * padding : (taps - 1) * dilation + 1 - 2 * padding;
         m->room = m->room / taps * (transposed ? 1 : stride);
     }
     for (int d = rank - 1; d >= 0; d--) {
