@@ -44,8 +44,9 @@ def measure(layout: str, rounds: int) -> None:
     torch.testing.assert_close(ours(), wanted, rtol=1e-4, atol=1e-5 * wanted.abs().max().item())
 
     copies = machine.copies(size)
-    contenders = {"ours": ours, "eager": lambda: weights @ x, "matmul": lambda: square @ square}
-    seconds = interleaved(copies | contenders, rounds)
+    contenders = copies.copy()
+    contenders.update(ours=ours, eager=lambda: weights @ x, matmul=lambda: square @ square)
+    seconds = interleaved(contenders, rounds)
     moving = blocks.nbytes / (2 * size) * min(seconds[name] for name in copies)
     floor = max(moving, weights.numel() / MATMUL_SIDE**3 * seconds["matmul"])
     print(

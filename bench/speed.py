@@ -10,7 +10,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import geometric_mean, median
@@ -58,7 +58,7 @@ def restart_with(variables: dict[str, str]) -> None:
 
 
 def interleaved(
-    contenders: dict[str, Callable[[], object]], rounds: int, warm_up: int = WARM_UP_ROUNDS
+    contenders: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = WARM_UP_ROUNDS
 ) -> dict[str, float]:
     """Each contender's median time. The order turns round, so that none always follows another."""
     times: dict[str, list[float]] = {name: [] for name in contenders}

@@ -19,7 +19,8 @@ static void add_products(const Walk *walk) {
     Body *body = walk->body;
     int row_axis = innermost(d->p->rows), rows = d->shape.rows;
     Val vectors[MOST_SUMS], at = body->axes[body->lane_axis];
-    bool fetches = at->kind != I_CONST || at->imm == 0; // once for an unrolled block
+    // Once for an unrolled block. A loop that does little but read is better left to the hardware.
+    bool fetches = (rows > 1 || d->value->kind != R_LOAD) && (at->kind != I_CONST || at->imm == 0);
     for (int column = 0; column < d->shape.lanes; column++) {
         body_bind(body, d->p->column_axis, d->columns[column]);
         if (fetches)
