@@ -63,7 +63,7 @@ def interleaved(
     """Each contender's median time. The order turns round, so that none always follows another."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(warm_up + rounds):
-        for name in reversed(contenders) if turn % 2 else contenders:
+        for name in reversed(list(contenders)) if turn % 2 else contenders:
             start = time.perf_counter()
             contenders[name]()
             times[name].append(time.perf_counter() - start)
