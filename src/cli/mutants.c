@@ -122,7 +122,8 @@ static json_t *report_survivors(const Job *job, const Testbed *bed, Results resu
         const Mutant *mutant = result->mutant;
         const char *file = mutant->file;
         const Module *module = &bed->subject->modules.items[result->module];
-        if (result->module != previous && module->about) say(job, "%s: %s\n", module->title, module->about);
+        if (result->module != previous && module->about)
+            say(job, "%s: %s\n", module->title, module->about);
         previous = result->module;
         if (!file) file = module->title;
         int line = mutant->file ? mutant->line : mutant->ptx_line;

@@ -10,7 +10,7 @@
 enum {
     CHECKED_EVERY = 4,     // the simulator's search for races costs several times the run
     USUAL_STEPS = 1 << 15, // warp instructions of the original, for one input
-    MAX_KEPT = 1536 << 20,  // bytes of inputs and of the original's results
+    MAX_KEPT = 1536 << 20, // bytes of inputs and of the original's results
     ORDERS = 4,            // permutations of each size
     ORDER_MARGIN = 4,      // over the most that any of them changed the result
 };

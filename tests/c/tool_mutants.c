@@ -85,7 +85,7 @@ static CacheKey machine_code(const Textbook *book, const Mutant *mutant) {
     Arena arena = {0};
     Text names = {&arena};
     EACH (name, book->kernels) text_printf(&names, "%s%s", names.length ? "," : "", *name);
-    const char *words[] = {"ptxas", "-arch=sm_90a",  "--fmad=false", "-e", names.chars,
+    const char *words[] = {"ptxas", "-arch=sm_90a", "--fmad=false", "-e", names.chars,
                            "-o",    PROCESS_OUTPUT, "/dev/stdin",   NULL};
     // With line information, the machine code would hold a copy of the text.
     char *text = (char *)mutant_text(&arena, book->ptx, mutant);
