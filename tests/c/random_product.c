@@ -74,6 +74,7 @@ static Value matrix_product(Maker *m) {
 static Value convolution(Maker *m) {
     Graph *g = m->graph;
     int rank = ONE_OF(m, int, 1, 2, 2, 2, 3);
+    ENSURE(rank >= 1 && rank <= 3);
     bool transposed = !pick(m, 4), depthwise = !pick(m, 4);
     int64_t groups = depthwise ? 2 + pick(m, 40) : ONE_OF(m, int, 1, 1, 1, 2, 3);
     int64_t inputs = depthwise ? 1 : ONE_OF(m, int, 1, 3, 8, 17, 40),
