@@ -156,7 +156,8 @@ def test_bench_reports_consistent_figures(kf):
 
 def test_devices(kf):
     names = [device["name"] for device in kf.report("devices")["devices"]]
-    assert names == ["cpu", "reference", "sim"]
+    assert names[:3] == ["cpu", "reference", "sim"]
+    assert all(name.startswith("opencl:") for name in names[3:])
     for name in names[:2]:
         assert kf.report("run", NORM, "--dim", "rows=1", "--device", name)["arguments"]
 

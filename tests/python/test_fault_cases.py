@@ -9,11 +9,11 @@ LEFT_TO_PYTORCH = {
     "reductions_of_zero_dim_tensors": {"cumsum"},
     "duplicate_indices_accumulate_before_read": {"index_add", "index_put"},
     "cumsum_of_computed_mask": {"cumsum"},
-    "grouped_dilated_conv_channel_mapping": {"convolution"},
     "cross_entropy_with_every_label_ignored": {"mm", "nll_loss_forward"},
 }
 
 
+@pytest.mark.usefixtures("library")
 @pytest.mark.parametrize("name", CASES)
 def test_fault_case(name, device):
     case = getattr(fault_cases, f"case_{name}")

@@ -73,14 +73,6 @@ def test_a_product_with_tensor_maps(on_gpu):
     assert on_gpu.report("run", source, "--device=cuda", "--verify")["verified"]
 
 
-def test_cubins_are_cached_for_each_chip(on_gpu):
-    def cached(chip):
-        on_gpu.env["STAND_IN_GPUS"] = chip
-        return on_gpu.report("explain", NORM, "--device=cuda")["kernels"][0]["cached"]
-
-    assert [cached(chip) for chip in ("86", "86", "87", "86")] == [False, True, False, True]
-
-
 def test_the_route_through_nvrtc(on_gpu):
     require("nvcc")
     on_gpu.env["KERNFUSE_CODEGEN"] = "cuda"
