@@ -64,9 +64,10 @@ typedef struct {
     X(offset)                                                                                      \
     X(spiked)                                                                                      \
     X(probing)                                                                                     \
-    X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes) X(scaled_lines)            \
-        X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines) X(sparse) X(whole) X(nonfinite)  \
-            X(subnormal) X(topmost) X(diagonal) X(assorted)
+    X(rimmed)                                                                                      \
+    X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes) X(scaled_lines) X(one_scaled)        \
+        X(off_grid) X(tied) X(zeros) X(level_lines) X(sparse) X(whole) X(nonfinite) X(subnormal)   \
+            X(topmost) X(diagonal) X(assorted)
 
 #define AS_PATTERN(name) double pattern_##name(Spot *spot);
 FOR_EACH_PATTERN(AS_PATTERN)

@@ -24,7 +24,7 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
 
 static void print_launch(Text *text, const Launch *launch) {
     static const char *const kinds[] = {
-        "b",     "symbol ", "b", "scratch in lot ", "shared in lot ", "begin",  "end",
+        "b",     "symbol ", "b", "scratch in lot ", "shared in lot ", "begin",   "end",
         "phase", "fault",   "",  "multiplier for ", "shift for ",     "formula", "tensor map"};
     text_printf(text, "launch %s (%s): %s tasks, %d phases\n  slots:", launch->pattern,
                 launch->description, expr_string(text->arena, launch->tasks), launch->phases);

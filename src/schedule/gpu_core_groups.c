@@ -8,7 +8,9 @@
 
 enum { ROW = 64, ROW_BYTES = 128, STAGES = 4, STRIDE_GRAIN = 8 };
 
-static const Expr *axis_extent(const Region *region, int axis) { return region->axes[axis].atom->a; }
+static const Expr *axis_extent(const Region *region, int axis) {
+    return region->axes[axis].atom->a;
+}
 
 bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, TensorMap *map,
                   int *axes) {
@@ -18,8 +20,8 @@ bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, Tenso
     if (load != panel->plain || load->mask || __builtin_popcount(panel->axes[SIDE]) != 1 ||
         __builtin_popcount(panel->axes[DEPTH]) != 1)
         return false;
-    *map = (TensorMap){load->dtype, 2, {ROW, panel->along == DEPTH ? panel->sizes[SIDE] : ROW},
-                       load->index};
+    *map = (TensorMap){
+        load->dtype, 2, {ROW, panel->along == DEPTH ? panel->sizes[SIDE] : ROW}, load->index};
     axes[0] = innermost(panel->axes[panel->along]);
     axes[1] = innermost(panel->axes[!panel->along]);
     for (int a = region->axis_count - 1; a >= 0; a--) {
@@ -33,12 +35,14 @@ bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, Tenso
         map->sizes[d] = axis_extent(region, axes[d]);
         if (!stride || !at_least(c, stride, 1) || at_least(c, stride, 1L << 38) ||
             at_least(c, map->sizes[d], 1L << 30) ||
-            !(d ? assume_multiple(c->context->assumptions, stride, STRIDE_GRAIN) : expr_is(stride, 1)))
+            !(d ? assume_multiple(c->context->assumptions, stride, STRIDE_GRAIN)
+                : expr_is(stride, 1)))
             return false;
         map->first =
             expr_sub(pool, map->first, expr_mul(pool, stride, region->axes[axes[d]].atom->self));
     }
-    return !map->first->varies && assume_multiple(c->context->assumptions, map->first, STRIDE_GRAIN);
+    return !map->first->varies &&
+           assume_multiple(c->context->assumptions, map->first, STRIDE_GRAIN);
 }
 
 static void shape(Products *p) {
@@ -57,7 +61,8 @@ typedef struct {
 
 static void start_source(Products *p, const Panel *panel, Source *source) {
     Body *body = &p->gpu->body;
-    ENSURE(map_of_panel(p, &(Chooser){body->region, body->context}, panel, &source->map, source->axes));
+    ENSURE(map_of_panel(p, &(Chooser){body->region, body->context}, panel, &source->map,
+                        source->axes));
     const Array *buffer = body_buffer(body, panel->value->source);
     int slot = 0;
     while (body->kernel->params.items[slot].array != buffer) slot++;
@@ -100,7 +105,8 @@ static Val descriptor(const Panel *panel, Val stage, Val first, Val part) {
     Val address = k_shr(k_address(panel->array, offset), 4);
     address = k_and(address, k_whole(address, (1 << 14) - 1));
     Val further = k_scale(k_bitcast(part, KF_U32), panel->along == DEPTH ? 2 : ROW_BYTES);
-    Bits fixed = (Bits)1 << 62 | (Bits)(8 * ROW_BYTES / 16) << 32 | (Bits)(ROW * ROW_BYTES / 16) << 16;
+    Bits fixed =
+        (Bits)1 << 62 | (Bits)(8 * ROW_BYTES / 16) << 32 | (Bits)(ROW * ROW_BYTES / 16) << 16;
     return k_or(k_convert(k_add(address, further), KF_U64), k_const(part->kernel, KF_U64, fixed));
 }
 
@@ -116,8 +122,12 @@ static void multiply(Products *p, Val stage) {
     on_all_sums(p, NATIVE_GROUP_BEGIN, 0);
     Val part = k_named(k_unrolled(kernel, ROW / 16), "k");
     for (int i = 0; i < p->contraction.products.count; i++) {
-        const Panel *a = &p->panels.items[p->operands[i][0]], *b = &p->panels.items[p->operands[i][1]];
-        k_native_sums((Native){NATIVE_GROUP_PRODUCT, 0, p->dtype, {a->along == SIDE, b->along == SIDE},
+        const Panel *a = &p->panels.items[p->operands[i][0]],
+                    *b = &p->panels.items[p->operands[i][1]];
+        k_native_sums((Native){NATIVE_GROUP_PRODUCT,
+                               0,
+                               p->dtype,
+                               {a->along == SIDE, b->along == SIDE},
                                sums_each(p)},
                       p->sums, k_whole(part, (int64_t)i * sums_each(p)),
                       descriptor(a, stage, k_scale(group, 64), part),
@@ -135,12 +145,13 @@ static void run(Products *p, Val begin, Val end) {
         panel_start(p->gpu, &p->panels.items[i], p->origins[p->panels.items[i].operand]);
         start_source(p, &p->panels.items[i], &sources[i]);
     }
-    // Rows are swizzled by their address, so the panels come first in dynamic shared memory, which is aligned
-    // for that. The results, which overlay them, must not reach the signals.
+    // Rows are swizzled by their address, so the panels come first in dynamic shared memory, which
+    // is aligned for that. The results, which overlay them, must not reach the signals.
     int64_t taken = kernel_shared_offset(kernel, NULL);
     int64_t results = (int64_t)p->contraction.products.count * p->tile[0] * (p->tile[1] + 8) * 4;
     ENSURE(results <= taken && kernel_dynamic_shared(kernel));
-    const Array *signals = k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, STAGES, NULL), "filled");
+    const Array *signals =
+        k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, STAGES, NULL), "filled");
     Val asks = k_named(k_eq(p->gpu->thread, k_const(kernel, KF_I32, 0)), "asks");
 
     Val branch = k_if(asks), stage = k_unrolled(kernel, STAGES);

@@ -54,12 +54,12 @@ static void multiply_threads(void *products, Val stage, Val number) {
         Val at = k_offset(k_scale(row, columns), (int64_t)i * sums_each(p));
         Val a = k_extract(operands[p->operands[i][0]], row), b = operands[p->operands[i][1]];
         Val sums = k_load(p->sums, at, columns, NULL);
-        k_store(p->sums, at, is_float(p->dtype) ? k_fma(a, b, sums) : k_add(k_mul(a, b), sums), NULL);
+        k_store(p->sums, at, is_float(p->dtype) ? k_fma(a, b, sums) : k_add(k_mul(a, b), sums),
+                NULL);
         k_end(row);
     }
     k_end(deep);
 }
-
 
 static void each_of_thread(Products *p, VisitHeld visit, void *context) {
     Kernel *kernel = p->gpu->body.kernel;
@@ -69,8 +69,8 @@ static void each_of_thread(Products *p, VisitHeld visit, void *context) {
     Val down = k_add(k_and(row, k_whole(row, together - 1)),
                      k_scale(k_shr(row, __builtin_ctz((unsigned)together)), p->tile[0] / 2));
     visit(context, (Held){k_add(first_of_thread(p, 0), down),
-                    k_add(first_of_thread(p, 1), k_scale(half, p->tile[1] / 2)),
-                    k_add(k_scale(row, share_of(p, 1)), k_scale(half, lanes)), lanes, row});
+                          k_add(first_of_thread(p, 1), k_scale(half, p->tile[1] / 2)),
+                          k_add(k_scale(row, share_of(p, 1)), k_scale(half, lanes)), lanes, row});
     k_end(half);
     k_end(row);
 }
@@ -98,7 +98,8 @@ static Val first_of_subgroup(const Products *p, int side) {
     return k_scale(place_in_grid(p, k_shr(p->gpu->thread, 5), side), share_of(p, side));
 }
 
-const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions, Val deep) {
+const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, int positions,
+                            Val deep) {
     Kernel *kernel = gpu->body.kernel;
     const Array *fragments = k_array(kernel, SPACE_LOCAL, KF_U32, positions / 4, NULL);
     Val each = k_unrolled(kernel, positions / 16);
@@ -108,9 +109,11 @@ const Array *load_fragments(Gpu *gpu, const Panel *panel, Val stage, Val first, 
     return k_named_array(fragments, "fragments");
 }
 
-void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums, Val first) {
+void multiply_fragments(kf_dtype dtype, const Array *a, const Array *b, const Array *sums,
+                        Val first) {
     int across = (int)b->length / 2;
-    Val row = k_unrolled(first->kernel, (int)a->length / 4), column = k_unrolled(first->kernel, across);
+    Val row = k_unrolled(first->kernel, (int)a->length / 4),
+        column = k_unrolled(first->kernel, across);
     Val left = k_load(a, k_scale(row, 4), 4, NULL), right = k_load(b, k_scale(column, 2), 2, NULL);
     k_native_sums((Native){NATIVE_PRODUCT, .dtype = dtype, .sums = 4}, sums,
                   k_add(k_scale(k_add(k_scale(row, across), column), 4), first), left, right);
@@ -127,18 +130,17 @@ static void multiply_subgroups(void *products, Val stage, Val number) {
     const Array **fragments = NEW_ARRAY(kernel->arena, const Array *, p->panels.count);
     for (int i = 0; i < p->panels.count; i++) {
         int side = p->panels.items[i].operand;
-        fragments[i] = load_fragments(p->gpu, &p->panels.items[i], stage, first_of_subgroup(p, side),
-                                      share_of(p, side), deep);
+        fragments[i] = load_fragments(p->gpu, &p->panels.items[i], stage,
+                                      first_of_subgroup(p, side), share_of(p, side), deep);
     }
     for (int i = 0; i < p->contraction.products.count; i++)
-        multiply_fragments(p->dtype, fragments[p->operands[i][0]], fragments[p->operands[i][1]], p->sums,
-                           k_whole(step, (int64_t)i * sums_each(p)));
+        multiply_fragments(p->dtype, fragments[p->operands[i][0]], fragments[p->operands[i][1]],
+                           p->sums, k_whole(step, (int64_t)i * sums_each(p)));
     k_end(step);
 }
 
-
-void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns,
-                       VisitHeld visit, void *context) {
+void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns, VisitHeld visit,
+                       void *context) {
     Kernel *kernel = gpu->body.kernel;
     Val lane = k_and(gpu->thread, k_whole(top, 31));
     top = k_add(top, k_shr(lane, 2));
@@ -147,7 +149,7 @@ void each_in_fragments(Gpu *gpu, Val top, Val left, int rows, int columns,
         half = k_unrolled(kernel, 2);
     Val first = k_add(k_scale(k_add(k_scale(row, columns / 8), column), 4), k_scale(half, 2));
     visit(context, (Held){k_add(top, k_add(k_scale(row, 16), k_scale(half, 8))),
-                    k_add(left, k_scale(column, 8)), first, 2, k_add(k_scale(row, 2), half)});
+                          k_add(left, k_scale(column, 8)), first, 2, k_add(k_scale(row, 2), half)});
     k_end(half);
     k_end(column);
     k_end(row);
@@ -158,4 +160,5 @@ static void each_of_subgroup(Products *p, VisitHeld visit, void *context) {
                       share_of(p, 1), visit, context);
 }
 
-const Core subgroup_core = {"mma.sync", shape_subgroups, run_pipeline, multiply_subgroups, each_of_subgroup, true};
+const Core subgroup_core = {"mma.sync",         shape_subgroups,  run_pipeline,
+                            multiply_subgroups, each_of_subgroup, true};

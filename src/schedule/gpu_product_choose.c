@@ -24,7 +24,8 @@ static kf_dtype operand_dtype(const Products *p, const Target *target, bool *for
     bool tf32 = true;
     EACH (product, p->contraction.products) {
         tf32 &= product->sum->tf32;
-        for (int side = 0; side < 2; side++) operands[count++] = before_widening(product->operands[side]);
+        for (int side = 0; side < 2; side++)
+            operands[count++] = before_widening(product->operands[side]);
     }
     kf_dtype dtype = dtype_for_units(operands, count);
     *for_units = target->has_products && own == KF_F32 && (dtype != own || tf32);
@@ -39,14 +40,17 @@ static void list_panels(Products *p, const Chooser *c, bool for_units) {
         for (int side = 0; side < 2; side++) {
             const RValue *value = before_widening(found->products.items[i].operands[side]);
             int at = 0;
-            while (at < p->panels.count && (p->panels.items[at].value != value ||
-                                            p->panels.items[at].operand != side))
+            while (at < p->panels.count &&
+                   (p->panels.items[at].value != value || p->panels.items[at].operand != side))
                 at++;
             p->operands[i][side] = at;
             if (at < p->panels.count) continue;
             PUSH(arena, p->panels,
-                 (Panel){value, {found->sides[side], found->depth}, .dtype = p->dtype,
-                         .for_fragments = for_units, .operand = side});
+                 (Panel){value,
+                         {found->sides[side], found->depth},
+                         .dtype = p->dtype,
+                         .for_fragments = for_units,
+                         .operand = side});
             panel_plan(&p->panels.items[at], c->region, c->context);
         }
     }
@@ -56,8 +60,9 @@ static const Expr *tile_count(const Products *p, const Chooser *c) {
     ExprPool *pool = c->region->pool;
     const Expr *count = region_extent(c->region, p->contraction.batch);
     for (int side = 0; side < 2; side++)
-        count = expr_mul(pool, count,
-                         expr_ceil_div(pool, side_extent(p, c, side), expr_const(pool, p->tile[side])));
+        count =
+            expr_mul(pool, count,
+                     expr_ceil_div(pool, side_extent(p, c, side), expr_const(pool, p->tile[side])));
     return count;
 }
 
@@ -139,9 +144,11 @@ bool choose_products(Products *p, Chooser *c) {
     if (!choose_tile(p, c)) return false;
     const Expr *steps =
         expr_ceil_div(pool, region_extent(c->region, found->depth), expr_const(pool, p->step));
-    for (p->chunks = 1;
-         p->chunks < MOST_CHUNKS && at_least(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
-         !at_least(c, tile_count(p, c), target->multiprocessors / p->chunks / (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
+    for (p->chunks = 1; p->chunks < MOST_CHUNKS &&
+                        at_least(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
+                        !at_least(c, tile_count(p, c),
+                                  target->multiprocessors / p->chunks /
+                                      (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
         p->chunks *= 2;
     return true;
 }
