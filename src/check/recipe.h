@@ -57,17 +57,14 @@ typedef struct {
     const Landmarks *landmarks;
 } Spot;
 
+// clang-format off
 #define FOR_EACH_PATTERN(X)                                                                        \
-    X(uniform)                                                                                     \
-    X(normal)                                                                                      \
-    X(shifted)                                                                                     \
-    X(offset)                                                                                      \
-    X(spiked)                                                                                      \
-    X(probing)                                                                                     \
-    X(rimmed)                                                                                      \
-    X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes) X(scaled_lines) X(one_scaled)        \
-        X(off_grid) X(tied) X(zeros) X(level_lines) X(sparse) X(whole) X(nonfinite) X(subnormal)   \
-            X(topmost) X(diagonal) X(assorted)
+    X(uniform) X(normal) X(shifted) X(offset) X(spiked) X(probing)                                 \
+    X(rimmed) X(ramp) X(numbered) X(thresholds) X(spread) X(magnitudes)                            \
+    X(scaled_lines) X(one_scaled) X(off_grid) X(tied) X(zeros) X(level_lines)                      \
+    X(sparse) X(whole) X(nonfinite) X(subnormal) X(topmost) X(diagonal)                            \
+    X(assorted)
+// clang-format on
 
 #define AS_PATTERN(name) double pattern_##name(Spot *spot);
 FOR_EACH_PATTERN(AS_PATTERN)
