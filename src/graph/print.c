@@ -15,7 +15,7 @@ static void print_node(Text *text, Tensor node) {
     if (node->kind == NODE_CONST)
         text_printf(text, " %.9g", bits_to_double(node->dtype, node->bits));
     for (int i = 0; i < 3 && node->args[i]; i++) text_printf(text, " n%d", node->args[i]->id);
-    if (node->kind == NODE_RESULT)
+    if (node->kind == NODE_RESULT && node->args[0])
         text_printf(text, " %s", node->args[0]->call->ports.items[node->port].name);
     if (node->call) {
         text_printf(text, " %s", node->call->name);
