@@ -33,8 +33,9 @@ static void join_results(const Array *result, const char *data, bool first) {
     }
 }
 
-static void widen_results(const Array *result) {
+static void widen_results(const Opaque *call, const Array *result) {
     kf_dtype dtype = result->dtype;
+    double unit = precision_of(dtype == KF_F64 && call->computes_in_f32 ? KF_F32 : dtype).unit;
     double typical = 0, spread = 0, count = 0;
     for (int64_t at = 0; at < result->count; at++) {
         const Bound *bound = bounds_of(result) + at;
@@ -46,9 +47,8 @@ static void widen_results(const Array *result) {
     for (int64_t at = 0; at < result->count; at++) {
         Bound *bound = bounds_of(result) + at;
         double lo = bound->lo.real, hi = bound->hi.real;
-        double slack =
-            SPREAD_TIMES * fmax(hi - lo, spread) + REORDERING_ROUNDINGS * precision_of(dtype).unit *
-                                                       fmax(fabs(bound->value.real), typical);
+        double slack = SPREAD_TIMES * fmax(hi - lo, spread) +
+                       REORDERING_ROUNDINGS * unit * fmax(fabs(bound->value.real), typical);
         if (!isfinite(lo) || !isfinite(hi)) continue;
         bound_include(bound, bits_to_double(dtype, bits_from_double(dtype, lo - slack)));
         bound_include(bound, bits_to_double(dtype, bits_from_double(dtype, hi + slack)));
@@ -73,5 +73,5 @@ void bound_call(Arena *scratch, const Opaque *call, const Array *arrays, const k
                 join_results(&arrays[call->ports.items[i].result->id], data[i], !corner);
     }
     EACH (port, call->ports)
-        if (port->written && is_float(port->dtype)) widen_results(&arrays[port->result->id]);
+        if (port->written && is_float(port->dtype)) widen_results(call, &arrays[port->result->id]);
 }

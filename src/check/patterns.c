@@ -44,9 +44,11 @@ double pattern_diagonal(Spot *spot) {
     return spot->place == spot->line % spot->length ? spot->amount * (1 + unit(spot)) : value;
 }
 
-// Spikes and dips in turn, small enough to hide nothing else.
+// Spikes and dips in turn, small enough to hide nothing else. Each input has a height of its own,
+// or they would cancel in a difference.
 double pattern_probing(Spot *spot) {
-    double value = normal(spot), height = spot->line % 2 ? -spot->amount : spot->amount;
+    double value = normal(spot),
+           height = (spot->line % 2 ? -spot->amount : spot->amount) / (1 + spot->arg % 3);
     return spot->place == edge_place(spot, spot->line / 2) ? height + value / 4 : value;
 }
 

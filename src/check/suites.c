@@ -125,6 +125,7 @@ static const Row rows[] = {
     {"aspect", {65, 65, 65, MEDIUM}, {pattern_probing, 8}},
     {"aspect", {7, 261, 133, MEDIUM}, {pattern_probing, 8}},
     {"aspect", {7, 133, 261, MEDIUM}, {pattern_probing, 8}},
+    {"aspect", {37, 293, 2, MEDIUM}, {pattern_probing, 8}, UNLESS_CONTRACTS},
     {"edges", {7, 5, 3, MEDIUM}, {pattern_probing, 8}, EACH_EDGE},
     {"long-sums", WIDE, {pattern_whole, 15, PATTERNED}},
     {"long-sums", {65537, 2, 2, LARGE}, {pattern_whole, 15, PATTERNED}, IF_REDUCES},

@@ -36,6 +36,7 @@ typedef struct Opaque {
     // For a plan: the callee as a kernel for `target`, with a location for each port.
     const struct Grid *(*build)(const struct Opaque *call, Arena *arena,
                                 const struct Target *target, const Location *locations);
+    bool computes_in_f32; // somewhere, so that even an f64 result has no more digits
 } Opaque;
 
 // `call` lives in the graph's arena. `targets` has a value for each port: where that is a view of

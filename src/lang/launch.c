@@ -18,17 +18,24 @@ typedef struct {
     const Location *locations;
     const Grid *grid;
     int steps;
+    bool computes_in_f32;
     // To run it:
     char *const *data;
     const kf_tensor *args;
     const int64_t *sizes;
 } Job;
 
+static void note_f32(Val inst, void *context) {
+    bool computes = inst->kind != I_LOAD && inst->kind != I_PARAM && inst->kind != I_CONST;
+    *(bool *)context |= computes && inst->type.lanes && inst->type.dtype == KF_F32;
+}
+
 static void lower(void *context) {
     Job *job = context;
     job->grid =
         lower_kernel(job->launch, &job->source, job->source.arena, job->target, job->locations);
     job->steps = job->grid->kernel->value_count / 4;
+    kernel_walk(job->grid->kernel->root, note_f32, &job->computes_in_f32);
 }
 
 static const Grid *build(const Opaque *call, Arena *arena, const Target *target,
@@ -164,13 +171,14 @@ static void evaluate_grid(Lowering *lowering, KernelCall *launch) {
 }
 
 // So that a mistake in the body shows when the file is read, whatever device it is for.
-static void check_body(Lowering *lowering, const KernelCall *launch) {
+static void check_body(Lowering *lowering, KernelCall *launch) {
     Job job = {launch, launch->source, &plain_gpu};
     kf_status status = attempt_job(lower, &job);
     lowering->source->at = job.source.at;
     propagate(status);
     move_to(lowering, launch->definition->place);
     spend(lowering, job.steps);
+    launch->call.computes_in_f32 = job.computes_in_f32;
 }
 
 Value launch_kernel(Lowering *lowering) {

@@ -167,10 +167,22 @@ static void run_trial(void *context) {
     compare_call(t, sizes);
 }
 
+// Numbers are f64 too, but a target without it must cope with those.
+static bool holds_f64(const Graph *graph) {
+    EACH (node, graph->nodes)
+        if ((*node)->dtype == KF_F64 && (*node)->shape.rank) return true;
+    EACH (arg, graph->args)
+        if (arg->dtype == KF_F64 && arg->role != KF_SCALAR) return true;
+    return false;
+}
+
 int compare_random_program(uint64_t seed, const char *device, const char *codegen) {
     Trial trial = {.device = device, .codegen = codegen};
     random_program(&trial.source, seed);
     kf_status status = attempt(run_trial, &trial);
+    if (status == KF_UNSUPPORTED && strstr(failure_message(), "has no f64") &&
+        holds_f64(trial.source.graph))
+        status = KF_OK;
     if (status != KF_OK) {
         Text text = {&trial.source.graph->arena};
         const Variant *variant = trial.programs[1] ? trial.programs[1]->newest : NULL;

@@ -28,5 +28,6 @@ void add_random_product(RandomProgram *program);
 void random_program(RandomProgram *program, uint64_t seed);
 
 // Runs the program of this seed at several sizes and layouts. Fails, printing the program, where
-// the two devices differ. Returns how many calls were compared. `codegen` may be NULL.
+// the two devices differ. Returns how many calls were compared: none if the program needs f64
+// and the device has none. `codegen` may be NULL.
 int compare_random_program(uint64_t seed, const char *device, const char *codegen);

@@ -4,6 +4,7 @@
 #include "runtime/process.h"
 #include "user/candidate.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,8 @@
     "usage: tool_mutants FILE.cu RECORD SECONDS [--hunt-only] [--suites-only] [PROBLEM...]"
 // A hunt that lasts longer is worth a call of ptxas.
 #define FIRST_SECONDS 0.1
+// Only survivors are hunted for longer. To find any other would raise the score.
+#define KILLED_SECONDS 1.0
 
 // What is known of a mutant.
 typedef struct {
@@ -40,7 +43,8 @@ typedef struct {
     FILE *record; // entries as they are in memory; the last with a key holds
     Table entries;
     Tally tallies[FAMILY_COUNT];
-    double vain_seconds, vain_inputs, slowest_find;
+    int vain; // survivors that do not count
+    double vain_seconds, vain_inputs, shortest_vain, slowest_find;
 } Measure;
 
 static bool is_given(const Measure *measure, const char *word) {
@@ -97,20 +101,43 @@ static CacheKey machine_code(const Textbook *book, const Mutant *mutant) {
     return key;
 }
 
-static const Entry *settle(Measure *measure, Hunt *hunt, const Textbook *book, const Mutant *mutant,
-                           CacheKey original) {
+static bool survives(const Testbed *bed, const Mutant *mutant) {
+    ENSURE(bring_mutant(bed, 0, mutant));
+    return !try_suites(bed, 0, mutant, false).suites;
+}
+
+static void go_on(const Measure *measure, Hunt *hunt, const Mutant *mutant, Entry *entry,
+                  double seconds) {
+    int64_t tried = entry->progress.tried;
+    hunt_mutant(hunt, mutant, MIN(measure->seconds, seconds), &entry->progress);
+    if (entry->progress.tried != tried) save_entry(measure, entry);
+}
+
+static void note_vain(Measure *measure, const Mutant *mutant, const Progress *progress) {
+    if (!measure->vain++ || progress->seconds < measure->shortest_vain)
+        measure->shortest_vain = progress->seconds;
+    measure->vain_seconds += progress->seconds;
+    measure->vain_inputs += (double)progress->tried;
+    printf("  (does not count) line %d, %s: %s, in `%s`\n", mutant->line,
+           family_name(mutant->family), mutant->change, mutant->instruction);
+    fflush(stdout);
+}
+
+static const Entry *settle(Measure *measure, const Testbed *bed, Hunt *hunt, const Textbook *book,
+                           const Mutant *mutant, CacheKey original) {
     Entry *entry = entry_of(measure, mutant_key(book, mutant));
-    Progress *progress = &entry->progress;
-    int64_t tried = progress->tried;
-    hunt_mutant(hunt, mutant, MIN(measure->seconds, FIRST_SECONDS), progress);
-    if (!progress->found && !entry->compared && measure->seconds > FIRST_SECONDS) {
+    go_on(measure, hunt, mutant, entry, FIRST_SECONDS);
+    if (!entry->progress.found && !entry->compared && measure->seconds > FIRST_SECONDS) {
         CacheKey code = machine_code(book, mutant);
         entry->compared = true;
         entry->equivalent = !memcmp(&code, &original, sizeof code);
-        tried = -1;
+        save_entry(measure, entry);
     }
-    if (!entry->equivalent) hunt_mutant(hunt, mutant, measure->seconds, progress);
-    if (progress->tried != tried) save_entry(measure, entry);
+    if (entry->equivalent) return entry;
+    go_on(measure, hunt, mutant, entry, KILLED_SECONDS);
+    if (entry->progress.found || !survives(bed, mutant)) return entry;
+    go_on(measure, hunt, mutant, entry, INFINITY);
+    if (!entry->progress.found) note_vain(measure, mutant, &entry->progress);
     return entry;
 }
 
@@ -160,10 +187,10 @@ static void measure_book(Measure *measure, Textbook *book) {
     bool checks = !is_given(measure, "--hunt-only");
     Hunt *hunt = hunt_open(&arena, book);
     printf("%s: %d mutants\n", book->name, book->mutants.count);
-    Testbed bed = checks ? testbed_for(&arena, book, &session) : (Testbed){0};
+    Testbed bed = testbed_for(&arena, book, &session);
     CacheKey original = machine_code(book, &(Mutant){0});
     EACH (mutant, book->mutants) {
-        const Entry *entry = settle(measure, hunt, book, mutant, original);
+        const Entry *entry = settle(measure, &bed, hunt, book, mutant, original);
         const Progress *progress = &entry->progress;
         Tally *tally = &measure->tallies[mutant->family];
         (*tally)[PLANTED]++;
@@ -172,9 +199,6 @@ static void measure_book(Measure *measure, Textbook *book) {
         if (progress->found) {
             measure->slowest_find = MAX(measure->slowest_find, progress->seconds);
             if (checks) judge(measure, &bed, hunt, mutant, entry);
-        } else if (!entry->equivalent) {
-            measure->vain_seconds += progress->seconds;
-            measure->vain_inputs += (double)progress->tried;
         }
     }
     hunt_close(hunt);
@@ -198,10 +222,12 @@ static void print_summary(const Measure *measure) {
         for (int i = 0; i < COLUMNS; i++) all[i] += measure->tallies[family][i];
     }
     print_row("all", all);
-    int vain = all[PLANTED] - all[COUNTED] - all[EQUIVALENT];
-    printf("\n%d have the original's machine code. %d were hunted in vain, for %.1f s and %.0f "
-           "inputs each.\nThe slowest find took %.2f s.\n",
-           all[EQUIVALENT], vain, measure->vain_seconds / MAX(vain, 1),
+    int vain = measure->vain;
+    printf("\nOf the rest, %d have the original's machine code, and the suites kill %d. "
+           "%d survivors were hunted in vain, for at least %.1f s, and on average %.1f s and "
+           "%.0f inputs.\nThe slowest find took %.2f s.\n",
+           all[EQUIVALENT], all[PLANTED] - all[COUNTED] - all[EQUIVALENT] - vain, vain,
+           measure->shortest_vain, measure->vain_seconds / MAX(vain, 1),
            measure->vain_inputs / MAX(vain, 1), measure->slowest_find);
 }
 

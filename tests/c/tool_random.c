@@ -8,12 +8,14 @@
 typedef struct {
     uint64_t seed;
     const char *device, *codegen;
-    int compared;
+    int compared, passed_over;
 } Sweep;
 
 static void compare(void *context) {
     Sweep *sweep = context;
-    sweep->compared += compare_random_program(sweep->seed, sweep->device, sweep->codegen);
+    int calls = compare_random_program(sweep->seed, sweep->device, sweep->codegen);
+    sweep->compared += calls;
+    sweep->passed_over += !calls;
 }
 
 int main(int argc, char **argv) {
@@ -28,6 +30,7 @@ int main(int argc, char **argv) {
         printf("%s\n", failure_message());
         failures++;
     }
-    printf("%d calls agreed, %d programs failed\n", sweep.compared, failures);
+    printf("%d calls agreed, %d programs failed, %d were passed over\n", sweep.compared, failures,
+           sweep.passed_over);
     return failures > 0;
 }

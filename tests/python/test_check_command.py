@@ -118,6 +118,44 @@ def test_the_simulators_faults_count(kf):
     assert report["smallest"]["sizes"] == {"rows": 1, "n": 1}
 
 
+def test_both_sizes_of_a_map_are_large_at_once(kf):
+    steps = """add.f32 %v, %v, %v; div.u32 %j, %i, %n; setp.ge.u32 %p, %j, 256;
+        setp.ge.and.u32 %p, %column, 8, %p; @%p neg.f32 %v, %v;"""
+    kf(*own(kf, steps), "--suite=aspect", status=1)
+
+
+def test_the_spikes_of_two_inputs_do_not_cancel(kf):
+    (kf.folder / "k.kf").write_text("""
+        fn f(a: f32[n], b: f32[n]) { y = mean((a - b) ** 2); return y }
+    """)
+    (kf.folder / "k.ptx").write_text("""
+        .version 8.0
+        .target sm_80
+        .address_size 64
+        .visible .entry k(.param .u64 a, .param .u64 b, .param .u64 y, .param .u32 n) {
+            .reg .pred %p; .reg .f32 %x, %z, %s; .reg .u32 %n, %left; .reg .u64 %a, %b;
+            ld.param.u64 %a, [a]; ld.param.u64 %b, [b]; ld.param.u32 %n, [n];
+            setp.gt.u32 %p, %n, 4096; selp.u32 %left, 4096, %n, %p; mov.f32 %s, 0.0;
+        next:
+            ld.global.f32 %x, [%a]; ld.global.f32 %z, [%b]; sub.f32 %x, %x, %z;
+            fma.rn.f32 %s, %x, %x, %s; add.u64 %a, %a, 4; add.u64 %b, %b, 4;
+            sub.u32 %left, %left, 1; setp.ne.u32 %p, %left, 0; @%p bra next;
+            cvt.rn.f32.u32 %x, %n; div.rn.f32 %s, %s, %x;
+            ld.param.u64 %a, [y]; st.global.f32 [%a], %s;
+        }""")
+    words = ["check", "k.kf", "--kernel=k.ptx", "--launch=k<<<1, 1>>>(a, b, y, n)", "--suite=edges"]
+    kf(*words, "--range=n=..4096")
+    kf(*words, status=1)
+
+
+def test_f32_arithmetic_behind_an_f64_output_is_no_fault(kf):
+    source = kf.source("""
+        kernel total(x: f32[n]) -> y: f64[n] blocks((n + 63) // 64) threads(64) {
+            if global.x < n { y[global.x] = f64(tanh(x[global.x]) * 1.1 + exp(x[global.x])) }
+        }""")
+    kf("run", source, "--verify", "--dim=n=100", "--device=sim")
+
+
 def test_outputs_are_zeroed_on_request(kf):
     words = [*own(kf, "red.global.add.f32 [%to], %v;" * 2 + "ret;"), "--suite=second-call"]
     kf(*words, status=1)
