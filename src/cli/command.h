@@ -39,7 +39,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    void (*perform)(Job *job);
+    void (*perform)(Job *job); // NULL if the Python package does it
     bool takes_file;
     const char *flags; // those that it accepts, separated by spaces
     const char *usage, *summary, *example;
@@ -73,6 +73,13 @@ bool ends_with(const char *text, const char *end);
 
 // Whether the options name the device `sim`, as any chip.
 bool on_simulator(const Options *options);
+
+// ---- hand_over.c ----
+
+// Whether these words of `check` name a benchmark's submission, or a batch of them.
+bool checks_submission(int count, char *const *words);
+// Replaces this process. `words` begin with the command's name.
+_Noreturn void hand_over(Arena *arena, int count, char *const *words);
 
 // ---- job.c ----
 

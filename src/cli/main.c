@@ -26,6 +26,7 @@ static const Command commands[] = {
      "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},
     {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
+    {"solve", NULL, .summary = "Write a solution to a SOL-ExecBench or KernelBench problem"},
     {"devices", command_devices, false, "--json", "[flags]", "List the devices that can run code",
      "--json"},
     {"cache", command_cache, false, "--json", "[clear] [flags]",
@@ -52,7 +53,7 @@ static const Command *find_command(Arena *arena, const char *name) {
         if (!strcmp(name, commands[i].name)) return &commands[i];
         text_printf(&names, "%s%s", i ? " " : "", commands[i].name);
     }
-    check_choice(arena, "command", name, text_string(&names), "tune export solve");
+    check_choice(arena, "command", name, text_string(&names), "tune export");
     fail(KF_BAD_INPUT, "'%s' is not a command", name);
 }
 
@@ -79,6 +80,9 @@ static void perform(void *context) {
         return;
     }
     const Command *command = find_command(job->arena, first);
+    if (!command->perform || (command->perform == command_check &&
+                              checks_submission(invocation->count, invocation->words)))
+        hand_over(job->arena, invocation->count, invocation->words);
     for (int i = 1; i < invocation->count; i++) {
         if (!asks_for_help(invocation->words[i])) continue;
         print_command_help(command);

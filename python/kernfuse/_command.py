@@ -1,0 +1,28 @@
+"""The parts of the `kernfuse` command that need PyTorch. The C program hands over to this one."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+
+from kernfuse._errors import BadInputError, Error
+
+_MODULES = {"solve": "kernfuse._solve.command", "check": "kernfuse._judge.command"}
+
+
+def main(words: list[str]) -> int:
+    try:
+        if importlib.util.find_spec("torch") is None:
+            raise Error(f"'{words[0]}' needs PyTorch here: pip install 'kernfuse[torch]'")
+        status: int = importlib.import_module(_MODULES[words[0]]).main(words[1:])
+        return status
+    except Error as error:
+        print(f"kernfuse: {error}", file=sys.stderr)
+        return 2 if isinstance(error, BadInputError) else 3
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,94 @@
+"""Reading a problem's files, and running its Python."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernfuse._errors import BadInputError
+
+_REQUIRED = object()
+_KINDS = {dict: "an object", list: "a list", str: "text", int: "an integer", bool: "true or false"}
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"{path}: byte {error.start} is not UTF-8") from None
+
+
+def parse_json(text: str, path: Path | str, line: int = 0) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise BadInputError(f"{path}:{line or error.lineno}: not JSON: {error.msg}") from None
+    except RecursionError:
+        raise BadInputError(f"{path}: its JSON is nested too deeply") from None
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each line that is not blank, with its place."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            yield f"{path}:{number}", parse_json(line, path, number)
+
+
+def member(holder: Any, key: str, kind: Any, where: object, default: Any = _REQUIRED) -> Any:
+    """A field of a JSON object. `kind` is its type, where float stands for any number."""
+    if not isinstance(holder, dict):
+        raise BadInputError(f"{where}: an object with '{key}' is expected")
+    value = holder.get(key)
+    if value is None and default is not _REQUIRED:
+        return default
+    if not isinstance(value, (int, float) if kind is float else kind):
+        raise BadInputError(f"{where}: '{key}' must be {_KINDS.get(kind, 'a number')}")
+    return value
+
+
+def line_in(error: BaseException, name: str) -> int | None:
+    """The innermost line of the source called `name` that led to `error`."""
+    if isinstance(error, SyntaxError) and error.filename == name:
+        return error.lineno
+    frames = traceback.walk_tb(error.__traceback__)
+    return next((n for f, n in reversed(list(frames)) if f.f_code.co_filename == name), None)
+
+
+def described(error: BaseException, name: str) -> str:
+    line = line_in(error, name)
+    message = error.msg if isinstance(error, SyntaxError) else error
+    return f"{name}{f':{line}' if line else ''}: {type(error).__name__}: {message}"
+
+
+def run_source(source: str, name: str, start: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Runs Python as a module whose lines tracebacks and `inspect` can show. Returns its names."""
+    module = ModuleType(f"kernfuse_source_{abs(hash(name))}")
+    vars(module).update({k: v for k, v in (start or {}).items() if not k.startswith("__")})
+    module.__file__ = name
+    sys.modules[module.__name__] = module
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+    return vars(module)
+
+
+def run_problem_source(source: str, name: str, needs: list[str]) -> dict[str, Any]:
+    try:
+        names = run_source(source, name)
+    except Exception as error:
+        raise BadInputError(described(error, name)) from error
+    for needed in needs:
+        if not callable(names.get(needed)):
+            raise BadInputError(f"{name}: it does not define '{needed}'")
+    return names
