@@ -67,34 +67,114 @@ static Tensor masked(const Call *call, Tensor scores) {
                        never);
 }
 
-static Value build_attention(Call *call) {
-    Tensor query = float_arg(call, QUERY), key = float_arg(call, KEY),
-           value = float_arg(call, VALUE);
-    bool with_statistics = call->function->variant;
-    product_dtype(query, key);
-    kf_dtype dtype = product_dtype(query, value);
-    if (MIN(query->shape.rank, MIN(key->shape.rank, value->shape.rank)) < 2)
+typedef struct {
+    Tensor query, key, value; // with as many heads each
+    Tensor scale, scores;
+} Attention;
+
+static Attention read_attention(const Call *call) {
+    Attention a = {float_arg(call, QUERY), float_arg(call, KEY), float_arg(call, VALUE)};
+    product_dtype(a.query, a.key);
+    product_dtype(a.query, a.value);
+    if (MIN(a.query->shape.rank, MIN(a.key->shape.rank, a.value->shape.rank)) < 2)
         fail(KF_BAD_INPUT, "the query, the key and the value need at least two dimensions");
     double dropout;
     if (!literal_arg(call, DROPOUT, &dropout) || dropout != 0)
         fail(KF_UNSUPPORTED, "'dropout_p' must be 0: kernfuse draws no random numbers");
-    if (!with_statistics && is_given(call, MASK) && flag_arg(call, CAUSAL))
+    if (!call->function->variant && is_given(call, MASK) && flag_arg(call, CAUSAL))
         fail(KF_BAD_INPUT, "'attn_mask' and 'is_causal' cannot both be given");
     if (flag_arg(call, GROUPED)) {
-        key = for_each_head(key, query);
-        value = for_each_head(value, query);
+        a.key = for_each_head(a.key, a.query);
+        a.value = for_each_head(a.value, a.query);
     }
+    Tensor product = matrix_product(a.query, a.key, true, allows_tf32(call));
+    a.scale = scale_of(call, product);
+    a.scores = masked(call, scaled(product, a.scale));
+    return a;
+}
 
-    Tensor scores = matrix_product(query, key, true, allows_tf32(call));
-    scores = masked(call, scaled(scores, scale_of(call, scores)));
+// The variant says whether it gives its statistics.
+static Value build_attention(Call *call) {
+    Attention a = read_attention(call);
+    Tensor scores = a.scores;
+    kf_dtype dtype = a.query->dtype;
     uint32_t keys = 1U << (scores->shape.rank - 1);
     Softmax parts = softmax_over(scores, keys, true);
-    Tensor mixed = matrix_product(node_cast(parts.result, dtype), value, false, allows_tf32(call));
+    Tensor mixed =
+        matrix_product(node_cast(parts.result, dtype), a.value, false, allows_tf32(call));
     Value result = value_tensor(node_cast(mixed, dtype));
-    if (!with_statistics) return result;
+    if (!call->function->variant) return result;
     Tensor zero = lit(scores, 0), logarithm = add(parts.peak, op1(OP_LOG, parts.total));
     logarithm = squeezed(where(equal(parts.total, zero), zero, logarithm), keys);
     return value_list(call->graph, 2, (Value[]){result, value_tensor(logarithm)});
+}
+
+// ---- Gradients ----
+
+// The gradient of `like`, from that of what it was broadcast to.
+static Tensor summed_to(Tensor gradient, Tensor like) {
+    int rank = gradient->shape.rank;
+    uint32_t dims = 0;
+    for (int back = 1; back <= rank; back++)
+        if ((back > like->shape.rank || expr_is(from_end(like, back), 1)) &&
+            !expr_is(from_end(gradient, back), 1))
+            dims |= 1U << (rank - back);
+    if (dims) gradient = sum_over(gradient, dims);
+    return node_cast(node_reshape(gradient, &like->shape), like->dtype);
+}
+
+// by_score.mT @ by_query, where heads that share those of `like` count as further queries.
+static Tensor over_queries(const Call *call, Tensor by_score, Tensor by_query, Tensor like) {
+    Graph *graph = call->graph;
+    Tensor both[] = {by_score, by_query};
+    for (int i = 0; i < 2; i++) {
+        Dims shape = both[i]->shape;
+        if (flag_arg(call, GROUPED)) {
+            const Expr *sharers = expr_div(&graph->pool, from_end(both[i], 3), from_end(like, 3));
+            shape.at[shape.rank - 3] = from_end(like, 3);
+            shape.at[shape.rank - 2] = expr_mul(&graph->pool, sharers, from_end(both[i], 2));
+        }
+        Value joined = value_tensor(node_reshape(both[i], &shape));
+        both[i] = CALL(graph, "transpose", joined, value_int(graph, -1), value_int(graph, -2)).node;
+    }
+    return matrix_product(both[0], both[1], true, allows_tf32(call));
+}
+
+static Value build_attention_backward(Call *call) {
+    enum { GRADIENT, OUTPUT, LOGARITHM, OWN_ARGS };
+    Call forward = *call;
+    forward.count -= OWN_ARGS;
+    for (int at = 0; at < forward.count; at++) {
+        forward.args[at] = call->args[OWN_ARGS + at];
+        forward.names[at] = call->names[OWN_ARGS + at];
+    }
+    Attention a = read_attention(&forward);
+    Tensor gradient = float_arg(call, GRADIENT), output = float_arg(call, OUTPUT);
+    product_dtype(gradient, output);
+    kf_dtype dtype = product_dtype(gradient, a.query);
+    bool tf32 = allows_tf32(call);
+    Dims rows = a.scores->shape;
+    rows.rank--;
+    Tensor logarithm =
+        node_broadcast(node_cast(float_arg(call, LOGARITHM), a.scores->dtype), &rows);
+    // Libraries differ in what they keep for a query whose keys are all masked.
+    logarithm = where(equal(logarithm, lit(logarithm, -INFINITY)), lit(logarithm, 0), logarithm);
+    Tensor weights = op1(OP_EXP, sub(a.scores, unsqueezed(logarithm, rows.rank)));
+    Tensor agreement = mul(widened(gradient), widened(output));
+    agreement = sum_over(agreement, 1U << (agreement->shape.rank - 1));
+    Tensor by_score = mul(weights, sub(matrix_product(gradient, a.value, true, tf32), agreement));
+    Tensor rounded = node_cast(by_score, dtype);
+    Tensor key = tensor_arg(&forward, KEY), value = tensor_arg(&forward, VALUE);
+    Tensor results[] = {
+        summed_to(scaled(matrix_product(rounded, a.key, false, tf32), a.scale), a.query),
+        summed_to(scaled(over_queries(&forward, rounded, a.query, key), a.scale), key),
+        summed_to(over_queries(&forward, node_cast(weights, dtype), gradient, value), value),
+    };
+    Value values[] = {
+        value_tensor(results[0]), value_tensor(results[1]), value_tensor(results[2]), {0}};
+    if (is_given(&forward, MASK) && is_float(tensor_arg(&forward, MASK)->dtype))
+        values[MASK] = value_tensor(summed_to(by_score, tensor_arg(&forward, MASK)));
+    return value_list(call->graph, COUNT_OF(values), values);
 }
 
 #define ATTENTION                                                                                  \
@@ -104,5 +184,7 @@ static Value build_attention(Call *call) {
 const Function attention_functions[] = {
     {"scaled_dot_product_attention", ATTENTION, build_attention},
     {"native_attention", ATTENTION, build_attention, 0, true},
+    {"native_attention_backward", "grad_output, output, logsumexp, " ATTENTION,
+     build_attention_backward, 0, true},
     {0},
 };

@@ -1,6 +1,7 @@
 // A convolution is a contraction of two views: the input's windows, and the weights.
 // Its shape is [batch, groups, channels of a group, positions..., depth].
 #include "graph/contraction.h"
+#include "graph/reduction.h"
 
 #include <string.h>
 
@@ -17,7 +18,7 @@ typedef struct {
     int rank;
     Span spans[MOST_DIMS];
     const Expr *groups, *inputs, *outputs; // the last two are channels of one group
-    bool tf32;
+    bool transposed, tf32;
 } Convolution;
 
 // The place of the argument of this name, or -1.
@@ -39,7 +40,7 @@ static const Expr *setting(const Call *call, const char *name, int dim, int rank
     return value;
 }
 
-static Span read_span(const Call *call, const Convolution *c, int dim, bool transposed) {
+static Span read_span(const Call *call, const Convolution *c, int dim) {
     ExprPool *pool = c->pool;
     Span span = {c->input->shape.at[2 + dim], c->weight->shape.at[2 + dim],
                  setting(call, "stride", dim, c->rank, 1),
@@ -63,7 +64,7 @@ static Span read_span(const Call *call, const Convolution *c, int dim, bool tran
     }
     const Expr *growth = expr_sub(pool, expr_scale(pool, span.padding, 2), reach);
     const Expr *last = expr_offset(pool, span.size, -1);
-    if (transposed) {
+    if (c->transposed) {
         const Expr *extra = setting(call, "output_padding", dim, c->rank, 0);
         const Expr *limit = expr_offset(pool, expr_max(pool, span.stride, span.dilation), -1);
         graph_require(c->graph, expr_sub(pool, limit, extra),
@@ -124,6 +125,21 @@ static void read_input_at(const Convolution *c, Window *x, const Span *span, con
     if (may_follow) zero_from(c, x, coord, span->size);
 }
 
+// Along one dimension, the input lies under this tap of the window at this position.
+static void slide(const Convolution *c, Window *x, const Span *span, const Expr *position,
+                  const Expr *tap) {
+    ExprPool *pool = c->pool;
+    const Expr *start = expr_sub(pool, expr_mul(pool, position, span->stride), span->padding);
+    const Expr *reach = expr_mul(pool, expr_offset(pool, span->taps, -1), span->dilation);
+    const Expr *last = expr_mul(pool, expr_offset(pool, span->result, -1), span->stride);
+    const Expr *end = expr_sub(pool, expr_add(pool, last, reach), span->padding);
+    bool padded = !expr_is(span->padding, 0);
+    bool may_follow =
+        (padded || span->result == span->size) && expr_sub(pool, span->size, end)->lo < 1;
+    read_input_at(c, x, span, expr_add(pool, start, expr_mul(pool, tap, span->dilation)), padded,
+                  may_follow);
+}
+
 static Dims leading(const Convolution *c, bool batch, bool channels) {
     const Expr *one = expr_const(c->pool, 1);
     return (Dims){3, {batch ? c->input->shape.at[0] : one, c->groups, channels ? c->outputs : one}};
@@ -141,20 +157,8 @@ static Tensor convolved(const Convolution *c) {
     x.coords = (Dims){2, {x.at.at[0], channel(c, &x, c->inputs, x.depth.at[0])}};
     w.coords = w.depth;
     dims_insert(&w.coords, 0, channel(c, &w, c->outputs, w.at.at[2]));
-    for (int d = 0; d < c->rank; d++) {
-        const Span *span = &c->spans[d];
-        const Expr *start = expr_sub(
-            pool, expr_mul(pool, x.at.at[FIRST_POSITION + d], span->stride), span->padding);
-        const Expr *reach = expr_mul(pool, expr_offset(pool, span->taps, -1), span->dilation);
-        const Expr *last = expr_mul(pool, expr_offset(pool, span->result, -1), span->stride);
-        const Expr *end = expr_sub(pool, expr_add(pool, last, reach), span->padding);
-        bool padded = !expr_is(span->padding, 0);
-        bool may_follow =
-            (padded || span->result == span->size) && expr_sub(pool, span->size, end)->lo < 1;
-        read_input_at(c, &x, span,
-                      expr_add(pool, start, expr_mul(pool, x.depth.at[1 + d], span->dilation)),
-                      padded, may_follow);
-    }
+    for (int d = 0; d < c->rank; d++)
+        slide(c, &x, &c->spans[d], x.at.at[FIRST_POSITION + d], x.depth.at[1 + d]);
     return node_contract(window_of(&x, c->input), window_of(&w, c->weight), c->tf32);
 }
 
@@ -235,14 +239,14 @@ static Tensor convolved_transposed(const Convolution *c) {
 
 // ---- The functions ----
 
-static void read_channels(const Call *call, Convolution *c, bool transposed) {
+static void read_channels(const Call *call, Convolution *c) {
     Arena *arena = &c->graph->arena;
     c->groups = setting(call, "groups", 0, 1, 1);
     const Expr *all = c->weight->shape.at[0], *share = expr_div(c->pool, all, c->groups);
     graph_require_equal(c->graph, expr_mul(c->pool, share, c->groups), all,
                         "'groups' must divide the first size of the weight");
-    c->inputs = transposed ? share : c->weight->shape.at[1];
-    c->outputs = transposed ? c->weight->shape.at[1] : share;
+    c->inputs = c->transposed ? share : c->weight->shape.at[1];
+    c->outputs = c->transposed ? c->weight->shape.at[1] : share;
     const Expr *wanted = expr_mul(c->pool, c->inputs, c->groups), *have = c->input->shape.at[1];
     graph_require_equal(c->graph, have, wanted,
                         formatted(arena, "the input has %s channels, where a weight %s needs %s",
@@ -260,29 +264,104 @@ static Tensor with_bias(const Call *call, const Convolution *c, Tensor result) {
     return add(result, node_view(widened(bias), &result->shape, &(Dims){1, {at.at[1]}}));
 }
 
-// The variant is the number of dimensions, negative if transposed, or 0 if arguments tell.
-static Value build_convolution(Call *call) {
+// The operands are the arguments `at` and the next. The variant is the number of dimensions,
+// negative if transposed, or 0 if arguments tell.
+static Convolution read_convolution(const Call *call, int at) {
     int variant = call->function->variant;
-    Convolution c = {call->graph, &call->graph->pool, tensor_arg(call, 0), tensor_arg(call, 1)};
-    bool transposed = variant ? variant < 0 : flag_arg(call, named(call, "transposed"));
-    kf_dtype dtype = product_dtype(c.input, c.weight);
+    Convolution c = {call->graph, &call->graph->pool, tensor_arg(call, at),
+                     tensor_arg(call, at + 1)};
+    c.transposed = variant ? variant < 0 : flag_arg(call, named(call, "transposed"));
+    product_dtype(c.input, c.weight);
     c.tf32 = allows_tf32(call);
     c.rank = variant ? MAX(variant, -variant) : c.weight->shape.rank - 2;
     if (c.rank < 1 || c.rank > MOST_DIMS)
         fail(KF_BAD_INPUT, "'weight' must have 3, 4 or 5 dimensions, not %d", c.rank + 2);
-    ranked_arg(call, 1, c.rank + 2);
+    ranked_arg(call, at + 1, c.rank + 2);
     bool lone = variant && c.input->shape.rank == c.rank + 1;
-    c.input = lone ? unsqueezed(c.input, 0) : ranked_arg(call, 0, c.rank + 2);
-    read_channels(call, &c, transposed);
+    c.input = lone ? unsqueezed(c.input, 0) : ranked_arg(call, at, c.rank + 2);
+    read_channels(call, &c);
+    for (int d = 0; d < c.rank; d++) c.spans[d] = read_span(call, &c, d);
+    return c;
+}
 
-    Dims shape = {2, {c.input->shape.at[0], expr_mul(c.pool, c.groups, c.outputs)}};
-    for (int d = 0; d < c.rank; d++) {
-        c.spans[d] = read_span(call, &c, d, transposed);
-        dims_append(&shape, c.spans[d].result);
+static Dims result_shape(const Convolution *c) {
+    Dims shape = {2, {c->input->shape.at[0], expr_mul(c->pool, c->groups, c->outputs)}};
+    for (int d = 0; d < c->rank; d++) dims_append(&shape, c->spans[d].result);
+    return shape;
+}
+
+// In the dtype that it accumulates in.
+static Tensor result_of(const Convolution *c) {
+    Dims shape = result_shape(c);
+    return node_reshape(c->transposed ? convolved_transposed(c) : convolved(c), &shape);
+}
+
+static Value build_convolution(Call *call) {
+    Convolution c = read_convolution(call, 0);
+    Tensor result = node_cast(with_bias(call, &c, result_of(&c)), c.input->dtype);
+    return value_tensor(c.input == tensor_arg(call, 0) ? result : squeezed(result, 1));
+}
+
+// ---- Gradients ----
+
+// The one with the same weights that leads from `result` back to the shape of the input.
+static Convolution reversed(const Convolution *c, Tensor result) {
+    Convolution back = *c;
+    back.input = result;
+    back.transposed = !c->transposed;
+    back.inputs = c->outputs;
+    back.outputs = c->inputs;
+    for (int d = 0; d < c->rank; d++) {
+        back.spans[d].size = c->spans[d].result;
+        back.spans[d].result = c->spans[d].size;
     }
-    Tensor result = node_reshape(transposed ? convolved_transposed(&c) : convolved(&c), &shape);
-    result = node_cast(with_bias(call, &c, result), dtype);
-    return value_tensor(lone ? squeezed(result, 1) : result);
+    return back;
+}
+
+// Of a convolution that is not transposed. Positions and taps exchange their parts, so the shape is
+// [groups, outputs, inputs, taps..., depth], and the depth is the batch and the positions.
+static Tensor weight_gradient(const Convolution *c, Tensor gradient) {
+    ExprPool *pool = c->pool;
+    const Expr *one = expr_const(pool, 1);
+    Dims depth = {1, {c->input->shape.at[0]}};
+    Dims shapes[] = {{3, {c->groups, c->outputs, one}}, {3, {c->groups, one, c->inputs}}};
+    for (const Span *span = c->spans; span < c->spans + c->rank; span++) {
+        dims_append(&depth, span->result);
+        dims_append(&shapes[0], one);
+        dims_append(&shapes[1], span->taps);
+    }
+    Window y = window_over(c, &shapes[0], &depth), x = window_over(c, &shapes[1], &depth);
+    y.coords = y.depth;
+    dims_insert(&y.coords, 1, expr_add(pool, expr_mul(pool, y.at.at[0], c->outputs), y.at.at[1]));
+    x.coords = (Dims){
+        2, {x.depth.at[0], expr_add(pool, expr_mul(pool, x.at.at[0], c->inputs), x.at.at[2])}};
+    for (int d = 0; d < c->rank; d++)
+        slide(c, &x, &c->spans[d], x.depth.at[1 + d], x.at.at[FIRST_POSITION + d]);
+    Tensor sums = node_contract(window_of(&y, gradient), window_of(&x, c->input), c->tf32);
+    return node_reshape(sums, &c->weight->shape);
+}
+
+static Value build_convolution_backward(Call *call) {
+    Convolution c = read_convolution(call, 1);
+    Tensor gradient = ranked_arg(call, 0, c.rank + 2);
+    kf_dtype dtype = product_dtype(gradient, c.input);
+    Dims shape = result_shape(&c);
+    const char *message = formatted(&c.graph->arena, "'grad_output' is %s, and the result %s",
+                                    dims_string(&c.graph->arena, &gradient->shape),
+                                    dims_string(&c.graph->arena, &shape));
+    for (int d = 0; d < shape.rank; d++)
+        graph_require_equal(c.graph, gradient->shape.at[d], shape.at[d], message);
+    Convolution back = reversed(&c, gradient);
+    uint32_t others = ((1U << shape.rank) - 1) & ~2U;
+    Tensor results[] = {
+        result_of(&back),
+        c.transposed ? weight_gradient(&back, c.input) : weight_gradient(&c, gradient),
+        squeezed(sum_over(widened(gradient), others), others),
+    };
+    Value values[COUNT_OF(results)];
+    for (int i = 0; i < COUNT_OF(results); i++)
+        values[i] = value_tensor(node_cast(results[i], dtype));
+    return value_list(c.graph, COUNT_OF(values), values);
 }
 
 #define FORWARD                                                                                    \
@@ -302,5 +381,9 @@ const Function convolution_functions[] = {
      "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups, "
      "allow_tf32=false",
      build_convolution},
+    {"convolution_backward",
+     "grad_output, input, weight, stride, padding, dilation, transposed, output_padding, groups, "
+     "allow_tf32=false",
+     build_convolution_backward},
     {0},
 };

@@ -142,6 +142,32 @@ def test_the_attention_ops_of_cuda(gpu):
     assert {kernel["pattern"] for kernel in report.kernels} == {"attention"}
 
 
+@pytest.mark.parametrize("library", ["flash", "efficient", "cudnn"][: 2 if REAL else 3])
+def test_the_backward_attention_ops_of_cuda(library, gpu):
+    name = f"_scaled_dot_product_{library}_attention"
+    forward, backward = (getattr(torch.ops.aten, name + end) for end in ("", "_backward"))
+
+    def f(q, k, v, bias, dy):
+        if library == "flash":
+            y, total, *sizes, seed, offset, _ = forward(q, k, v, 0, True)
+            dy = bias[..., :1] * 0 + dy  # so that the inputs are the same
+            return backward(dy, q, k, v, y, total, *sizes, 0, True, seed, offset)
+        if library == "efficient":
+            y, *kept = forward(q, k, v, bias, True, 0, True)
+            return backward(dy, q, k, v, bias, y, *kept, 0, [True] * 4, True)
+        y, total, *sizes, seed, offset, _ = forward(q, k, v, bias, True, 0, True)
+        return backward(dy, q, k, v, y, total, seed, offset, bias, *sizes, 0, True)
+
+    *leaves, dy = (torch.randn(1, 2, n, 16).half() / 2 for n in (8, 16, 16, 8, 8))
+    results, _ = gpu.call(f, *leaves, dy)
+    q, k, v, bias = leaves = [leaf.float().requires_grad_() for leaf in leaves]
+    mask = torch.ones(8, 16, dtype=torch.bool).tril(8 * (library == "flash"))
+    mask = mask if library == "flash" else bias.masked_fill(~mask, -torch.inf)
+    y = F.scaled_dot_product_attention(q, k, v, mask)
+    wanted = torch.autograd.grad(y, leaves[: len(results)], dy.float())
+    torch.testing.assert_close(list(results), wanted, rtol=4e-3, atol=1e-3, check_dtype=False)
+
+
 def rounded_forms(x, one, scalar):
     """What ATen's CUDA kernels compute for scalar_forms."""
     dtype, wide = x.dtype, x.float()

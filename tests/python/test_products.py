@@ -4,7 +4,6 @@ import kernfuse
 import pytest
 import torch
 import torch.nn.functional as F
-from kernfuse._torch import products
 from support import assert_kernels, assert_same_run, check, compiled
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -84,21 +83,6 @@ def test_attention_is_one_kernel(f, device):
         args = [torch.randn(2, length, heads, 16).transpose(1, 2) for heads in (4, 2, 2)]
         report = assert_same_run(f, ours, args, [arg.clone() for arg in args], **CLOSE)
         assert device == "reference" or patterns(report) == ["attention"]
-
-
-def test_the_backward_op_gets_our_logsumexp(device, monkeypatch):
-    monkeypatch.setattr(products, "library_reason", lambda *_: None)
-    args = [torch.randn(2, 3, 9, 8, requires_grad=True) for _ in range(3)]
-    mask = torch.rand(9, 9) < 0.5
-    mask[2] = False
-
-    def loss(q, k, v):
-        return F.scaled_dot_product_attention(q, k, v, mask).sin().sum()
-
-    ours = compiled(loss, device, strict=False)
-    assert not kernfuse.explain(ours, *args).fallbacks
-    got, wanted = (torch.autograd.grad(f(*args), args) for f in (ours, loss))
-    torch.testing.assert_close(got, wanted)
 
 
 @pytest.mark.parametrize(

@@ -168,7 +168,6 @@ def lower(b: Builder, node: Node) -> Any:
     if node.target is operator.getitem:
         return b("getitem", *node.args)
     name = op_name(node) or ""
-    products.refuse_training(name, node)
     row = cuda_ops.TABLE.get(name) if b.device.type == "cuda" else None
     row = row or TABLE.get(name) or getattr(node.target, "lower", None)
     if row is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,19 @@ from kernfuse._torch.builder import CPU, Builder, Value, device_of, fake
 Row = Callable[..., Any]
 
 _WHOLE_OR_BY_ROW = (0, 1)  # the recipes of _scaled_mm_v2
+
+_FLASH = "_scaled_dot_product_flash_attention"
+_EFFICIENT = "_scaled_dot_product_efficient_attention"
+_ATTENTION = (_FLASH, f"{_FLASH}_for_cpu", _EFFICIENT, "_scaled_dot_product_cudnn_attention")
+_ATTENTION_ARGUMENTS = (
+    "grad_output output logsumexp query key value attn_mask dropout_p is_causal scale"
+)
+_ATTENTION_NAMES = {
+    "grad_out": "grad_output",
+    "grad_out_": "grad_output",
+    "out": "output",
+    "attn_bias": "attn_mask",
+}
 
 
 def _allows_tf32(b: Builder, function: str) -> bool:
@@ -40,36 +52,54 @@ def _scaled_mm_v2(b: Builder, out: Any, x: Node, y: Node, *rest: Any, **_: Any) 
     return b("_scaled_mm", x, y, *scale_x, *scale_y, bias, out_dtype=out.dtype)
 
 
-def _cpu_attention(
-    b: Builder,
-    out: Any,
-    q: Node,
-    k: Node,
-    v: Node,
-    *args: Any,
-    attn_mask: Any = None,
-    **kwargs: Any,
-) -> Value:
-    return b("native_attention", q, k, v, attn_mask, *args, **kwargs, enable_gqa=True)
+def _convolution_backward(b: Builder, out: Any, gradient: Node, *args: Any) -> Value:
+    x, weight, _bias_sizes, *settings, _wanted = args
+    tf32 = _allows_tf32(b, "convolution")
+    return b("convolution_backward", gradient, x, weight, *settings, tf32)
 
 
-def _cuda_attention(b: Builder, out: Any, *args: Any, **kwargs: Any) -> list[Value]:
-    """For inference: the other results are only for the backward op, and differ by library."""
-    q, k, v, bias, _wants_logsumexp, *rest = args
-    results = b("native_attention", q, k, v, bias, *rest[:2], **kwargs, enable_gqa=True)
-    return [b("getitem", results, 0)]
+def _attention_arguments(b: Builder, op: str, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments of any of PyTorch's attention ops, under the names that our functions have."""
+    schema = getattr(torch.ops.aten, op).default._schema
+    given = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **kwargs}
+    given = {_ATTENTION_NAMES.get(name, name): value for name, value in given.items()}
+    if op.removesuffix("_backward") == _FLASH and given.pop("is_causal", False):
+        # Its causal mask ends at the last key, rather than starting at the first.
+        queries, keys = (fake(given[name]).shape[-2] for name in ("query", "key"))
+        everywhere = b("ones", [queries, keys], dtype=torch.bool)
+        given["attn_mask"] = b("tril", everywhere, b("sub", keys, queries))
+    return {name: given[name] for name in _ATTENTION_ARGUMENTS.split() if name in given}
 
 
-def _flash_attention(
-    b: Builder, out: Any, q: Node, k: Node, v: Node, *rest: Any, **kwargs: Any
-) -> list[Value]:
-    """Here a causal mask ends at the last key, rather than starting at the first."""
-    dropout, causal, *_ = *rest, 0, 0
-    queries, keys = fake(q).shape[-2], fake(k).shape[-2]
-    mask = None
-    if causal:
-        mask = b("tril", b("ones", [queries, keys], dtype=torch.bool), b("sub", keys, queries))
-    return _cuda_attention(b, out, q, k, v, mask, False, dropout, **kwargs)
+def _attention(op: str) -> Row:
+    def row(b: Builder, out: Any, *args: Any, **kwargs: Any) -> list[Value | None]:
+        both = b("native_attention", **_attention_arguments(b, op, args, kwargs), enable_gqa=True)
+        result, logsumexp = (b("getitem", both, at) for at in range(2))
+        queries = out[0].shape[-2]
+        if out[1].dim() == out[0].dim():
+            logsumexp = b("unsqueeze", logsumexp, -1)
+        elif op == _EFFICIENT:  # It rounds the number of queries up, or keeps none.
+            logsumexp = b("pad", logsumexp, [0, b("sub", out[1].shape[-1], queries)])
+        # The rest is the state of dropout, which there is none of.
+        rest = (
+            b("zeros", t.shape, dtype=t.dtype) if isinstance(t, torch.Tensor) else t
+            for t in out[2:]
+        )
+        return [result, logsumexp, *rest]
+
+    return row
+
+
+def _attention_backward(op: str) -> Row:
+    def row(b: Builder, out: Any, *args: Any, **kwargs: Any) -> Value:
+        given = _attention_arguments(b, op, args, kwargs)
+        query, logsumexp = fake(given["query"]), given["logsumexp"]
+        if fake(logsumexp).dim() == query.dim():
+            logsumexp = b("select", logsumexp, -1, 0)
+        given["logsumexp"] = b("narrow", logsumexp, -1, 0, query.shape[-2])
+        return b("native_attention_backward", **given, enable_gqa=True)
+
+    return row
 
 
 _MATRIX: dict[str, Row] = {
@@ -78,24 +108,13 @@ _MATRIX: dict[str, Row] = {
     "_scaled_mm": lambda b, out, *args, **kwargs: b("_scaled_mm", *args, **kwargs),
     "_scaled_mm_v2": _scaled_mm_v2,
 }
-_CUDA_ATTENTION: dict[str, Row] = {
-    "_scaled_dot_product_flash_attention": _flash_attention,
-    "_scaled_dot_product_efficient_attention": _cuda_attention,
-    "_scaled_dot_product_cudnn_attention": _cuda_attention,
-}
 TABLE: dict[str, Row] = {
     **_MATRIX,
-    **_CUDA_ATTENTION,
+    **{op: _attention(op) for op in _ATTENTION},
+    **{f"{op}_backward": _attention_backward(f"{op}_backward") for op in _ATTENTION},
     "convolution": _product("convolution"),
-    "_scaled_dot_product_flash_attention_for_cpu": _cpu_attention,
+    "convolution_backward": _convolution_backward,
 }
-
-
-def refuse_training(name: str, node: Node) -> None:
-    """Raises if the node is a GPU's attention, and more than its first result is used."""
-    others = (user for user in node.users if user.target is operator.getitem and user.args[1])
-    if name in _CUDA_ATTENTION and any(user.users for user in others):
-        raise UnsupportedError("its backward op needs results that only PyTorch makes")
 
 
 def _ours_is_faster(dtype: torch.dtype) -> bool:
