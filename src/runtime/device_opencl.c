@@ -263,6 +263,16 @@ static void add_memory(Run *run, const char *name, size_t bytes, uint64_t flags,
     int result;
     ClBuffer buffer = cl.buffer(run->opened->context, flags, memory.lead + bytes, NULL, &result);
     run->memories.items[run->memories.count - 1].buffer = buffer;
+    // Oclgrind knows which bytes are set only after a write to the whole buffer. Otherwise it goes
+    // by the size of the last write, or of an earlier buffer that had the same number.
+    if (getenv("KERNFUSE_TEST_FILL")) {
+        char *whole = arena_alloc(&run->arena, memory.lead + bytes, 1);
+        memset(whole, 0xFF, memory.lead + bytes);
+        if (contents) memcpy(whole + memory.lead, contents, bytes);
+        contents = whole;
+        bytes += memory.lead;
+        memory.lead = 0;
+    }
     if (!result && contents)
         result =
             cl.write(run->opened->queue, buffer, true, memory.lead, bytes, contents, 0, NULL, NULL);

@@ -117,12 +117,19 @@ def test_oclgrind_reports_nothing(kf, name):
     assert (result.returncode, (kf.folder / "log").read_text()) == (0, "")
 
 
-def test_oclgrind_would_report_a_race(kf):
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("y[0] = thread.x", "data race"),
+        ("shared s: i64[4]; s[thread.x] += 1; y[thread.x] = s[thread.x]", "Uninit"),
+    ],
+)
+def test_oclgrind_would_report_a_fault(kf, body, words):
     require("oclgrind")
-    source = kf.source("kernel k() -> y: i64[1] blocks(1) threads(4) { y[0] = thread.x }")
-    words = [ROOT / "scripts/oclgrind", "log", COMMAND, "run", source, "--device=opencl"]
-    subprocess.run(words, cwd=kf.folder, env=kf.env, check=True)
-    assert "data race" in (kf.folder / "log").read_text()
+    source = kf.source(f"kernel k() -> y: i64[4] blocks(1) threads(4) {{ {body} }}")
+    command = [ROOT / "scripts/oclgrind", "log", COMMAND, "run", source, "--device=opencl"]
+    subprocess.run(command, cwd=kf.folder, env=kf.env, check=True)
+    assert words in (kf.folder / "log").read_text()
 
 
 def test_opencl_is_listed_and_its_binaries_are_cached(kf):
