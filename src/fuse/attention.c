@@ -167,8 +167,8 @@ static bool covers(Fuser *fuser, const Anchor *statistic, const Atom *row) {
 }
 
 static bool is_short(Fuser *fuser, const Region *region, AxisSet axes, kf_dtype dtype) {
-    return !assume_at_least(fuser->assumptions, region_extent(region, axes),
-                            fuser->widest_attention / dtype_size(dtype) + 1);
+    return !assume_may_reach(fuser->assumptions, region_extent(region, axes),
+                             fuser->widest_attention / dtype_size(dtype) + 1);
 }
 
 static bool passes_trial(Fuser *fuser, const Trial *trial) {

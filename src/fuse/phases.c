@@ -166,6 +166,7 @@ static void cut_ragged(Fuser *fuser, const Dims *source, Pieces *pieces) {
         const Atom *position = step ? lone_atom(step->a, ATOM_AXIS) : NULL;
         int64_t stride;
         if (!position || !expr_is_const(step->b, &stride)) continue;
+        if (fuser->assumptions->any_size && position->a->lo < position->a->hi) continue;
         Pieces whole = *pieces;
         *pieces = (Pieces){0};
         EACH (region, whole) {

@@ -96,6 +96,14 @@ bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b) {
     return holds;
 }
 
+bool assume_may_reach(Assumptions *assumptions, const Expr *a, int64_t b) {
+    return assumptions->any_size ? a->hi >= b : assume_at_least(assumptions, a, b);
+}
+
+bool assume_must_reach(Assumptions *assumptions, const Expr *a, int64_t b) {
+    return assumptions->any_size ? a->lo >= b : assume_at_least(assumptions, a, b);
+}
+
 // The part of a term that varies, or the rest of it.
 static const Expr *part_of(ExprPool *pool, Term term, bool varying) {
     const Expr *part = expr_const(pool, varying ? 1 : term.coef);
@@ -114,7 +122,7 @@ bool assume_multiple(Assumptions *assumptions, const Expr *index, int64_t factor
         for (int j = 0; j < index->count; j++)
             if (part_of(pool, index->terms[j], true) == varying)
                 step = expr_add(pool, step, part_of(pool, index->terms[j], false));
-        if (assume_at_least(assumptions, expr_mod(pool, step, divisor), 1)) return false;
+        if (assume_may_reach(assumptions, expr_mod(pool, step, divisor), 1)) return false;
     }
     return true;
 }
@@ -150,13 +158,21 @@ static const Expr *reach(Assumptions *assumptions, const Expr *index, int64_t li
     return assume_at_least(assumptions, sum, limit) ? NULL : sum;
 }
 
+static bool is_open(const Atom *atom, void *context) {
+    (void)context;
+    return atom->kind == ATOM_SYMBOL || (atom->kind == ATOM_AXIS && atom->a->lo < atom->a->hi);
+}
+
 bool assume_within(Assumptions *assumptions, const Expr *index, int64_t limit) {
+    if (assumptions->any_size && expr_visit(index, is_open, NULL)) return false;
     return reach(assumptions, index, limit) != NULL;
 }
 
 static int64_t atom_class(Assumptions *assumptions, const Atom *atom) {
     static const int64_t classes[][2] = {
         {4096, 16384}, {256, 1024}, {16, 64}, {2, 6}}; // from, typical
+    Assumptions unguarded = {assumptions->pool, assumptions->sizes};
+    if (assumptions->any_size) assumptions = &unguarded;
     int sign = assume_at_least(assumptions, atom->self, 0) ? 1 : -1;
     const Expr *magnitude = expr_scale(assumptions->pool, atom->self, sign);
     for (int i = 0; i < COUNT_OF(classes); i++)

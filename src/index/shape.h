@@ -31,10 +31,15 @@ typedef struct {
     ExprPool *pool;
     const int64_t *sizes;     // by symbol slot
     VEC(const Expr *) guards; // each must not be negative
+    bool any_size;            // choices are made so as to need no guard, where there is a way
 } Assumptions;
 
 // Whether a >= b for the sizes at hand. The answer becomes a guard unless it always holds.
 bool assume_at_least(Assumptions *assumptions, const Expr *a, int64_t b);
+// The same, for a choice where one answer suits every size: true for the first, and false for the
+// second. With `any_size` they give that answer unless the other always holds, and add no guard.
+bool assume_may_reach(Assumptions *assumptions, const Expr *a, int64_t b);
+bool assume_must_reach(Assumptions *assumptions, const Expr *a, int64_t b);
 // Whether `index` is a multiple of `factor` wherever its axes are. This too becomes guards.
 bool assume_multiple(Assumptions *assumptions, const Expr *index, int64_t factor);
 // Whether `index`, and all that it divides or clamps on the way, stays nearer zero than `limit`.

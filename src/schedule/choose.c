@@ -66,12 +66,12 @@ bool wants_staging(const Region *region, const RValue *load, int axis, int lane_
 
 int cover(const Chooser *c, const Expr *size, int most) {
     int power = 1;
-    while (power < most && at_least(c, size, power + 1)) power *= 2;
+    while (power < most && may_reach(c, size, power + 1)) power *= 2;
     return power;
 }
 
 int count_up_to(const Chooser *c, const Expr *size, int most) {
     int count = 1;
-    while (count < most && at_least(c, size, count + 1)) count++;
+    while (count < most && may_reach(c, size, count + 1)) count++;
     return count;
 }

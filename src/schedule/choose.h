@@ -44,6 +44,12 @@ static inline const Expr *extent(const Chooser *c, int axis) {
 static inline bool at_least(const Chooser *c, const Expr *size, int64_t least) {
     return assume_at_least(c->context->assumptions, size, least);
 }
+static inline bool may_reach(const Chooser *c, const Expr *size, int64_t least) {
+    return assume_may_reach(c->context->assumptions, size, least);
+}
+static inline bool must_reach(const Chooser *c, const Expr *size, int64_t least) {
+    return assume_must_reach(c->context->assumptions, size, least);
+}
 static inline double points(const Chooser *c, AxisSet axes) {
     return (double)hint(c, region_extent(c->region, axes));
 }

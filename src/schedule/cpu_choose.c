@@ -90,9 +90,9 @@ static void choose_lanes(Chooser *c, CpuSchedule *s) {
     // Side by side, vectors hide each other's latency. Too many spill, and take long to compile.
     int unroll = gathers || cost > 200 ? 1 : cost > 90 || live > target->registers / 3 ? 2 : 4;
     unroll = MIN(unroll, MAX_LANES / s->lanes);
-    s->unroll = !at_least(c, extent(c, axis), s->lanes)                    ? 0
-                : at_least(c, extent(c, axis), (int64_t)unroll * s->lanes) ? unroll
-                                                                           : 1;
+    s->unroll = !may_reach(c, extent(c, axis), s->lanes)                    ? 0
+                : may_reach(c, extent(c, axis), (int64_t)unroll * s->lanes) ? unroll
+                                                                            : 1;
     s->columns = region->passes && !region->axes[axis].reduced;
 }
 
@@ -112,13 +112,13 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
         bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
         if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
     }
-    s->large = s->unroll && at_least(c, bytes, target->shared_cache);
+    s->large = s->unroll && must_reach(c, bytes, target->shared_cache);
 
     if (!s->large || !element_size || !target->has_streaming) return;
     // Part of a line that is streamed and part that is not cost more than neither.
     int64_t step = (int64_t)s->unroll * s->lanes;
     if (step * element_size < LINE_BYTES) return;
-    s->aligns = at_least(c, length, 2048 / element_size);
+    s->aligns = may_reach(c, length, 2048 / element_size);
     s->streams = s->aligns || expr_quotient(pool, length, expr_const(pool, step));
 }
 
@@ -127,9 +127,10 @@ static void choose_staging(Chooser *c, CpuSchedule *s) {
         int axis = staging_axis(c, s, t->load, s->lane_axis);
         int width = staged_width(c->context->target, t->buffer->dtype);
         const Expr *length = extent(c, s->lane_axis);
-        if (axis == NO_AXIS || !at_least(c, extent(c, axis), width) || !at_least(c, length, width))
+        if (axis == NO_AXIS || !must_reach(c, extent(c, axis), width) ||
+            !must_reach(c, length, width))
             continue;
-        if (c->region->passes && at_least(c, length, SCRATCH_ELEMENTS)) return;
+        if (c->region->passes && may_reach(c, length, SCRATCH_ELEMENTS)) return;
         // Each row of the source is a visit to a far place, so take several lines from it.
         int size = dtype_size(t->buffer->dtype);
         int64_t bytes = 4L * LINE_BYTES;
@@ -151,8 +152,8 @@ static void choose_split(Chooser *c, CpuSchedule *s, const Expr *tasks, int enou
     const Region *region = c->region;
     int threads = c->context->threads;
     AxisSet reduced = region_reduced(region);
-    if (threads == 1 || at_least(c, tasks, enough) ||
-        !at_least(c, region_extent(region, ~(AxisSet)0), SPLIT_ELEMENTS))
+    if (threads == 1 || may_reach(c, tasks, enough) ||
+        !may_reach(c, region_extent(region, ~(AxisSet)0), SPLIT_ELEMENTS))
         return;
     s->chunks = threads;
     // The outermost axis that is long enough to share evenly, or else the longest.
@@ -174,7 +175,7 @@ static void choose_rows(Chooser *c, CpuSchedule *s) {
     if (reduced) choose_split(c, s, region_extent(region, ~reduced), 2 * c->context->threads - 1);
     if (!reduced) s->tile = s->large ? 8 * TASK_ELEMENTS : TASK_ELEMENTS;
     if (s->split_axis != NO_AXIS) return;
-    s->keeps = reduced && !at_least(c, row, SCRATCH_ELEMENTS);
+    s->keeps = reduced && !may_reach(c, row, SCRATCH_ELEMENTS);
     choose_staging(c, s);
     // Finding a task's place takes divisions, which a block of short rows shares.
     if (s->staged || row->lo >= TASK_ELEMENTS ||

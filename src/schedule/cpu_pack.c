@@ -141,7 +141,7 @@ static bool fold(Body *body, Stager *s, int far_at, int near_at, bool flat) {
     if (!ratio || size > span->most || s->base[far] != NO_AXIS ||
         (far_at == s->order.count - 1 && size > 2) ||
         (flat && (far_at != near_at - 1 || !k_is(span->length, (Bits)ratio))) ||
-        !assume_at_least(body->context->assumptions, s->reach[near], size))
+        !assume_must_reach(body->context->assumptions, s->reach[near], size))
         return false;
     Val extra = k_scale(k_offset(other.length, -1), size);
     *span = (Span){ratio < 0 ? k_sub(span->begin, extra) : span->begin, k_add(span->length, extra),

@@ -71,7 +71,7 @@ static bool suits(const Products *p) {
     const Contraction *contraction = &p->contraction;
     return points(c, contraction->sides[0]) < 0.75 * register_lanes(c->context->target) &&
            slides(p, operand(p, 0, 1)) &&
-           !at_least(c, region_extent(c->region, contraction->depth), MOST_TAPS + 1);
+           !may_reach(c, region_extent(c->region, contraction->depth), MOST_TAPS + 1);
 }
 
 // The whole depth is one part.

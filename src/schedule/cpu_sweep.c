@@ -54,7 +54,9 @@ static bool can_overlap(const Cpu *cpu, const Pass *pass) {
     const CpuSchedule *s = &cpu->schedule;
     EACH (store, pass->stores)
         if (body_is_in_place(&cpu->body, *store) || (*store)->mask) return false;
-    return s->unroll && !s->columns && !(s->staged && s->tile);
+    const Expr *extent = cpu->body.region->axes[s->lane_axis].atom->a;
+    return s->unroll && !s->columns && !(s->staged && s->tile) &&
+           assume_must_reach(cpu->body.context->assumptions, extent, s->lanes);
 }
 
 static void lane_loop(const Sweep *s, Range range, int lanes, bool partial) {

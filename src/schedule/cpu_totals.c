@@ -9,7 +9,7 @@ enum { MOST_NARROW_PARTS = 2048 }; // past that many parts, totals of f32 are ke
 Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns) {
     Body *body = &p->body;
     const Expr *parts = part_count(body->region, p->cuts, p->depth);
-    bool is_long = at_least(&p->chooser, parts, MOST_NARROW_PARTS);
+    bool is_long = may_reach(&p->chooser, parts, MOST_NARROW_PARTS);
     p->totals = NEW_ARRAY(body->kernel->arena, Panels, p->contraction.products.count);
     for (int i = 0; i < p->contraction.products.count; i++) {
         kf_dtype dtype = working_dtype(p->contraction.products.items[i].sum->dtype);

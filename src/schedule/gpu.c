@@ -36,7 +36,7 @@ Val grid_loop(Gpu *gpu, const Expr *tasks) {
 Val begin_tasks(Gpu *gpu, const Expr *tasks) {
     Body *body = &gpu->body;
     body->launch.tasks = tasks;
-    if (assume_at_least(body->context->assumptions, tasks, body->kernel->target->max_blocks + 1))
+    if (assume_may_reach(body->context->assumptions, tasks, body->kernel->target->max_blocks + 1))
         gpu->task_loop = grid_loop(gpu, tasks);
     return gpu->task = gpu->task_loop ? gpu->task_loop : position(gpu, POSITION_BLOCK);
 }

@@ -37,9 +37,9 @@ void choose_attention(GpuAttention *a, Chooser *c) {
     a->core = &fragment_attention;
     if (!a->core->shape(a, c)) ENSURE((a->core = &thread_attention)->shape(a, c));
     for (a->chunks = 1; a->chunks < MOST_CHUNKS &&
-                        at_least(c, tiles_along(a, c->region, KEYS), 4L * MAX(a->chunks, 2)) &&
-                        !at_least(c, tile_count(a, c->region),
-                                  2L * c->context->target->multiprocessors / a->chunks);)
+                        may_reach(c, tiles_along(a, c->region, KEYS), 4L * MAX(a->chunks, 2)) &&
+                        !may_reach(c, tile_count(a, c->region),
+                                   2L * c->context->target->multiprocessors / a->chunks);)
         a->chunks *= 2;
 }
 

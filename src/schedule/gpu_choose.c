@@ -71,8 +71,8 @@ static kf_dtype index_dtype(const Chooser *c) {
     Assumptions *assumptions = c->context->assumptions;
     const int64_t most = INT32_MAX - (1 << 12), longest = INT32_MAX - (1 << 24);
     bool fits = !c->context->target->wide_indices &&
-                !at_least(c, region_extent(region, swept_axes(region)), longest) &&
-                !at_least(c, region_extent(region, ~swept_axes(region)), longest);
+                !may_reach(c, region_extent(region, swept_axes(region)), longest) &&
+                !may_reach(c, region_extent(region, ~swept_axes(region)), longest);
     EACH (value, region->values)
         fits = fits && (!(*value)->index || assume_within(assumptions, (*value)->index, most));
     EACH (store, region->stores) fits = fits && assume_within(assumptions, store->index, most);
@@ -173,11 +173,11 @@ static bool choose_tiles(const Chooser *c, GpuSchedule *s) {
             if (t->load && is_tiled(region, s, t->load))
                 bytes += MAX(dtype_size(t->buffer->dtype), 4);
         if (!bytes || bytes > 24 || s->threads < MAP_THREADS ||
-            !at_least(c, extent(c, a), LEAST_TILE) ||
-            !at_least(c, extent(c, s->lane_axis), LEAST_TILE))
+            !may_reach(c, extent(c, a), LEAST_TILE) ||
+            !may_reach(c, extent(c, s->lane_axis), LEAST_TILE))
             continue;
-        bool large =
-            bytes <= 4 && at_least(c, extent(c, a), 48) && at_least(c, extent(c, s->lane_axis), 48);
+        bool large = bytes <= 4 && may_reach(c, extent(c, a), 48) &&
+                     may_reach(c, extent(c, s->lane_axis), 48);
         s->pattern = GPU_TILES;
         s->tile = large ? 64 : 32;
         s->threads = large ? MAP_THREADS : LEAST_THREADS;
@@ -207,7 +207,7 @@ static void choose_map(Chooser *c, GpuSchedule *s) {
         place_pieces(c, s, !s->lane_axis);
     // A small map is spread thinly, to reach every multiprocessor.
     s->pieces = most_pieces(c, s, USUAL_REGISTERS);
-    if (s->pieces > 1 && !at_least(c, sweep_trips(region, s), enough_blocks(c) / 2)) s->pieces = 1;
+    if (s->pieces > 1 && !may_reach(c, sweep_trips(region, s), enough_blocks(c) / 2)) s->pieces = 1;
 }
 
 // ---- Reductions ----
@@ -243,8 +243,8 @@ static void set_team(const Chooser *c, GpuSchedule *s, int team, int apart) {
 static int largest_cluster(const Chooser *c, const GpuSchedule *s) {
     const Target *target = c->context->target;
     return s->pattern == GPU_ROW && s->team == s->threads &&
-                   !at_least(c, unit_blocks(c->region, s),
-                             target->max_blocks / target->max_cluster + 1)
+                   !may_reach(c, unit_blocks(c->region, s),
+                              target->max_blocks / target->max_cluster + 1)
                ? target->max_cluster
                : 1;
 }
@@ -257,10 +257,10 @@ static bool choose_holding(const Chooser *c, GpuSchedule *s) {
 
     int pieces = most_pieces(c, s, HELD_REGISTERS);
     held.pieces = pieces;
-    if (at_least(c, sweep_trips(region, &held), 2))
+    if (may_reach(c, sweep_trips(region, &held), 2))
         held.cluster = cover(c, sweep_trips(region, &held), largest_cluster(c, s));
     if (combining_bytes(c, &held) > COMBINING_BYTES) return false;
-    if (!at_least(c, sweep_trips(region, &held), 2)) {
+    if (!may_reach(c, sweep_trips(region, &held), 2)) {
         held.held = IN_REGISTERS;
         held.pieces = 1;
         held.pieces = count_up_to(c, sweep_trips(region, &held), pieces);
@@ -275,7 +275,7 @@ static bool choose_holding(const Chooser *c, GpuSchedule *s) {
         int64_t room = target->shared_bytes > 200 << 10 ? target->shared_bytes / 2 - 1024
                                                         : target->shared_bytes;
         int most = bytes ? (int)((room - combining_bytes(c, &held) - 4096) / bytes) : 0;
-        if (most < 1 || at_least(c, sweep_trips(region, &held), most + 1)) return false;
+        if (most < 1 || may_reach(c, sweep_trips(region, &held), most + 1)) return false;
         held.trips = count_up_to(c, sweep_trips(region, &held), most);
     }
     *s = held;
@@ -286,8 +286,8 @@ static bool choose_holding(const Chooser *c, GpuSchedule *s) {
 static void choose_chunks(const Chooser *c, GpuSchedule *s) {
     const Expr *trips = sweep_trips(c->region, s), *blocks = unit_blocks(c->region, s);
     int most = s->pattern == GPU_ROW ? 1024 : 16 * s->team;
-    while (s->chunks < most && at_least(c, trips, MAX(4 * s->chunks, 8)) &&
-           !at_least(c, blocks, enough_blocks(c) / s->chunks))
+    while (s->chunks < most && may_reach(c, trips, MAX(4 * s->chunks, 8)) &&
+           !may_reach(c, blocks, enough_blocks(c) / s->chunks))
         s->chunks *= 2;
     if (s->chunks == 1) return;
     // A cluster meets without a second launch.
@@ -313,8 +313,8 @@ static bool may_shift(const Chooser *c, const GpuSchedule *s) {
            s->lanes <= SHIFT_GRAIN &&
            c->context->target->max_threads >= SHIFT_GRAIN * SHIFT_UNITS &&
            state_bytes(region) * s->lanes * SHIFT_GRAIN * SHIFT_UNITS <= COMBINING_BYTES &&
-           at_least(c, extent(c, s->lane_axis), 2L * SHIFT_UNITS * s->lanes) &&
-           at_least(c, region_extent(region, region_reduced(region)), 4L * SHIFT_GRAIN);
+           must_reach(c, extent(c, s->lane_axis), 2L * SHIFT_UNITS * s->lanes) &&
+           must_reach(c, region_extent(region, region_reduced(region)), 4L * SHIFT_GRAIN);
 }
 
 static void choose_lane_axis(const Chooser *c, GpuSchedule *s) {
@@ -330,7 +330,7 @@ static void choose_lane_axis(const Chooser *c, GpuSchedule *s) {
     if (columns && state_bytes(region) * s->lanes > 4L * HELD_REGISTERS) s->lanes = 1;
     place_pieces(c, s,
                  columns ? may_shift(c, s)
-                         : reduced == 1 && at_least(c, extent(c, s->lane_axis), 64L * s->lanes));
+                         : reduced == 1 && must_reach(c, extent(c, s->lane_axis), 64L * s->lanes));
 }
 
 // Where there are many short columns, as in a small window, a thread takes a whole one at once.
@@ -338,8 +338,8 @@ static bool takes_all(const Chooser *c, GpuSchedule *s) {
     GpuSchedule alone = *s;
     int most = (s->lanes == 1 ? 2 : 1) * most_pieces(c, s, HELD_REGISTERS);
     alone.threads = MIN(MAP_THREADS, c->context->target->max_threads);
-    if (at_least(c, sweep_pieces(c->region, s), most + 1) ||
-        !at_least(c, unit_blocks(c->region, &alone), c->context->target->multiprocessors / 8))
+    if (may_reach(c, sweep_pieces(c->region, s), most + 1) ||
+        !may_reach(c, unit_blocks(c->region, &alone), c->context->target->multiprocessors / 8))
         return false;
     alone.pieces = count_up_to(c, sweep_pieces(c->region, s), most);
     alone.held = IN_REGISTERS;
@@ -381,7 +381,7 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     GpuSchedule single = *s;
     single.pieces = 1;
     s->pieces = count_up_to(c, sweep_trips(region, &single), s->pieces);
-    if (!at_least(c, sweep_trips(region, s), 2) && !revisits(region)) {
+    if (!may_reach(c, sweep_trips(region, s), 2) && !revisits(region)) {
         s->held = IN_REGISTERS;
         return;
     }

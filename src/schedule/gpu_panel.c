@@ -73,7 +73,7 @@ void panel_plan(Panel *panel, const Region *region, const ScheduleContext *conte
         across = distance(region, main, panel->axes[SIDE]);
     // A window's depth touches too, but only for a few elements.
     if (across < near || (across <= 1 && __builtin_popcount(panel->axes[DEPTH]) > 1 &&
-                          !assume_at_least(assumptions, region->axes[axis].atom->a, 8)))
+                          !assume_may_reach(assumptions, region->axes[axis].atom->a, 8)))
         panel->along = SIDE;
     axis = innermost(panel->axes[panel->along]);
     if (axis == NO_AXIS) return;

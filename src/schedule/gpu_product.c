@@ -165,7 +165,7 @@ const char *build_products(Products *p, Gpu *gpu) {
     Assumptions *assumptions = body->context->assumptions;
     p->gpu = gpu;
     plan_passes(body->region, &p->results);
-    int together = assume_at_least(assumptions, side_extent(p, 0), 2L * NEIGHBOURS * p->tile[0])
+    int together = assume_may_reach(assumptions, side_extent(p, 0), 2L * NEIGHBOURS * p->tile[0])
                        ? NEIGHBOURS
                        : 1;
     const Expr *counts[2],

@@ -95,7 +95,7 @@ static bool choose_tile(Products *p, const Chooser *c) {
     for (int side = 0; side < 2; side++) {
         p->tile[side] = least;
         while (p->tile[side] < (groups && side ? 256 : 128) &&
-               at_least(c, side_extent(p, c, side), p->tile[side] + 1))
+               may_reach(c, side_extent(p, c, side), p->tile[side] + 1))
             p->tile[side] *= 2;
     }
     EACH (value, c->region->values)
@@ -106,7 +106,7 @@ static bool choose_tile(Products *p, const Chooser *c) {
     while (p->tile[0] * p->tile[1] * words > (groups ? 256 : 128) * 128)
         if (!halve_tile(p, least)) return false;
     while (p->tile[0] * p->tile[1] > 64 * 64 &&
-           !at_least(c, tile_count(p, c), target->multiprocessors * 3 / 4))
+           !may_reach(c, tile_count(p, c), target->multiprocessors * 3 / 4))
         halve_tile(p, least);
     while (!fits(p, c))
         if (!halve_tile(p, least)) return false;
@@ -116,9 +116,9 @@ static bool choose_tile(Products *p, const Chooser *c) {
 static bool suits_groups(const Products *p, const Chooser *c) {
     const Target *target = c->context->target;
     bool suits = target->has_group_products && is_narrow(p->dtype) &&
-                 at_least(c, side_extent(p, c, 0), 64) && at_least(c, side_extent(p, c, 1), 64) &&
-                 at_least(c, region_extent(c->region, p->contraction.depth), 64) &&
-                 !at_least(c, region_extent(c->region, ~p->contraction.depth), target->max_blocks);
+                 may_reach(c, side_extent(p, c, 0), 64) && may_reach(c, side_extent(p, c, 1), 64) &&
+                 may_reach(c, region_extent(c->region, p->contraction.depth), 64) &&
+                 !may_reach(c, region_extent(c->region, ~p->contraction.depth), target->max_blocks);
     EACH (panel, p->panels)
         suits = suits && map_of_panel(p, c, panel, &(TensorMap){0}, (int[MAP_RANK]){0});
     return suits;
@@ -133,8 +133,8 @@ bool choose_products(Products *p, Chooser *c) {
         return false;
     EACH (product, found->products)
         if (product->sum->dtype != found->products.items[0].sum->dtype) return false;
-    if (!at_least(c, side_extent(p, c, 0), 2) || !at_least(c, side_extent(p, c, 1), 2) ||
-        !at_least(c, region_extent(c->region, found->sides[0] | found->sides[1]), 64))
+    if (!may_reach(c, side_extent(p, c, 0), 2) || !may_reach(c, side_extent(p, c, 1), 2) ||
+        !may_reach(c, region_extent(c->region, found->sides[0] | found->sides[1]), 64))
         return false;
     orient(p, c);
     bool for_units;
@@ -145,10 +145,10 @@ bool choose_products(Products *p, Chooser *c) {
     const Expr *steps =
         expr_ceil_div(pool, region_extent(c->region, found->depth), expr_const(pool, p->step));
     for (p->chunks = 1; p->chunks < MOST_CHUNKS &&
-                        at_least(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
-                        !at_least(c, tile_count(p, c),
-                                  target->multiprocessors / p->chunks /
-                                      (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
+                        may_reach(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
+                        !may_reach(c, tile_count(p, c),
+                                   target->multiprocessors / p->chunks /
+                                       (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
         p->chunks *= 2;
     return true;
 }

@@ -192,7 +192,7 @@ static void take_trips(Sweep *w) {
     EACH (reduce, w->pass->reductions)
         sums |= (*reduce)->op == OP_ADD && is_float((*reduce)->dtype);
     Val end = body_size(body, SLOT_SIZE, trips);
-    if (!sums || !assume_at_least(body->context->assumptions, trips, block + 1)) {
+    if (!sums || !assume_may_reach(body->context->assumptions, trips, block + 1)) {
         trip_loop(w, gpu->chunk, end);
         return;
     }

@@ -5,7 +5,7 @@
 static kf_dtype position_dtype(Body *body, const RValue *reduce) {
     const Expr *count = region_extent(body->region, region_reduced(body->region));
     return reduce->args[1]->kind != R_INDEX ||
-                   assume_at_least(body->context->assumptions, count, INT32_MAX)
+                   assume_may_reach(body->context->assumptions, count, INT32_MAX)
                ? KF_I64
                : KF_I32;
 }

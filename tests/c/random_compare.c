@@ -26,6 +26,7 @@ typedef struct {
     Memory memory[MOST_ARGS];
     kf_tensor args[2][MOST_ARGS];
     const char *device, *codegen;
+    bool any_size;
     int compared;
 } Trial;
 
@@ -157,6 +158,7 @@ static void run_trial(void *context) {
         vary_gpu(t, &compiled->target);
     else
         vary_cpu(t, compiled);
+    compiled->target.any_size = t->any_size;
     int64_t sizes[RANDOM_SYMBOLS];
     memcpy(sizes, t->source.sizes, sizeof sizes);
     compare_call(t, sizes);
@@ -177,7 +179,7 @@ static bool holds_f64(const Graph *graph) {
 }
 
 int compare_random_program(uint64_t seed, const char *device, const char *codegen) {
-    Trial trial = {.device = device, .codegen = codegen};
+    Trial trial = {.device = device, .codegen = codegen, .any_size = seed % 5 == 4};
     random_program(&trial.source, seed);
     kf_status status = attempt(run_trial, &trial);
     if (status == KF_UNSUPPORTED && strstr(failure_message(), "has no f64") &&
