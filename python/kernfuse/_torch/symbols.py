@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -110,6 +110,14 @@ class Symbols:
         return int(
             max(self._bounds(size).lower, min(self._bounds(size).upper, _DATA_DEPENDENT_HINT))
         )
+
+    def computed(self, number: Any, given: Mapping[Any, Node]) -> Node:
+        """A new node for a symbolic number. `given` has the nodes of symbols that are no sizes."""
+        symbols = free_symbols([number.node.expr])
+        operands = tuple(given.get(symbol) or self.node(symbol) for symbol in symbols)
+        node = self._graph.call_function(evaluator(symbols, number.node.expr), operands)
+        node.meta["val"] = number
+        return node
 
     def detach_size_queries(self) -> None:
         """Computes sizes from symbols, so that asking for one does not put a tensor in memory."""

@@ -1,25 +1,44 @@
-"""A PyTorch function as one graph with open sizes, for the checker."""
+"""A PyTorch function or module as one graph with open sizes, for the checker and for export."""
 
 from __future__ import annotations
 
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from kernfuse._check import Reference
 from kernfuse._errors import BadInputError, Error, UnsupportedError
 from kernfuse._torch import ops
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
+from kernfuse._torch.capture import TRACING, Capture, is_traced
+from kernfuse._torch.record import RETURNS_A_VIEW, Recorder
+from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import Symbols, expression
 
 _COPY = torch.ops.aten.copy_.default
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar")
+
+
+class Parameter(NamedTuple):
+    name: str
+    value: Any  # the tensor that was given or found, or a size's example
+    position: int | None  # among the function's arguments
+
+
+@dataclass
+class Traced:
+    builder: Builder  # its outputs are the tensors in `results`
+    parameters: list[Parameter]
+    sizes: dict[str, str]  # the parameter for each "x.shape[0]"
+    results: Any  # what the function returned, with fake tensors
+    unmet: set[str]  # sizes of which tracing assumed something that the graph does not require
 
 
 def _names(function: Callable[..., Any], count: int) -> list[str]:
@@ -31,17 +50,41 @@ def _names(function: Callable[..., Any], count: int) -> list[str]:
     return [named[i] if i < len(named) else f"arg{i}" for i in range(count)]
 
 
-def _aten(function: Callable[..., Any], args: Sequence[Any], places: list[int]) -> GraphModule:
-    def of_tensors(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        given = dict(zip(places, tensors, strict=True))
-        result = function(*(given.get(i, arg) for i, arg in enumerate(args)))
-        return [x for x in torch.utils._pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
+def _state_names(modules: Sequence[torch.nn.Module]) -> dict[int, str]:
+    """By a tensor's id. A module comes before its parts, so this is the name in its state_dict."""
+    names: dict[int, str] = {}
+    for module in modules:
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            names.setdefault(id(tensor), name)
+    return names
 
-    tracer = make_fx(
-        torch.func.functionalize(of_tensors), tracing_mode="symbolic", _allow_non_fake_inputs=True
-    )
-    with torch.no_grad():
-        return tracer(*(args[i].detach().contiguous() for i in places))
+
+def _recorded(
+    function: Callable[..., Any], args: Sequence[Any], space: Space
+) -> tuple[Recorder, dict[Node, Parameter], Any]:
+    recorder, names = Recorder(space.mode), _names(function, len(args))
+    given = {
+        at: space.like(arg, True) if isinstance(arg, torch.Tensor) and not is_traced(arg) else arg
+        for at, arg in enumerate(args)
+        if isinstance(arg, (torch.Tensor, torch.SymInt))
+    }
+    capture = Capture(lambda tensor: recorder.add_input(recorder.unseen(space.like, tensor)))
+    with TRACING, torch.inference_mode(False), torch.no_grad(), recorder.running():
+        inputs = [recorder.add_input(given[i]) if i in given else x for i, x in enumerate(args)]
+        leaves, structure = capture.call(function, inputs, {})
+        recorder.finish([leaf for leaf in leaves if isinstance(leaf, torch.Tensor)])
+    if recorder.needs_aot not in (None, RETURNS_A_VIEW):
+        raise UnsupportedError(f"the function cannot be one graph: {recorder.needs_aot}")
+    found = [Parameter(names[at], args[at], at) for at in given]
+    state, taken = _state_names(list(capture.modules.values())), set(names)
+    for at, tensor in enumerate(capture.tensors):
+        name = state.get(id(tensor), f"tensor{at}")
+        taken.add(name := f"{name}.{at}" if name in taken else name)
+        found.append(Parameter(name, tensor, None))
+    outputs = map(fake, recorder.graph.output_node().args[0])  # type: ignore[arg-type]
+    leaves = [next(outputs) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+    parameters = dict(zip(recorder.inputs, found, strict=True))
+    return recorder, parameters, pytree.tree_unflatten(leaves, structure)
 
 
 def _require(b: Builder, guard: Any) -> bool:
@@ -63,57 +106,82 @@ def _require(b: Builder, guard: Any) -> bool:
     return True
 
 
-def traced(function: Callable[..., Any], args: Sequence[Any]) -> Reference:
-    places = [i for i, arg in enumerate(args) if isinstance(arg, torch.Tensor)]
-    if not places:
-        raise BadInputError("a PyTorch reference needs a tensor among its arguments")
-    module = _aten(function, args, places)
-    graph, names = module.graph, _names(function, len(args))
-    inputs = dict(zip(graph.find_nodes(op="placeholder"), places, strict=True))
-    symbols = Symbols(graph)
-    symbols.detach_size_queries()
-    values: dict[Node, Any] = {node: args[i] for node, i in inputs.items()}
-    labels = {node: names[i] for node, i in inputs.items()}
+def _add_sizes(parameters: dict[Node, Parameter], symbols: Symbols, space: Space) -> dict[str, str]:
     sizes = {}
-    for node, i in inputs.items():
+    for node, (name, _, position) in list(parameters.items()):
+        if isinstance(fake(node), torch.SymInt):
+            parameters[node] = Parameter(name, symbols.hint(expression(fake(node))), position)
+            continue
         for dim, size in enumerate(map(expression, fake(node).shape)):
             if isinstance(size, sympy.Symbol):
-                name = labels.setdefault(symbols.node(size), f"{names[i]}.shape[{dim}]")
-                values[symbols.node(size)] = args[i].shape[dim]
-                sizes[f"{names[i]}.shape[{dim}]"] = name
-    for node in graph.nodes:
-        if node.op == "get_attr":
-            values[node] = operator.attrgetter(node.target)(module)
-            node.meta["val"], labels[node] = values[node], node.name
+                label = f"{name}.shape[{dim}]"
+                new = Parameter(space.names.get(size, label), symbols.hint(size), None)
+                sizes[label] = parameters.setdefault(symbols.node(size), new).name
+    return sizes
 
-    copies = graph.find_nodes(op="call_function", target=_COPY)
-    if any(copy.args[0] not in inputs for copy in copies):
-        raise UnsupportedError("the reference updates a tensor that is not one of its arguments")
+
+def _lower(b: Builder, node: Node) -> None:
+    try:
+        if node.target is _COPY:
+            b.values[node] = b("copy_", b.storage[node.all_input_nodes[0]], node.args[1])
+        elif isinstance(fake(node), (torch.Tensor, list, tuple)):
+            b.values[node] = b.resized(ops.lower(b, node), fake(node))
+    except UnsupportedError as error:
+        place = f"{node.meta['line']}: " if "line" in node.meta else ""
+        raise UnsupportedError(f"{place}the function uses {node.target}: {error}") from None
+
+
+def trace(function: Callable[..., Any], args: Sequence[Any], space: Space | None = None) -> Traced:
+    """`args` may hold the space's sizes and tensors, and real tensors, whose sizes are all open.
+
+    Weights and whatever other tensors the function reaches for become parameters of fixed shape.
+    """
+    space = space or Space()
+    recorder, parameters, results = _recorded(function, args, space)
+    graph, inputs = recorder.graph, recorder.inputs
+    graph.eliminate_dead_code()
+    symbols = Symbols(graph)
+    sizes = _add_sizes(parameters, symbols, space)
+    for node in graph.find_nodes(op="get_attr"):
+        node.meta["val"] = operator.attrgetter(node.target)(recorder.root)
+        parameters[node] = Parameter(node.target, fake(node), None)
+
     device = next((d for d in map(device_of, inputs) if d != CPU), CPU)
-    b = Builder(symbols, [copy.args[0] for copy in copies], device, labels)
+    labels = {node: parameter.name for node, parameter in parameters.items()}
+    b = Builder(symbols, [inputs[at] for at in recorder.updated], device, labels)
     for node in inputs:
         b._handle(node)
     for node in graph.nodes:
-        if node.op != "call_function" or node in labels or ops.op_name(node) in _CHECKS:
-            continue
-        if node.target is _COPY:
-            b.values[node] = b("copy_", b.storage[node.args[0]], node.args[1])
-        elif isinstance(fake(node), (torch.Tensor, list, tuple)):
-            try:
-                b.values[node] = b.resized(ops.lower(b, node), fake(node))
-            except UnsupportedError as error:
-                raise UnsupportedError(f"the reference uses {node.target}: {error}") from None
+        if node.op == "call_function" and node not in labels and ops.op_name(node) not in _CHECKS:
+            _lower(b, node)
 
-    pinned = {labels[node] for node in b.inputs if node.op == "get_attr"}
-    environment = fake(next(iter(inputs))).fake_mode.shape_env
-    for guard in (environment.simplify(guard.expr) for guard in environment.guards):
+    unmet = set()
+    for guard in (space.environment.simplify(guard.expr) for guard in space.environment.guards):
         if not _require(b, guard):
-            pinned |= {labels[symbols.node(symbol)] for symbol in guard.free_symbols}
-    results = graph.output_node().args[0]
-    if not results and not copies:
-        raise BadInputError("the reference returns no tensor, and updates none")
-    b.finish(results, list(map(fake, results)))  # type: ignore[arg-type]
-    if unknown := [node for node in b.inputs if node not in values]:
-        raise UnsupportedError(f"the reference depends on a number in its data: {unknown[0]}")
-    positions = {i: b.inputs.index(node) for node, i in inputs.items()}
-    return Reference(b.graph, [values[node] for node in b.inputs], positions, sizes, pinned)
+            unmet |= {labels[symbols.node(symbol)] for symbol in guard.free_symbols}
+    outputs: Any = graph.output_node().args[0]
+    if not outputs and not recorder.updated:
+        raise BadInputError("the function returns no tensor, and updates none")
+    b.finish(outputs, list(map(fake, outputs)))
+    for node in b.inputs:
+        if node not in parameters:
+            place = f"{node.meta['line']}: " if "line" in node.meta else ""
+            raise UnsupportedError(f"{place}the function depends on a number in its data")
+    return Traced(b, [parameters[node] for node in b.inputs], sizes, results, unmet)
+
+
+def traced(function: Callable[..., Any], args: Sequence[Any]) -> Reference:
+    """As the checker's reference."""
+    if not any(isinstance(arg, torch.Tensor) for arg in args):
+        raise BadInputError("a PyTorch reference needs a tensor among its arguments")
+    whole = trace(function, args)
+    parameters, updated = whole.parameters, whole.builder.storage
+    own = [p for p in parameters if p.position is None and isinstance(p.value, torch.Tensor)]
+    nodes = zip(whole.builder.inputs, parameters, strict=True)
+    if any(node in updated and p.position is None for node, p in nodes):
+        raise UnsupportedError("the reference updates a tensor that is not one of its arguments")
+    positions = {p.position: at for at, p in enumerate(parameters) if p.position is not None}
+    examples, pinned = [p.value for p in parameters], whole.unmet | {p.name for p in own}
+    return Reference(
+        whole.builder.graph, examples, dict(sorted(positions.items())), whole.sizes, pinned
+    )
