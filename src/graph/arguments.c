@@ -2,6 +2,7 @@
 #include "graph/function.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 void bad_argument(const Call *call, int at, const char *wanted) {
     fail(KF_BAD_INPUT, "'%s' must be %s, not %s", call->names[at], wanted,
@@ -84,6 +85,39 @@ uint32_t dims_arg(const Call *call, int at, int rank) {
         set |= 1U << dim;
     }
     return set;
+}
+
+int argument_named(const Call *call, const char *name) {
+    for (int at = 0; at < call->count; at++)
+        if (!strcmp(call->names[at], name)) return at;
+    return -1;
+}
+
+const Expr *setting_arg(const Call *call, const char *name, int dim, int rank, int least) {
+    Graph *graph = call->graph;
+    const char *quoted = formatted(&graph->arena, "'%s'", name);
+    Dims given = value_dims(&call->args[argument_named(call, name)], quoted);
+    if (given.rank != 1 && given.rank != rank)
+        fail(KF_BAD_INPUT, "%s must be one integer or %d, not %d", quoted, rank, given.rank);
+    const Expr *value = given.at[given.rank == 1 ? 0 : dim];
+    graph_require(graph, expr_offset(&graph->pool, value, -least),
+                  formatted(&graph->arena, "%s must be at least %d", quoted, least));
+    return value;
+}
+
+void require_dims(Graph *graph, const char *what, const Dims *actual, const Dims *wanted) {
+    if (dims_equal(actual, wanted)) return;
+    Arena *arena = &graph->arena;
+    const char *message = formatted(arena, "%s must be %s, not %s", what,
+                                    dims_string(arena, wanted), dims_string(arena, actual));
+    if (actual->rank != wanted->rank) fail(KF_BAD_INPUT, "%s", message);
+    for (int d = 0; d < wanted->rank; d++)
+        graph_require_equal(graph, actual->at[d], wanted->at[d], message);
+}
+
+void require_shape(const Call *call, int at, const Dims *wanted) {
+    require_dims(call->graph, formatted(&call->graph->arena, "the shape of '%s'", call->names[at]),
+                 &tensor_arg(call, at)->shape, wanted);
 }
 
 void check_computable(kf_dtype dtype) {

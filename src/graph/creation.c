@@ -1,6 +1,6 @@
 // Functions that make a tensor from nothing, copy one, or change its dtype.
 #include "graph/formula.h"
-#include "graph/function.h"
+#include "graph/view.h"
 
 enum { FILL_ZERO, FILL_ONE, FILL_GIVEN };
 
@@ -47,6 +47,40 @@ static Value build_arange(Call *call) {
         node_cast(node_index(call->graph, &shape, value), dtype_arg(call, 3, KF_I64)));
 }
 
+static Tensor counting(Graph *graph, const Expr *count) {
+    graph_require(graph, count, "a size is negative");
+    Dims shape = {1, {count}};
+    return node_index(graph, &shape, node_position(graph, &shape).at[0]);
+}
+
+static Value build_eye(Call *call) {
+    Tensor rows = unsqueezed(counting(call->graph, size_arg(call, 0)), 1);
+    Tensor columns = counting(call->graph, size_arg(call, is_given(call, 1)));
+    return value_tensor(node_cast(equal(rows, columns), dtype_arg(call, 2, KF_F32)));
+}
+
+// Each half is measured from its own end, so that both ends are exact.
+static Value build_linspace(Call *call) {
+    kf_dtype dtype = dtype_arg(call, 3, KF_F32),
+             wide = is_float(dtype) ? compute_dtype(dtype) : KF_F64;
+    Tensor start = node_cast(number_arg(call, 0, dtype), wide);
+    Tensor end = node_cast(number_arg(call, 1, dtype), wide);
+    Tensor place = counting(call->graph, size_arg(call, 2)), one = lit(place, 1);
+    Tensor steps = size_tensor(place, size_arg(call, 2)), last = sub(steps, one);
+    Tensor step = divide(sub(end, start), node_cast(op2(OP_MAX, last, one), wide));
+    Tensor rising = add(start, mul(step, node_cast(place, wide)));
+    Tensor falling = sub(end, mul(step, node_cast(sub(last, place), wide)));
+    Tensor half = op2(OP_MAX, op2(OP_SHR, steps, one), one);
+    return value_tensor(node_cast(where(less(place, half), rising, falling), dtype));
+}
+
+// Rows of the identity, so that a class out of range is reported.
+static Value build_one_hot(Call *call) {
+    Graph *graph = call->graph;
+    Value identity = CALL(graph, "eye", call->args[1], call->args[1], value_dtype(KF_I64));
+    return CALL(graph, "embedding", call->args[0], identity);
+}
+
 static Value build_copy(Call *call) { return value_tensor(tensor_arg(call, 0)); }
 
 static Value build_to(Call *call) {
@@ -64,6 +98,9 @@ const Function creation_functions[] = {
     {"ones_like", "input, dtype=none", build_full_like, 0, FILL_ONE},
     {"full_like", "input, fill_value, dtype=none", build_full_like, 0, FILL_GIVEN},
     {"arange", "start, end=none, step=1, dtype=none", build_arange},
+    {"linspace", "start, end, steps, dtype=none", build_linspace},
+    {"eye", "n, m=none, dtype=none", build_eye},
+    {"one_hot", "input, num_classes", build_one_hot},
     {"clone contiguous", "input", build_copy},
     {"to type_as", "input, dtype", build_to, FN_SAME},
     {0},

@@ -37,6 +37,8 @@ struct Function {
 extern const Function arithmetic_functions[], activation_functions[], view_functions[],
     joining_functions[], reduction_functions[], norm_functions[], creation_functions[],
     contraction_functions[], convolution_functions[], attention_functions[];
+extern const Function selection_functions[], pooling_functions[], resample_functions[],
+    loss_functions[];
 
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.
 Value graph_call(Graph *graph, const char *name, int count, const Value *args);
@@ -68,6 +70,13 @@ int dim_arg(const Call *call, int at, int rank);
 int resolve_dim(const Expr *dim, int rank);
 // One or several dimensions as a bit set; 0 for none.
 uint32_t dims_arg(const Call *call, int at, int rank);
+// The place of the argument of this name, or -1.
+int argument_named(const Call *call, const char *name);
+// For dimension `dim` of `rank`, from an argument that is one integer or one for each.
+const Expr *setting_arg(const Call *call, const char *name, int dim, int rank, int least);
+// Of a tensor argument.
+void require_shape(const Call *call, int at, const Dims *wanted);
+void require_dims(Graph *graph, const char *what, const Dims *actual, const Dims *wanted);
 
 // ---- Type promotion ----
 

@@ -28,24 +28,13 @@ static Value build_softmax(Call *call) {
     return value_tensor(node_cast(result, input->dtype));
 }
 
-static void require_shape(const Call *call, const char *what, const Dims *actual,
-                          const Dims *wanted) {
-    Arena *arena = &call->graph->arena;
-    const char *message = formatted(arena, "%s must be %s, not %s", what,
-                                    dims_string(arena, wanted), dims_string(arena, actual));
-    if (actual->rank != wanted->rank) fail(KF_BAD_INPUT, "%s", message);
-    for (int d = 0; d < wanted->rank; d++)
-        graph_require_equal(call->graph, actual->at[d], wanted->at[d], message);
-}
-
 // Applies the weight or bias in argument `at`, if there is one. It has `shape`, and is laid
 // against x as `placed`.
 static Tensor with_parameter(const Call *call, int at, Op op, Tensor x, const Dims *shape,
                              const Dims *placed) {
     if (!is_given(call, at)) return x;
     Tensor parameter = float_arg(call, at);
-    require_shape(call, formatted(&call->graph->arena, "the shape of '%s'", call->names[at]),
-                  &parameter->shape, shape);
+    require_shape(call, at, shape);
     parameter = node_reshape(node_broadcast(node_cast(parameter, x->dtype), shape), placed);
     return op2(op, x, node_broadcast(parameter, &x->shape));
 }
@@ -56,7 +45,7 @@ static uint32_t normalised_dims(const Call *call, Tensor x, Dims *shape) {
     if (!given.rank) fail(KF_BAD_INPUT, "'normalized_shape' is empty");
     *shape = x->shape;
     while (shape->rank > given.rank) dims_remove(shape, 0);
-    require_shape(call, "'normalized_shape'", &given, shape);
+    require_dims(call->graph, "'normalized_shape'", &given, shape);
     return ((1U << shape->rank) - 1) << (x->shape.rank - shape->rank);
 }
 
@@ -132,6 +121,73 @@ static Value build_group_norm(Call *call) {
     return with_statistics(call, parts, input->dtype);
 }
 
+// ---- Batch and instance norm ----
+
+enum { RUNNING_MEAN = 1, RUNNING_VARIANCE, WEIGHT, BIAS, MEASURES, MOMENTUM, EPS };
+enum { BY_BATCH, BY_INSTANCE, FUNCTIONAL };
+
+// The argument at `at`, which has one element for each channel, laid against x. Else `fallback`.
+static Tensor by_channel(const Call *call, int at, Tensor x, Tensor fallback) {
+    if (!is_given(call, at) && fallback) return fallback;
+    Tensor given = node_cast(float_arg(call, at), x->dtype);
+    require_shape(call, at, &(Dims){1, {x->shape.at[1]}});
+    Dims shape = x->shape;
+    for (int d = 0; d < shape.rank; d++)
+        if (d != 1) shape.at[d] = expr_const(&call->graph->pool, 1);
+    return node_view(given, &shape, &(Dims){1, {node_position(call->graph, &shape).at[1]}});
+}
+
+static Tensor channel_vector(Tensor x, kf_dtype dtype) {
+    return node_cast(squeezed(x, ~2U), dtype);
+}
+
+// The running statistic at `at` after one more step, or none.
+static Value stepped(const Call *call, int at, Tensor x, Tensor measured) {
+    if (!is_given(call, at) || !measured) return call->args[at];
+    Tensor momentum = number_arg(call, MOMENTUM, x->dtype);
+    Tensor old = mul(sub(lit(x, 1), momentum), by_channel(call, at, x, NULL));
+    if (call->function->variant == BY_INSTANCE) measured = mean_over(measured, 1);
+    return value_tensor(
+        channel_vector(add(mul(momentum, measured), old), tensor_arg(call, at)->dtype));
+}
+
+static Value build_batch_norm(Call *call) {
+    Graph *graph = call->graph;
+    int variant = call->function->variant, rank = tensor_arg(call, 0)->shape.rank;
+    Tensor input = float_arg(call, 0), x = widened(input), one = lit(x, 1);
+    if (rank < 2) fail(KF_BAD_INPUT, "the input must have a batch and a channel dimension");
+    uint32_t dims = ((1U << rank) - 1) & (variant == BY_INSTANCE ? ~3U : ~2U);
+    bool measures = flag_arg(call, MEASURES);
+    Tensor mean = measures ? mean_over(x, dims) : by_channel(call, RUNNING_MEAN, x, NULL);
+    Tensor centred = sub(x, mean), squares = sum_over(mul(centred, centred), dims);
+    Tensor count = size_tensor(x, reduced_count(x, dims));
+    Tensor variance =
+        measures ? divide(squares, count) : by_channel(call, RUNNING_VARIANCE, x, NULL);
+    Tensor scale = reciprocal(op1(OP_SQRT, add(variance, number_arg(call, EPS, x->dtype))));
+    Tensor gain = scaled(scale, by_channel(call, WEIGHT, x, one));
+    Tensor bias = by_channel(call, BIAS, x, lit(x, 0));
+    Tensor result =
+        measures ? add(mul(centred, gain), bias) : add(mul(x, gain), sub(bias, mul(mean, gain)));
+
+    kf_dtype dtype = input->dtype;
+    for (int at = RUNNING_MEAN; at <= BIAS; at++)
+        if (is_given(call, at)) dtype = promote_dtypes(dtype, tensor_arg(call, at)->dtype);
+    Value results[] = {
+        value_tensor(node_cast(result, input->dtype)),
+        {0},
+        {0},
+        stepped(call, RUNNING_MEAN, x, measures ? mean : NULL),
+        stepped(call, RUNNING_VARIANCE, x, measures ? divide(squares, sub(count, one)) : NULL)};
+    if (variant == FUNCTIONAL) {
+        results[1] = value_tensor(channel_vector(mean, dtype));
+        results[2] = value_tensor(channel_vector(scale, dtype));
+        return value_list(graph, COUNT_OF(results), results);
+    }
+    for (int at = RUNNING_MEAN; at <= RUNNING_VARIANCE && measures; at++)
+        if (is_given(call, at)) graph_assign(graph, &call->args[at], results[at + 2].node);
+    return results[0];
+}
+
 // Eager makes this of separate ops, and so rounds after each.
 static Value build_normalize(Call *call) {
     Graph *graph = call->graph;
@@ -142,6 +198,9 @@ static Value build_normalize(Call *call) {
 
 #define LAYER "input, normalized_shape, weight=none, bias=none, eps=1e-5"
 #define GROUP "input, num_groups, weight=none, bias=none, eps=1e-5"
+#define CHANNELS(measures)                                                                         \
+    "input, running_mean=none, running_var=none, weight=none, bias=none, " measures                \
+    ", momentum=0.1, eps=1e-5"
 
 const Function norm_functions[] = {
     {"softmax", "input, dim, dtype=none", build_softmax},
@@ -152,6 +211,9 @@ const Function norm_functions[] = {
     {"rms_norm", "input, normalized_shape, weight=none, eps=none", build_rms_norm},
     {"group_norm", GROUP, build_group_norm},
     {"native_group_norm", GROUP, build_group_norm, 0, true},
+    {"batch_norm", CHANNELS("training=false"), build_batch_norm},
+    {"native_batch_norm", CHANNELS("training=false"), build_batch_norm, 0, FUNCTIONAL},
+    {"instance_norm", CHANNELS("use_input_stats=true"), build_batch_norm, 0, BY_INSTANCE},
     {"normalize", "input, p=2, dim=1, eps=1e-12", build_normalize},
     {0},
 };

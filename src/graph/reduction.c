@@ -19,7 +19,7 @@ static Dims picked(const Dims *from, uint32_t dims) {
     return part;
 }
 
-static const Expr *reduced_count(Tensor x, uint32_t dims) {
+const Expr *reduced_count(Tensor x, uint32_t dims) {
     Dims part = picked(&x->shape, dims);
     return shape_count(&x->graph->pool, &part);
 }

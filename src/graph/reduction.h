@@ -7,6 +7,7 @@
 static inline Tensor sum_over(Tensor x, uint32_t dims) {
     return node_reduce(OP_ADD, x, dims, NULL);
 }
+const Expr *reduced_count(Tensor x, uint32_t dims);
 Tensor mean_over(Tensor x, uint32_t dims);
 // (sum of |x|^order)^(1/order), with the order in argument `at`.
 Tensor vector_norm(const Call *call, int at, Tensor x, uint32_t dims);

@@ -308,18 +308,24 @@ static Value build_select(Call *call) {
 
 // ---- Positions that are data ----
 
-static Tensor positions_arg(const Call *call, int at) {
-    Tensor positions = tensor_arg(call, at);
+static Tensor as_positions(Tensor positions) {
     if (positions->dtype == KF_BOOL)
         fail(KF_UNSUPPORTED, "a mask as an index gives a size that depends on data: use where");
     if (!is_integer(positions->dtype))
-        fail(KF_BAD_INPUT, "'%s' must hold integers, not %s", call->names[at],
-             dtype_name(positions->dtype));
+        fail(KF_BAD_INPUT, "an index must hold integers, not %s", dtype_name(positions->dtype));
     return node_cast(positions, KF_I64);
 }
 
-// Dimension `dim` gives way to the dimensions of `positions`.
-static Tensor looked_up(Tensor x, int dim, Tensor positions) {
+static Tensor positions_arg(const Call *call, int at) { return as_positions(tensor_arg(call, at)); }
+
+Tensor positions_from_start(Tensor given, const Expr *size) {
+    Tensor positions = as_positions(given);
+    if (given->dtype == KF_U64) return positions; // Its upper half only looks negative.
+    return where(less(positions, lit(positions, 0)), add(positions, size_tensor(positions, size)),
+                 positions);
+}
+
+Tensor looked_up(Tensor x, int dim, Tensor positions) {
     Dims shape = x->shape, own = {0};
     dims_remove(&shape, dim);
     int rank = positions->shape.rank;
@@ -334,11 +340,9 @@ static Tensor looked_up(Tensor x, int dim, Tensor positions) {
 }
 
 static Value build_index(Call *call) {
-    Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
+    Tensor x = tensor_arg(call, 0);
     int dim = existing_dim(call, 1, x);
-    Tensor from_end = add(positions, size_tensor(positions, x->shape.at[dim]));
-    if (tensor_arg(call, 2)->dtype != KF_U64) // Its upper half only looks negative.
-        positions = where(less(positions, lit(positions, 0)), from_end, positions);
+    Tensor positions = positions_from_start(tensor_arg(call, 2), x->shape.at[dim]);
     Value result = value_tensor(looked_up(x, dim, positions));
     // One position gives a view. Several give a copy, unless the result is about to be assigned to.
     if (!positions->shape.rank || call->function->variant) result.storage = call->args[0].storage;
@@ -349,6 +353,9 @@ static Value build_index_select(Call *call) {
     Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
     if (positions->shape.rank > 1) fail(KF_BAD_INPUT, "'index' must have at most one dimension");
     if (!positions->shape.rank) positions = unsqueezed(positions, 0);
+    if (!x->shape.rank)
+        return value_tensor(
+            node_reshape(looked_up(unsqueezed(x, 0), dim_arg(call, 1, 0), positions), &x->shape));
     return value_tensor(looked_up(x, existing_dim(call, 1, x), positions));
 }
 
@@ -360,7 +367,12 @@ static Value build_embedding(Call *call) {
 
 static Value build_gather(Call *call) {
     Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
-    int dim = existing_dim(call, 1, x);
+    Dims shape = positions->shape;
+    int dim = dim_arg(call, 1, x->shape.rank);
+    if (!x->shape.rank) x = unsqueezed(x, 0);
+    if (!shape.rank) positions = unsqueezed(positions, 0);
+    if (expr_is(shape_count(&call->graph->pool, &shape), 0))
+        return value_tensor(node_broadcast(lit(x, 0), &shape));
     if (positions->shape.rank != x->shape.rank)
         fail(KF_BAD_INPUT, "'index' must have as many dimensions as the input");
     for (int d = 0; d < x->shape.rank; d++)
@@ -369,7 +381,7 @@ static Value build_gather(Call *call) {
                           expr_sub(&call->graph->pool, x->shape.at[d], positions->shape.at[d]),
                           "'index' is larger than the input in another dimension than 'dim'");
     Dims coords = node_position(call->graph, &positions->shape);
-    return value_tensor(node_gather(x, positions, dim, &coords));
+    return value_tensor(node_reshape(node_gather(x, positions, dim, &coords), &shape));
 }
 
 static Value build_copy_into(Call *call) {

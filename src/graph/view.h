@@ -9,6 +9,10 @@ Tensor narrowed(Tensor x, int dim, const Expr *start, const Expr *length);
 // Drops these dimensions, each of size 1.
 Tensor squeezed(Tensor x, uint32_t dims);
 Tensor unsqueezed(Tensor x, int dim);
+// As i64, with those that are negative counted from the end.
+Tensor positions_from_start(Tensor given, const Expr *size);
+// Dimension `dim` gives way to the dimensions of `positions`.
+Tensor looked_up(Tensor x, int dim, Tensor positions);
 // As dim_arg, but a tensor of rank 0 is refused.
 int existing_dim(const Call *call, int at, Tensor x);
 

@@ -2,6 +2,7 @@
 
 import math
 
+import layer_expressions
 import torch
 import torch.nn.functional as F
 
@@ -151,6 +152,11 @@ REARRANGEMENTS = lines("""
     select_scatter(x, x[:, 0], 1, -2)
     zeros([2, 3]); ones([size(x, 2)], dtype=i8); full([3], 2.5); full([2], 7); zeros_like(x)
     ones_like(x, dtype=bool); full_like(x, 3); arange(size(x, 2)); arange(9, -4, -3, dtype=f32)
+    eye(3); eye(size(x, 2), 4, dtype=i32); one_hot(i, 7); linspace(-2, 3, 11); linspace(1, 5, 1)
+    unfold(x, 1, 3, 2); as_strided(contiguous(x), [2, 3], [1, 2], 1); diagonal(x, -1, 2, 1)
+    diagonal(x, 9); diag_embed(x, 1, 2, 0); diagonal_scatter(x, flip(diagonal(x, 2), [1]), 2)
+    advanced_index(x, [none, i - 6]); advanced_index(x, [i[:, None] % 1, i])
+    advanced_index(x, [i % 1 - 1, none, i[:2, None] % 1])
     to(x, f64); type_as(i, x); view(contiguous(x), u8)
 """)
 
@@ -179,19 +185,21 @@ def _native_group_norm(x, groups, weight, bias):
 _FLASH = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _FROM_FUNCTIONAL = """relu6 hardtanh threshold leaky_relu silu logsigmoid mish hardsigmoid hardswish
     elu softshrink softplus gelu softsign tanhshrink glu pad embedding normalize softmax
-    log_softmax linear scaled_dot_product_attention"""
+    log_softmax linear one_hot scaled_dot_product_attention"""
 NAMESPACE = {
     **{name: value for name, value in vars(torch).items() if not name.startswith("_")},
     **{name: getattr(F, name) for name in _FROM_FUNCTIONAL.split()},
+    **layer_expressions.NAMESPACE,
     **{
         name: _method(name)
-        for name in ("view", "expand", "size", "repeat", "contiguous", "to", "type_as")
+        for name in ("view", "expand", "size", "repeat", "unfold", "contiguous", "to", "type_as")
     },
     **DTYPES,
     "vector_norm": torch.linalg.vector_norm,
     "trunc_divide": lambda a, b: torch.div(a, b, rounding_mode="trunc"),
     "slice": torch.ops.aten.slice,
     "index": lambda x, dim, positions: x[(slice(None),) * dim + (positions,)],
+    "advanced_index": torch.ops.aten.index,
     "getitem": lambda items, at: items[at],
     "native_group_norm": _native_group_norm,
     "native_attention": lambda q, k, v, mask: _FLASH(q, k, v, attn_mask=mask),

@@ -9,7 +9,6 @@ LEFT_TO_PYTORCH = {
     "reductions_of_zero_dim_tensors": {"cumsum"},
     "duplicate_indices_accumulate_before_read": {"index_add", "index_put"},
     "cumsum_of_computed_mask": {"cumsum"},
-    "cross_entropy_with_every_label_ignored": {"mm", "nll_loss_forward"},
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import expressions as ex
 import kernfuse
+import layer_expressions as layers
 import pytest
 import torch
 from expressions import COMPUTED, DTYPES, FLOATS, ordinary_values, shaped_inputs, special_values
@@ -200,6 +201,23 @@ def test_attention(compare, dtype):
     compare(ex.ATTENTION, inputs, 4, absolute=2, all_valid=True)
 
 
+@over({"f32": torch.float, "bf16": torch.bfloat16})
+def test_pooling(compare, dtype):
+    inputs = whole_numbers(dtype, 3, x=(2, 3, 6, 7, 11))  # Many maxima are tied.
+    compare(layers.lines(layers.AVERAGES), inputs, 2, absolute=2, all_valid=True)
+    inputs["x"][0, 0, 0, :3, :4], inputs["x"][1, 1, 0, 2:4, 3:6] = -math.inf, math.nan
+    compare(layers.lines(layers.MAXIMA), inputs, all_valid=True)
+
+
+@over({"f32": torch.float, "bf16": torch.bfloat16})
+def test_channel_norms_losses_and_resizing(compare, dtype):
+    shapes = {"x": (3, 6, 4, 5), "y": (3, 6, 4, 5), "c": (6,)}
+    inputs = {name: ordinary_values(shape, dtype) for name, shape in shapes.items()}
+    inputs |= {"p": torch.rand(3, 6, 4, 5).to(dtype), "i": torch.randint(6, (3, 4, 5))}
+    forms = layers.lines(layers.CHANNEL_NORMS + layers.LOSSES + layers.RESIZING)
+    compare(forms, inputs, 2 * rough_ulps(dtype), absolute=4, all_valid=True)
+
+
 def with_special_values(x):
     x[0, 1, 2], x[1, 2, 30], x[1, 4, 36], x[2, 5] = math.nan, math.inf, math.nan, -math.inf
     return x
@@ -249,6 +267,8 @@ def test_every_documented_function_is_tested():
     groups = ex.EXACT + ex.EXACT_BUT_FOR_ZERO + ex.DIVISIONS + ex.CLOSE + ex.CANCELLING
     groups += ex.REDUCTIONS + ex.NORMS + ex.REARRANGEMENTS + ex.PRODUCTS + ex.LAYERS + ex.SCALED
     groups += ex.CONVOLUTIONS + ex.ATTENTION
+    groups += layers.lines(layers.AVERAGES + layers.MAXIMA + layers.CHANNEL_NORMS)
+    groups += layers.lines(layers.LOSSES + layers.RESIZING)
     tested = re.findall(r"(\w+)\(", " ".join(groups))
     in_place = {"copy_", "index_copy_", "index_target"}  # See test_updates.py.
     assert documented - set(DTYPES) == set(tested) | in_place
