@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch import cuda_ops, products
+from kernfuse._torch import cuda_ops, decompose, indexing, layers, products
 from kernfuse._torch.builder import Builder, Value, fake
 
 Row = Callable[..., Any]
@@ -35,7 +35,7 @@ _SAME = """
     native_layer_norm norm prod std std_mean sum var var_mean
 
     cat flip index_select permute repeat roll select select_scatter slice slice_scatter split stack
-    t transpose tril triu unbind unsqueeze
+    t transpose tril triu unbind unsqueeze diag_embed diagonal diagonal_scatter unfold
 """
 
 _RENAMED = {
@@ -46,6 +46,8 @@ _RENAMED = {
     "true_divide": "div",
     "unsafe_split": "split",
 }
+
+_PRIMS = {"broadcast_in_dim", "convert_element_type", "iota"}
 
 # These share storage with their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split"}
@@ -114,6 +116,8 @@ def _masked_put(
 
 TABLE: dict[str, Row] = {
     **products.TABLE,
+    **layers.TABLE,
+    **indexing.TABLE,
     **{name: _calling(name) for name in _SAME.split()},
     **{name: _calling(function) for name, function in _RENAMED.items()},
     **dict.fromkeys(["view", "_unsafe_view", "_reshape_alias", "squeeze"], _reshaped),
@@ -132,7 +136,11 @@ TABLE: dict[str, Row] = {
     "expand": lambda b, out, x, size, **_: b("expand", x, out.shape),
     "embedding": lambda b, out, weight, indices, *_: b("embedding", indices, weight),
     "gather": lambda b, out, x, dim, index, **_: b("gather", x, dim, index),
-    "index": lambda b, out, x, indices: b("index", x, *single_index(indices)),
+    "eye": lambda b, out, *_, **__: b("eye", *out.shape, out.dtype),
+    "linspace": lambda b, out, *args, **_: b("linspace", *args, out.dtype),
+    "iota": lambda b, out, length, *, start, step, **_: b(
+        "to", b("add", b("mul", b("arange", length), step), start), out.dtype
+    ),
     "index_put": _masked_put,
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
@@ -154,7 +162,7 @@ def op_name(node: Node) -> str | None:
     target = node.target
     if isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims"):
         name: str = target.overloadpacket.__name__
-        return name if target.namespace == "aten" or name == "convert_element_type" else None
+        return name if target.namespace == "aten" or name in _PRIMS else None
     return None
 
 
@@ -170,6 +178,8 @@ def lower(b: Builder, node: Node) -> Any:
     name = op_name(node) or ""
     row = cuda_ops.TABLE.get(name) if b.device.type == "cuda" else None
     row = row or TABLE.get(name) or getattr(node.target, "lower", None)
+    if row is None and name in decompose.OPS:
+        return decompose.lower(b, node, lower)
     if row is None:
         raise UnsupportedError("kernfuse has no such op")
     return row(b, fake(node), *node.args, **node.kwargs)

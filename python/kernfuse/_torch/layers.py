@@ -1,0 +1,132 @@
+"""Rows for pooling, batch norm, losses and resizing, forward and backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from kernfuse._errors import UnsupportedError
+from kernfuse._torch.builder import Builder, Value, fake
+
+Row = Callable[..., Any]
+
+_REDUCTIONS = ("none", "mean", "sum")
+_MEAN = _REDUCTIONS.index("mean")
+
+
+def _calling(function: str, **fixed: Any) -> Row:
+    return lambda b, out, *args, **kwargs: b(function, *args, **kwargs, **fixed)
+
+
+def _pooling(rank: int) -> dict[str, Row]:
+    most, mean = f"max_pool{rank}d", f"avg_pool{rank}d"
+    return {
+        f"{most}_with_indices": _calling(most, return_indices=True),
+        f"{most}_with_indices_backward": _calling(f"{most}_backward"),
+        f"adaptive_{most}": _calling(f"adaptive_{most}", return_indices=True),
+        f"_adaptive_{mean}": _calling(f"adaptive_{mean}"),
+        f"_adaptive_{mean}_backward": _calling(f"adaptive_{mean}_backward"),
+        **{
+            name: _calling(name) for name in (mean, f"{mean}_backward", f"adaptive_{most}_backward")
+        },
+    }
+
+
+def _batch_norm(b: Builder, out: Any, x: Node, weight: Any, bias: Any, *rest: Any) -> list[Value]:
+    """`out` is the result and the statistics, then maybe a library's scratch, and the updates."""
+    mean, variance = rest[:2] if len(rest) > 3 else (None, None)
+    parts = b("native_batch_norm", x, mean, variance, weight, bias, *rest[-3:])
+    places = {3: [0, 1, 2], 4: [0, 1, 2, None], 5: [0, 1, 2, 3, 4], 6: [0, 1, 2, None, 3, 4]}
+    return [
+        b("zeros", like.shape, dtype=like.dtype)
+        if at is None or (at and like.numel() == 0)
+        else b("to", b("getitem", parts, at), like.dtype)
+        for at, like in zip(places[len(out)], out, strict=True)
+    ]
+
+
+def _batch_norm_alone(b: Builder, out: Any, *args: Any) -> list[Value]:
+    if len(args) == 8 and args[5] and args[3] is not None:
+        raise UnsupportedError("it updates its running statistics in place")
+    return _batch_norm(b, out, *args)
+
+
+def _batch_norm_when(training: bool) -> Row:
+    return lambda b, out, *args: _batch_norm(b, out, *args[:5], training, *args[5:])
+
+
+def _loss(function: str, place: int) -> Row:
+    """ATen's reduction is a number, and is argument `place`."""
+
+    def row(b: Builder, out: Any, *args: Any) -> Value:
+        mode = [_REDUCTIONS[at] for at in args[place : place + 1]]
+        return b("to", b(function, *args[:place], *mode, *args[place + 1 :]), out.dtype)
+
+    return row
+
+
+def _loss_of_logits(
+    b: Builder, out: Any, x: Node, y: Node, weight: Any = None, pos: Any = None, mode: int = _MEAN
+) -> Value:
+    loss = b("binary_cross_entropy_with_logits", x, y, weight, _REDUCTIONS[mode], pos)
+    return b("to", loss, out.dtype)
+
+
+def _nll(b: Builder, out: Any, x: Node, y: Node, weight: Any, mode: int, ignored: Any) -> Value:
+    return b("nll_loss_forward", x, y, weight, ignored, _REDUCTIONS[mode])
+
+
+def _nll_backward(b: Builder, out: Any, grad: Any, x: Node, target: Node, *rest: Any) -> Value:
+    """A comparison with each class, which fuses into the softmax's backward pass."""
+    weight, mode, ignored, total = rest
+    dim = int(out.dim() > 1)
+    along = [-1] + [1] * (out.dim() - dim - 1)
+    apart = [*out.shape[:dim], 1, *out.shape[dim + 1 :]]
+    if mode == _MEAN:
+        grad = b("div", grad, total)
+    elif _REDUCTIONS[mode] == "none":
+        grad = b("view", grad, apart)
+    if weight is not None:
+        grad = b("mul", grad, b("view", weight, along))
+    label = b("view", b("to", target, torch.int64), apart)
+    classes = b("view", b("arange", out.shape[dim]), along)
+    chosen = b("logical_and", b("eq", label, classes), b("ne", label, ignored))
+    return b("expand", b("where", chosen, b("neg", grad), 0), out.shape)
+
+
+def _resizing(mode: str) -> Row:
+    def row(b: Builder, out: Any, x: Node, size: Any, *rest: Any) -> Value:
+        aligned, *scales = (None, *rest) if mode.startswith("nearest") else rest
+        if scales and isinstance(scales[0], (list, tuple)):
+            scales = list(scales[0])
+        scales += [None] * (fake(x).dim() - 2 - len(scales))
+        return b("interpolate", x, out.shape[2:], [s or None for s in scales], mode, aligned)
+
+    return row
+
+
+TABLE: dict[str, Row] = {
+    **_pooling(2),
+    **_pooling(3),
+    "native_batch_norm": _batch_norm_alone,
+    "_native_batch_norm_legit": _batch_norm_alone,
+    "_native_batch_norm_legit_functional": _batch_norm,
+    "_native_batch_norm_legit_no_training": _batch_norm_when(training=False),
+    "_batch_norm_no_update": _batch_norm_when(training=False),
+    "_batch_norm_with_update_functional": _batch_norm_when(training=True),
+    **{f"{name}_loss": _loss(f"{name}_loss", 2) for name in ("mse", "smooth_l1", "huber")},
+    "soft_margin_loss": _loss("soft_margin_loss", 2),
+    "binary_cross_entropy": _loss("binary_cross_entropy", 3),
+    "binary_cross_entropy_with_logits": _loss_of_logits,
+    **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward"], _nll),
+    **dict.fromkeys(["nll_loss_backward", "nll_loss2d_backward"], _nll_backward),
+    **{f"upsample_nearest{rank}d": _resizing("nearest") for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": _resizing("nearest-exact") for rank in (1, 2, 3)},
+    "upsample_linear1d": _resizing("linear"),
+    "upsample_bilinear2d": _resizing("bilinear"),
+    "upsample_trilinear3d": _resizing("trilinear"),
+    "upsample_bicubic2d": _resizing("bicubic"),
+}
