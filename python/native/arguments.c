@@ -107,13 +107,18 @@ static bool read_layout(PyObject *shape, PyObject *strides, const char *name, kf
     return !PyErr_Occurred();
 }
 
-static bool read_torch(PyObject *object, const char *name, kf_tensor *tensor, Backing *backing) {
+bool read_address(PyObject *object, kf_tensor *tensor) {
     PyObject *data = PyObject_CallMethodObjArgs(object, name_data, NULL);
-    PyObject *shape = data ? PyObject_GetAttr(object, name_shape) : NULL;
+    if (!data) return false;
+    tensor->data = PyLong_AsVoidPtr(data);
+    Py_DECREF(data);
+    return tensor->data || !PyErr_Occurred();
+}
+
+static bool read_torch(PyObject *object, const char *name, kf_tensor *tensor, Backing *backing) {
+    PyObject *shape = read_address(object, tensor) ? PyObject_GetAttr(object, name_shape) : NULL;
     PyObject *strides = shape ? PyObject_CallMethodObjArgs(object, name_stride, NULL) : NULL;
-    if (strides) tensor->data = PyLong_AsVoidPtr(data);
     bool read = strides && read_layout(shape, strides, name, tensor, backing);
-    Py_XDECREF(data);
     Py_XDECREF(shape);
     Py_XDECREF(strides);
     return read;

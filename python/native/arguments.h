@@ -31,6 +31,13 @@ bool arguments_read(Arguments *arguments, const kf_graph *graph, PyObject *tuple
                     bool placeholders);
 void arguments_free(Arguments *arguments);
 
+// Sets only the data, from a torch tensor.
+bool read_address(PyObject *object, kf_tensor *tensor);
+
+// fixed.c: _native.pyi describes it. `owner` keeps the other arguments alive.
+PyObject *fixed_call(PyObject *owner, const kf_graph *graph, kf_program *program, PyObject *like,
+                     PyObject *sources, PyObject *empty, PyObject *layouts);
+
 // These set an exception and return NULL: the library's latest failure, or the caller's mistake.
 PyObject *raise_failure(void);
 PyObject *raise_bad_input(const char *format, ...);

@@ -138,9 +138,7 @@ METHOD(signature) {
     return list;
 }
 
-static PyObject *output_shape(const kf_graph *graph, size_t index, const Arguments *given) {
-    int64_t sizes[KF_MAX_RANK];
-    if (kf_arg_shape(graph, index, given->tensors, given->count, sizes)) return raise_failure();
+static PyObject *output_shape(const kf_graph *graph, size_t index, const int64_t *sizes) {
     PyObject *shape = PyList_New(0);
     for (int d = 0; shape && d < kf_arg_rank(graph, index); d++)
         append(&shape, PyLong_FromLongLong(sizes[d]));
@@ -154,9 +152,15 @@ METHOD(output_shapes) {
     if (!PyArg_ParseTuple(args, "O&O", as_graph, &graph, &tuple) ||
         !arguments_read(&given, graph, tuple, true))
         return NULL;
-    PyObject *shapes = PyList_New(0);
-    for (size_t i = given.count; shapes && i < kf_arg_count(graph); i++)
-        append(&shapes, output_shape(graph, i, &given));
+    size_t count = kf_arg_count(graph) - given.count;
+    int64_t(*sizes)[KF_MAX_RANK] = PyMem_Calloc(count, sizeof *sizes);
+    PyObject *shapes = !sizes ? PyErr_NoMemory()
+                       : find_output_shapes(graph, given.tensors, given.count, sizes)
+                           ? raise_failure()
+                           : PyList_New(0);
+    for (size_t i = 0; shapes && i < count; i++)
+        append(&shapes, output_shape(graph, given.count + i, sizes[i]));
+    PyMem_Free(sizes);
     arguments_free(&given);
     return shapes;
 }
@@ -204,6 +208,30 @@ METHOD(run) {
     PyEval_RestoreThread(thread);
     arguments_free(&given);
     return status ? raise_failure() : Py_NewRef(Py_None);
+}
+
+METHOD(fixed) {
+    kf_graph *graph;
+    kf_program *program;
+    PyObject *like, *sources, *empty, *layouts;
+    if (!PyArg_ParseTuple(args, "O&O&OO!OO!", as_graph, &graph, as_program, &program, &like,
+                          &PyTuple_Type, &sources, &empty, &PyTuple_Type, &layouts))
+        return NULL;
+    return fixed_call(args, graph, program, like, sources, empty, layouts);
+}
+
+METHOD(use_graphs) {
+    kf_program *program;
+    if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
+    use_cuda_graphs(program);
+    return Py_NewRef(Py_None);
+}
+
+METHOD(use_timers) {
+    kf_program *program;
+    if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
+    time_kernels(program);
+    return Py_NewRef(Py_None);
 }
 
 METHOD(synchronize) {
@@ -254,25 +282,17 @@ METHOD(poison) {
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph),
-    ROW(parse),
-    ROW(literal),
-    ROW(dtype),
-    ROW(named),
-    ROW(call),
-    ROW(parameter),
-    ROW(output),
-    ROW(signature),
-    ROW(output_shapes),
-    ROW(compile),
-    ROW(run),
-    ROW(explain),
-    ROW(check),
-    ROW(size_names),
-    ROW(poison),
-    ROW(synchronize),
-    ROW(sizes),
-    {0},
+    ROW(new_graph),  ROW(parse),
+    ROW(literal),    ROW(dtype),
+    ROW(named),      ROW(call),
+    ROW(parameter),  ROW(output),
+    ROW(signature),  ROW(output_shapes),
+    ROW(compile),    ROW(run),
+    ROW(fixed),      ROW(use_graphs),
+    ROW(use_timers), ROW(explain),
+    ROW(check),      ROW(size_names),
+    ROW(poison),     ROW(synchronize),
+    ROW(sizes),      {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

@@ -1,6 +1,8 @@
 // The public calls that build a graph and read its signature.
 #include "api/parse.h"
 
+#include "api/host.h"
+
 const char *kf_error(void) { return failure_message(); }
 kf_status kf_error_status(void) { return failure_status(); }
 const char *kf_version(void) { return KF_VERSION; }
@@ -162,28 +164,40 @@ int32_t kf_arg_rank(const kf_graph *graph, size_t index) {
 
 typedef struct {
     const Graph *graph;
-    const Arg *arg;
     const kf_tensor *inputs;
-    int64_t *shape;
+    size_t count, first, end; // of the inputs, and the arguments that are asked for
+    int64_t *shapes;          // KF_MAX_RANK apart
 } ShapeQuery;
 
-static void find_shape(void *context) {
+static void find_shapes(void *context) {
     const ShapeQuery *query = context;
+    const Graph *graph = query->graph;
+    if (query->count != (size_t)graph->param_count || (query->count && !query->inputs))
+        fail(KF_BAD_INPUT, "'%s' has %d parameters, not %zu", graph->name, graph->param_count,
+             query->inputs ? query->count : 0);
     int64_t sizes[MAX_SYMBOLS];
-    if (!query->graph->frozen) graph_check_sizes_known(query->graph);
-    graph_bind(query->graph, query->inputs, (size_t)query->graph->param_count, sizes);
-    for (int d = 0; d < query->arg->shape.rank; d++)
-        query->shape[d] = expr_evaluate(query->arg->shape.at[d], sizes);
+    if (!graph->frozen) graph_check_sizes_known(graph);
+    graph_bind(graph, query->inputs, query->count, sizes);
+    for (size_t a = query->first; a < query->end; a++) {
+        const Dims *shape = &graph->args.items[a].shape;
+        for (int d = 0; d < shape->rank; d++)
+            query->shapes[(a - query->first) * KF_MAX_RANK + (size_t)d] =
+                expr_evaluate(shape->at[d], sizes);
+    }
 }
 
 kf_status kf_arg_shape(const kf_graph *graph, size_t index, const kf_tensor *inputs, size_t count,
                        int64_t *shape) {
     if (index >= kf_arg_count(graph))
         return refuse(KF_BAD_INPUT, "there is no argument %zu", index);
-    if (count != (size_t)graph->param_count || (count && !inputs))
-        return refuse(KF_BAD_INPUT, "'%s' has %d parameters, not %zu", graph->name,
-                      graph->param_count, inputs ? count : 0);
     if (!shape && kf_arg_rank(graph, index))
         return refuse(KF_BAD_INPUT, "the place for the shape is NULL");
-    return attempt(find_shape, &(ShapeQuery){graph, arg_at(graph, index), inputs, shape});
+    return attempt(find_shapes, &(ShapeQuery){graph, inputs, count, index, index + 1, shape});
+}
+
+kf_status find_output_shapes(const kf_graph *graph, const kf_tensor *inputs, size_t count,
+                             int64_t (*shapes)[KF_MAX_RANK]) {
+    if (count == kf_arg_count(graph)) return KF_OK;
+    return attempt(find_shapes, &(ShapeQuery){graph, inputs, count, count, kf_arg_count(graph),
+                                              (int64_t *)shapes});
 }

@@ -5,5 +5,12 @@
 
 // As kf_run, for tensors in host memory on any device. It has finished when it returns.
 kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count);
+// As kf_arg_shape, for all outputs at once.
+kf_status find_output_shapes(const kf_graph *graph, const kf_tensor *inputs, size_t count,
+                             int64_t (*shapes)[KF_MAX_RANK]);
+// On a GPU, later calls that repeat replay a CUDA graph. No call may be under way.
+void use_cuda_graphs(kf_program *program);
+// On the CPU, kf_explain then has each kernel's "run_ms" in the latest call.
+void time_kernels(kf_program *program);
 // As kf_synchronize of the default stream, for any program of that device.
 kf_status synchronize_device(const char *name);

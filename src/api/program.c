@@ -99,6 +99,9 @@ kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count
                    &(Request){.program = program, .args = args, .count = count});
 }
 
+void use_cuda_graphs(kf_program *program) { program->device.replays = true; }
+void time_kernels(kf_program *program) { program->device.timed = true; }
+
 kf_status synchronize_device(const char *name) {
     return attempt(synchronize_named, &(Request){.name = name});
 }

@@ -13,6 +13,8 @@ typedef struct CuFunction *CuFunction;
 typedef struct CuStream *CuStream; // NULL is the default stream
 
 typedef struct CuPool *CuPool;
+typedef struct CuGraph *CuGraph;
+typedef struct CuReplay *CuReplay; // a graph that can be launched
 
 #define FOR_EACH_CU_ERROR(X) /* name, code, meaning */                                             \
     X(INVALID_VALUE, 1, "invalid argument")                                                        \
@@ -129,6 +131,7 @@ typedef enum {
 } CuPointerAttribute;
 
 enum {
+    CU_STREAM_NON_BLOCKING = 1,
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEMHOSTALLOC_DEVICEMAP = 2,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
@@ -153,6 +156,13 @@ typedef struct {
     X(pool_create, cuMemPoolCreate, (CuPool *, const CuPoolFacts *))                               \
     X(pool_set_attribute, cuMemPoolSetAttribute, (CuPool, int which, void *value))                 \
     X(pool_alloc, cuMemAllocFromPoolAsync, (CuPointer *, size_t size, CuPool, CuStream))           \
+    X(is_capturing, cuStreamIsCapturing, (CuStream, int *status))                                  \
+    X(begin_capture, cuStreamBeginCapture_v2, (CuStream, CuCaptureMode))                           \
+    X(end_capture, cuStreamEndCapture, (CuStream, CuGraph *))                                      \
+    X(graph_instantiate, cuGraphInstantiateWithFlags, (CuReplay *, CuGraph, unsigned long long))   \
+    X(graph_destroy, cuGraphDestroy, (CuGraph))                                                    \
+    X(replay, cuGraphLaunch, (CuReplay, CuStream))                                                 \
+    X(replay_destroy, cuGraphExecDestroy, (CuReplay))                                              \
     X(pool_free, cuMemFreeAsync, (CuPointer, CuStream))
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

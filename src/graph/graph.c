@@ -54,14 +54,16 @@ Arg *graph_add_arg(Graph *graph, const char *name, kf_role role, kf_dtype dtype,
         fail(KF_UNSUPPORTED, "a function may have at most %d parameters and outputs", MAX_ARGS);
     if (!output && graph->args.count > graph->param_count)
         fail(KF_BAD_INPUT, "parameter '%s' comes after an output", name);
-    EACH (other, graph->args)
-        if ((other->role == KF_OUTPUT) == output && !strcmp(other->name, name))
-            fail(KF_BAD_INPUT, "there are two %s named '%s'", output ? "outputs" : "parameters",
-                 name);
+    void **taken = table_slot(output ? &graph->output_names : &graph->parameter_names,
+                              &graph->arena, name, strlen(name));
+    if (*taken)
+        fail(KF_BAD_INPUT, "there are two %s named '%s'", output ? "outputs" : "parameters", name);
     for (int d = 0; d < shape->rank; d++)
         if (shape->at[d]->hi < 0)
             fail(KF_BAD_INPUT, "'%s' has a negative size in dimension %d", name, d);
     shape_count(&graph->pool, shape); // Refuses a count that overflows.
+    bool has_sizes = role == KF_SCALAR;
+    for (int d = 0; d < shape->rank; d++) has_sizes |= shape->at[d]->lo != shape->at[d]->hi;
 
     Arg arg = {arena_string(&graph->arena, name, strlen(name)), role, dtype, *shape};
     if (role == KF_SCALAR && is_integer(dtype)) {
@@ -73,9 +75,10 @@ Arg *graph_add_arg(Graph *graph, const char *name, kf_role role, kf_dtype dtype,
         arg.node = node_add(graph, node);
     }
     PUSH(&graph->arena, graph->args, arg);
+    *taken = graph;
     if (!output) {
         graph->param_count++;
-        graph_find_size_sources(graph);
+        if (has_sizes) graph_find_size_sources(graph);
     }
     return &graph->args.items[graph->args.count - 1];
 }

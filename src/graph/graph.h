@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-enum { MAX_NODES = 1 << 20, MAX_ARGS = 4096, MAX_SYMBOLS = 1024 };
+enum { MAX_NODES = 1 << 20, MAX_ARGS = 1 << 14, MAX_SYMBOLS = 1024 };
 
 typedef struct kf_graph Graph;
 typedef const struct Node *Tensor;
@@ -93,7 +93,7 @@ struct kf_graph {
     VEC(Requirement) requirements;
     VEC(SizeSource) size_sources;
     VEC(const struct Value *) handles; // behind kf_value
-    Table interned, axes;
+    Table interned, axes, parameter_names, output_names;
     const char *label; // the function being applied
     const char *place; // where in the user's text, if there is one
     bool frozen;

@@ -65,6 +65,59 @@ static kf_status share(Request *request, Bytes bytes) {
     return status;
 }
 
+// Of the threads that want one kernel, one compiles it while the others wait.
+typedef struct Turn {
+    CacheKey key;
+    struct Turn *next;
+} Turn;
+
+static Turn *turns;
+static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
+
+static Turn **turn_for(CacheKey key) {
+    Turn **link = &turns;
+    while (*link && memcmp(&(*link)->key, &key, sizeof key) != 0) link = &(*link)->next;
+    return link;
+}
+
+static void wait_for_turn(Turn *turn) {
+    pthread_mutex_lock(&lock);
+    while (*turn_for(turn->key)) pthread_cond_wait(&turn_ended, &lock);
+    *turn_for(turn->key) = turn;
+    pthread_mutex_unlock(&lock);
+}
+
+static void end_turn(const Turn *turn) {
+    pthread_mutex_lock(&lock);
+    *turn_for(turn->key) = turn->next;
+    pthread_cond_broadcast(&turn_ended);
+    pthread_mutex_unlock(&lock);
+}
+
+typedef struct {
+    Request *request;
+    const Kernel *kernel;
+    bool *cached;
+} Acquiring;
+
+static void acquire(void *context) {
+    const Acquiring *a = context;
+    Request *request = a->request;
+    const Code *fresh = &request->fresh;
+    *a->cached = true;
+    share(request, (Bytes){0});
+    // One that fails to load is rebuilt.
+    if (!request->found) share(request, cache_read(request->scratch, fresh->key));
+    if (request->found) return;
+
+    *a->cached = false;
+    Text source = {request->scratch};
+    fresh->codegen->printer->print(&source, 1, &(NamedKernel){request->symbol, a->kernel});
+    Bytes bytes = fresh->codegen->compile(request->scratch, a->kernel->target, source.chars);
+    cache_write(request->scratch, fresh->key, bytes);
+    propagate(share(request, bytes));
+}
+
 Code *code_acquire(Arena *scratch, const Codegen *codegen, const Kernel *kernel, bool *cached) {
     Text keyed = {scratch};
     text_printf(&keyed, "kernfuse " KF_VERSION " %s %s\n", codegen->name,
@@ -74,17 +127,12 @@ Code *code_acquire(Arena *scratch, const Codegen *codegen, const Kernel *kernel,
     Request request = {scratch, {.key = key, .codegen = codegen}};
     request.symbol = formatted(scratch, "kf_%016" PRIx64 "%016" PRIx64, key.words[0], key.words[1]);
 
-    *cached = true;
-    share(&request, (Bytes){0});
-    if (!request.found) share(&request, cache_read(scratch, key)); // One that fails is rebuilt.
-    if (request.found) return request.found;
-
-    *cached = false;
-    Text source = {scratch};
-    codegen->printer->print(&source, 1, &(NamedKernel){request.symbol, kernel});
-    Bytes bytes = codegen->compile(scratch, kernel->target, source.chars);
-    cache_write(scratch, key, bytes);
-    propagate(share(&request, bytes));
+    Turn turn = {key};
+    wait_for_turn(&turn);
+    Acquiring acquiring = {&request, kernel, cached};
+    kf_status status = attempt(acquire, &acquiring);
+    end_turn(&turn);
+    propagate(status);
     return request.found;
 }
 

@@ -2,6 +2,7 @@
 // A run only queues work, and does nothing that the capture of a graph forbids.
 #include "runtime/gpu.h"
 #include "runtime/libcuda.h"
+#include "runtime/replay.h"
 
 #include "graph/reference.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     _Atomic int32_t *fault;
     CuPointer fault_address;
     _Atomic uintptr_t known[KNOWN_PAGES]; // pages of this GPU's memory that the driver vouched for
+    Replays replays;
 } Cuda;
 
 // ---- Opening ----
@@ -95,6 +97,7 @@ static void start(void *context) {
     gpu_check(gpu, gpu->driver->primary_retain(&gpu->context, cuda->device), "make a context");
     gpu_within(gpu, make_resources, cuda);
     gpu_start(gpu);
+    pthread_mutex_init(&cuda->replays.lock, NULL);
 }
 
 static kf_status start_once(const Driver *driver, int ordinal, Cuda **kept) {
@@ -184,6 +187,14 @@ static void launch_stages(void *context) {
     }
 }
 
+static void queue_stages(void *context) {
+    const GpuCall *call = context;
+    if (call->device->replays)
+        replay_or_launch(&((Cuda *)call->device->state)->replays, call, launch_stages);
+    else
+        launch_stages(context);
+}
+
 // The workspace is taken and given back in the stream's order, so no other stream's work can meet
 // it, and a captured graph gets one of its own.
 static void launch_in_workspace(const Cuda *cuda, GpuCall *call) {
@@ -201,7 +212,7 @@ static void launch_in_workspace(const Cuda *cuda, GpuCall *call) {
     if (result == CU_SUCCESS) {
         for (int i = 0; i < plan->lots.count; i++)
             call->lots[i] = workspace + (CuPointer)offsets[i];
-        status = attempt(launch_stages, call);
+        status = attempt(queue_stages, call);
         result = gpu->driver->pool_free(workspace, call->stream);
     }
     gpu->driver->exchange_capture_mode(&mode);
@@ -224,7 +235,7 @@ static void run_within(void *context) {
     if (plan->lots.count)
         launch_in_workspace(cuda, call);
     else
-        launch_stages(call);
+        queue_stages(call);
 }
 
 static void run(const Device *device, const Variant *variant, const kf_tensor *args,

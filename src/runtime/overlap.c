@@ -61,22 +61,48 @@ static bool may_overlap_itself(const kf_tensor *tensor) {
     return false;
 }
 
+typedef struct {
+    Span span;
+    const Arg *arg;
+} Placed;
+
+static int by_address(const void *a, const void *b) {
+    const Placed *x = a, *y = b;
+    if (x->span.first != y->span.first) return x->span.first < y->span.first ? -1 : 1;
+    return x->arg < y->arg ? -1 : 1;
+}
+
+static void check_apart(const Placed *a, const Placed *b) {
+    if (!arg_is_written(a->arg) || (arg_is_written(b->arg) && b->arg < a->arg)) {
+        if (arg_is_written(b->arg)) check_apart(b, a);
+    } else if (may_overlap(a->span, b->span)) {
+        fail(KF_BAD_INPUT,
+             "'%s' is written, but may overlap '%s'; to work in place, use one `mut` parameter",
+             a->arg->name, b->arg->name);
+    }
+}
+
 void check_memory(const Graph *graph, const kf_tensor *args) {
-    const Arg *declared = graph->args.items;
-    int count = graph->args.count;
-    Span spans[count + 1];
-    for (int a = 0; a < count; a++)
-        spans[a] = declared[a].role == KF_SCALAR ? (Span){0} : span_of(&declared[a], &args[a]);
-    for (int a = 0; a < count; a++) {
-        if (!spans[a].length || !arg_is_written(&declared[a])) continue;
-        if (may_overlap_itself(&args[a]))
+    enum { WORTH_SORTING = 16 };
+    Placed placed[graph->args.count + 1];
+    int count = 0;
+    EACH (arg, graph->args) {
+        const kf_tensor *tensor = &args[arg - graph->args.items];
+        if (arg->role == KF_SCALAR) continue;
+        placed[count] = (Placed){span_of(arg, tensor), arg};
+        if (!placed[count].span.length) continue;
+        count++;
+        if (arg_is_written(arg) && may_overlap_itself(tensor))
             fail(KF_BAD_INPUT, "'%s' is written, but its elements may overlap each other",
-                 declared[a].name);
-        for (int b = 0; b < count; b++)
-            if (b != a && may_overlap(spans[a], spans[b]))
-                fail(KF_BAD_INPUT,
-                     "'%s' is written, but may overlap '%s'; to work in place, use one `mut` "
-                     "parameter",
-                     declared[a].name, declared[b].name);
+                 arg->name);
+    }
+    bool sorted = count >= WORTH_SORTING;
+    if (sorted) qsort(placed, (size_t)count, sizeof *placed, by_address);
+    for (int a = 0; a < count; a++) {
+        for (int b = a + 1; b < count; b++) {
+            if (sorted && placed[b].span.first - placed[a].span.first >= placed[a].span.length)
+                break;
+            check_apart(&placed[a], &placed[b]);
+        }
     }
 }

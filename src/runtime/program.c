@@ -47,6 +47,8 @@ static void compile_variant(void *context) {
     const Device *device = &program->device;
     Variant *variant = build->variant;
     double start = omp_get_wtime();
+    static _Atomic uint64_t serials;
+    variant->serial = ++serials;
     variant->threads = threads_for(device);
     variant->example = copy_example(&variant->arena, program->graph, build->args);
     variant->plan = plan_build(&variant->arena, program->graph, variant->example, build->sizes,
@@ -54,14 +56,8 @@ static void compile_variant(void *context) {
     int count = variant->plan->stages.count;
     variant->kernels = NEW_ARRAY(&variant->arena, Loaded, count);
     double planning = omp_get_wtime() - start;
-    for (int i = 0; i < count; i++) {
-        Loaded *loaded = &variant->kernels[i];
-        double began = omp_get_wtime();
-        loaded->code = device->kind->load(
-            device, &build->scratch, variant->plan->stages.items[i].launch.kernel, &loaded->cached);
-        arena_free(&build->scratch);
-        loaded->compile_ms = 1e3 * (omp_get_wtime() - began + planning / count);
-    }
+    for (int i = 0; i < count; i++) variant->kernels[i].compile_ms = 1e3 * planning / count;
+    load_kernels(device, variant, &build->scratch);
     variant->compile_ms = 1e3 * (omp_get_wtime() - start);
 }
 

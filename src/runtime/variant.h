@@ -9,6 +9,7 @@ typedef struct {
     void *code; // from the device's `load`
     bool cached;
     double compile_ms;
+    double run_ms; // the latest, on a device that is `timed`
 } Loaded;
 
 // It never changes once it is listed, so it is read without a lock.
@@ -18,9 +19,13 @@ struct Variant {
     Loaded *kernels;          // by stage
     const kf_tensor *example; // the call that it was made for; its data may be gone
     int threads;
+    uint64_t serial; // no other has it, even after this one is freed
     double compile_ms;
     Variant *older;
 };
+
+// In loading.c. What has been loaded stays in `kernels` if this fails.
+void load_kernels(const Device *device, Variant *variant, Arena *scratch);
 
 // The bits of a slot that is no address.
 static inline Bits slot_bits(const Slot *slot, const Graph *graph, const kf_tensor *args,

@@ -264,6 +264,46 @@ static CuResult launch(CuFunction function, unsigned grid_x, unsigned grid_y, un
     return enqueue(stream, (Step){LAUNCH, call});
 }
 
+// ---- Graphs. Both kinds are a Recording. ----
+
+static CuResult is_capturing(CuStream stream, int *status) {
+    ENTER(IN_CONTEXT);
+    return DONE(*status = resolved(stream)->capture != NULL);
+}
+
+static CuResult begin_capture(CuStream stream, CuCaptureMode mode) {
+    (void)mode;
+    ENTER(IN_CONTEXT);
+    if (!stream || stream->capture) return (CuResult)CAPTURE_UNSUPPORTED;
+    return DONE(stand_in_begin_capture(stream));
+}
+
+static CuResult end_capture(CuStream stream, CuGraph *graph) {
+    ENTER(IN_CONTEXT);
+    *graph = (CuGraph)stand_in_end_capture(stream);
+    return *graph ? CU_SUCCESS : (CuResult)CAPTURE_UNSUPPORTED;
+}
+
+static CuResult graph_instantiate(CuReplay *made, CuGraph graph, unsigned long long flags) {
+    ENTER(IN_CONTEXT | UNSAFE);
+    if (flags) return CU_ERROR_INVALID_VALUE;
+    return DONE(*made = arena_copy(&forever, graph, sizeof(Recording)));
+}
+
+static CuResult graph_destroy(CuGraph graph) { return DONE(*(Recording *)graph = (Recording){0}); }
+
+static CuResult replay(CuReplay graph, CuStream stream) {
+    ENTER(IN_CONTEXT);
+    CuResult result = CU_SUCCESS;
+    EACH (step, ((Recording *)graph)->steps) result = enqueue(stream, *step);
+    return result;
+}
+
+static CuResult replay_destroy(CuReplay graph) {
+    ENTER(IN_CONTEXT);
+    return graph_destroy((CuGraph)graph);
+}
+
 // ---- Memory ----
 
 static CuResult allocate(CuPointer *pointer, size_t size, int gpu) {
