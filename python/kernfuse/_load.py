@@ -46,7 +46,7 @@ class Function:
         if kwargs or len(args) != len(self._parameters):
             args = self._in_order(args, kwargs)
         torch: Any = sys.modules.get("torch")
-        if torch and torch.compiler.is_dynamo_compiling():
+        if torch and torch.compiler.is_compiling() and _is_traced(torch, args):
             from kernfuse._torch.custom_op import traced_call
 
             return traced_call(self._source, self._parameters, args)
@@ -112,6 +112,14 @@ class Function:
             if gpu not in self._programs:
                 self._programs[gpu] = _native.compile(self._graph, str(gpu or self._device), like)
             return self._programs[gpu]
+
+
+def _is_traced(torch: Any, args: tuple[Any, ...]) -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    from kernfuse._torch.capture import is_traced
+
+    return any(map(is_traced, args))
 
 
 def _check_tensor(name: str, tensor: Any) -> None:

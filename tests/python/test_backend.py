@@ -293,7 +293,7 @@ def test_integer_division_by_zero_is_an_error(device):
         ({"options": {"strict": "no"}}, "'strict' must be a bool"),
         ({"options": {"device": "abacus"}}, "unknown device 'abacus'"),
         ({"options": {"mode": "max-autotune"}}, "no mode 'max-autotune'"),
-        ({"mode": "reduce-overhead"}, "no mode 'reduce-overhead'"),
+        ({"mode": "lite"}, "no mode 'lite'"),
     ],
 )
 def test_refusals(arguments, message):

@@ -11,7 +11,7 @@ from command import EXAMPLES
 from cuda_tools import stand_in
 from kernfuse import _cuda, _native
 from kernfuse._report import recording
-from kernfuse._torch import backend
+from kernfuse._torch import training
 from support import assert_same_run, compiled
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -60,13 +60,13 @@ class StandIn:
 
     def call(self, f, *args, strict=True):
         """Tensors with dimensions go to the GPU. They must be `f`'s inputs in the order of use."""
-        programs, compile_aten = [], backend._compile_aten
+        programs, compile_aten = [], training._compile_aten
 
         def keep(module, *settings):
             programs.append(compile_aten(module, *settings))
             return module
 
-        self.patch.setattr(backend, "_compile_aten", keep)
+        self.patch.setattr(training, "_compile_aten", keep)
         with FakeTensorMode():
             fakes = [
                 torch.empty_strided(
@@ -75,7 +75,7 @@ class StandIn:
                 for a in args
             ]
             compiled(f, "cpu", strict)(*fakes)
-        self.patch.setattr(backend, "_compile_aten", compile_aten)
+        self.patch.setattr(training, "_compile_aten", compile_aten)
         with recording() as report:
             results = programs[0]([self.adopt(a) if a.dim() else a for a in args])
         self.wait()

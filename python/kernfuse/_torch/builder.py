@@ -50,7 +50,9 @@ def fake(node: Node) -> Any:
 
 def device_of(node: Node) -> torch.device:
     """Where the node's tensors are."""
-    leaves = torch.utils._pytree.tree_leaves(fake(node))
+    if isinstance(value := fake(node), torch.Tensor):
+        return value.device
+    leaves = torch.utils._pytree.tree_leaves(value)
     return next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)), CPU)
 
 
@@ -212,6 +214,11 @@ class Builder:
                     f"kernfuse would give {NAMES[code]}{shape} where PyTorch gives "
                     f"{NAMES[wanted[0]]}{list(wanted[1])}"
                 )
+
+    @property
+    def like(self) -> tuple[object, ...]:
+        """An example of each argument."""
+        return tuple(self._like)
 
     def compile(self, device_for_cpu: str) -> _native.Program:
         device = device_for_cpu if self.device == CPU else str(self.device)

@@ -133,12 +133,24 @@ class Capture(TorchFunctionMode):
 TRACING = threading.RLock()
 
 
+_here = threading.local()
+
+
+def is_tracing() -> bool:
+    return bool(getattr(_here, "depth", 0))
+
+
 @contextmanager
 def _as_compiling() -> Iterator[None]:
     """Libraries then leave out their shortcuts that look at values."""
     session = getattr(torch.compiler, "_compile_session_context", None)
-    with session() if session else mock.patch.object(torch.compiler, "_is_compiling_flag", True):
-        yield
+    flag = session() if session else mock.patch.object(torch.compiler, "_is_compiling_flag", True)
+    _here.depth = getattr(_here, "depth", 0) + 1
+    try:
+        with flag:
+            yield
+    finally:
+        _here.depth -= 1
 
 
 @contextmanager

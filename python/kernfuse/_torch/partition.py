@@ -14,13 +14,16 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch.fx import Graph, Node
 
-from kernfuse._errors import Error
 from kernfuse._report import Fallback
 from kernfuse._torch import custom_op, ops, products, updates
-from kernfuse._torch.builder import CPU, Builder, device_of, fake
+from kernfuse._torch.builder import CPU, device_of, fake
+from kernfuse._torch.probe import Prober
+from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import Symbols, expression
 
 BEFORE_ANY_PROGRAM = -1
+SAVED = "kernfuse_saved"  # in the `meta` of an input that nothing but this call keeps alive
+_MOST_CUTS, _WORTH_A_CUT = 16, 8 << 20
 
 # A stage's number, and a device.
 Place = tuple[int, torch.device]
@@ -52,16 +55,19 @@ def _has_effect(node: Node) -> bool:
 
 
 class Partition:
-    def __init__(self, graph: Graph, symbols: Symbols, device_for_cpu: str, strict: bool) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, settings: Settings) -> None:
         self.symbols = symbols
         self._reads: dict[Node, list[Node]] = {}  # for the nodes that the library can make
         self._reasons: dict[Node, str] = {}
+        self._prober = Prober(symbols)
         strided = any((ops.op_name(node) or "").startswith("as_strided") for node in graph.nodes)
         for node in list(graph.nodes):
             name = ops.op_name(node) or ""
             if strided and name.endswith("_scatter"):
                 self._reasons[node] = "as_strided may look at its storage"
-            elif not strict and (reason := products.library_reason(name, node, device_for_cpu)):
+            elif settings.uses_libraries and (
+                reason := products.library_reason(name, node, settings.device)
+            ):
                 self._reasons[node] = reason
             elif node.op == "call_function":
                 self._probe(node)
@@ -70,6 +76,7 @@ class Partition:
         for node in self._nodes:
             for source in self._sources(node):
                 self._users[source].append(node)
+        self._waiting: dict[Node, set[Node]] = defaultdict(set)  # users that only come after
         self._stage: dict[Node, int] = {}
         self._place_early()
         self._sink()
@@ -79,12 +86,11 @@ class Partition:
             if node.args[0] in self._reads:
                 self._reads[node] = node.all_input_nodes
             return
-        try:
-            b = Builder(self.symbols, updates.written_by(node), device_of(node))
-            ops.probe(b, node)
-            self._reads[node] = b.inputs
-        except Error as error:
-            self._reasons[node] = str(error)
+        outcome = self._prober.outcome(node)
+        if isinstance(outcome, str):
+            self._reasons[node] = outcome
+        else:
+            self._reads[node] = outcome
 
     def is_inlined(self, node: Node) -> bool:
         return node in self._reads and ops.is_view(node)
@@ -119,17 +125,42 @@ class Partition:
 
     def _place_early(self) -> None:
         last_effect: list[Node] = []
+        cuts, floor, latest = self._cuts(), BEFORE_ANY_PROGRAM, BEFORE_ANY_PROGRAM
         for node in self._nodes:
-            after = list(self._sources(node))
+            if node in cuts:
+                floor = latest + 1
+            sources = list(self._sources(node))
+            after = sources.copy()
             if _mutates(node):  # after everything that reads what it overwrites
                 for reader in updates.readers(node.all_input_nodes[0]):
                     if reader in self._stage:
                         after.append(reader)
                         self._users[reader].append(node)
+                        if reader not in sources:
+                            self._waiting[reader].add(node)
             if _has_effect(node) and not self._is_fused(node):
                 after += last_effect
                 last_effect = [node]
-            self._stage[node] = self._earliest(node, after)
+            self._stage[node] = max(self._earliest(node, after), floor)
+            latest = max(latest, self._stage[node])
+
+    def _cuts(self) -> set[Node]:
+        """Where a backward graph starts a new program, so that saved tensors are freed on the way.
+
+        A product's operands are in memory anyway, so no fusion is lost before one.
+        """
+        saved = [node for node in self._nodes if node.meta.get(SAVED) and self._users[node]]
+        freed: dict[Node, int] = defaultdict(int)
+        for node in saved:
+            freed[self._users[node][-1]] += self._bytes([node])
+        worth = max(sum(freed.values()) // _MOST_CUTS, _WORTH_A_CUT)
+        cuts, waiting = set(), 0
+        for node in self._nodes if saved else ():
+            if waiting >= worth and ops.op_name(node) in products.TABLE:
+                cuts.add(node)
+                waiting = 0
+            waiting += freed[node]
+        return cuts
 
     def _bytes(self, nodes: Iterable[Node]) -> int:
         tensors = [
@@ -169,7 +200,7 @@ class Partition:
         return any(
             not self._is_fused(user) or self._place(user) != self._place(node)
             for user in self._users[node]
-            if node in self._sources(user)
+            if user not in self._waiting[node]
         )
 
     def refuse(self, nodes: list[Node], reason: str) -> None:
@@ -195,8 +226,10 @@ class Partition:
         by_stage = defaultdict(list)
         for node in body:
             by_stage[self._stage[node]].append(node)
-        places = list(self.programs())
+        places = defaultdict(list)
+        for place in self.programs():
+            places[place[0]].append(place)
         for stage in range(BEFORE_ANY_PROGRAM, max(self._stage.values()) + 1):
-            yield from (place for place in places if place[0] == stage)
+            yield from places[stage]
             yield from by_stage[stage]
         yield output

@@ -28,6 +28,7 @@ aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 RETURNS_A_VIEW = "it returns a view of an updated input"
+_PURE_NAMESPACES = ("aten", "prims", "kernfuse")
 _DEVICE = torch.ops.prim.device.default
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
@@ -149,8 +150,9 @@ class Recorder(TorchDispatchMode):
         is_data = op is aten._local_scalar_dense.default and isinstance(result, SYMBOLIC)
         if isinstance(first, torch.Tensor) or is_data or not op._schema.returns:
             self._call(op, tuple(args), kwargs or {}, result).meta["line"] = _users_line()
-            if op._schema.is_mutable:
-                self.needs_aot = f"{op} updates its arguments"
+            silent = not op._schema.returns and not op.__name__.startswith("_assert")
+            if op._schema.is_mutable or silent or op.namespace not in _PURE_NAMESPACES:
+                self.needs_aot = f"{_users_line()}: {op} may have effects of its own"
         return result
 
     def _inner(self, value: Any) -> Any:
@@ -186,6 +188,9 @@ class Recorder(TorchDispatchMode):
         self._check_aliases(results, stores)
         self._symbolic.append(self.graph.output(tuple(map(self._operand, outputs))))
         self._resolve_numbers()
+        for node in reversed(self.graph.nodes):  # A stale view would seem to read an old version.
+            if node.op == "call_function" and not node.users and not node.is_impure():
+                self.graph.erase_node(node)
 
     def _check_aliases(self, results: Sequence[Any], stores: dict[int, Node]) -> None:
         if not self.updated:
@@ -218,11 +223,3 @@ class Recorder(TorchDispatchMode):
             with self.graph.inserting_before(node):
                 node.args = map_aggregate(node.args, resolved)  # type: ignore[assignment]
                 node.kwargs = map_aggregate(node.kwargs, resolved)  # type: ignore[assignment]
-
-
-def record(function: Callable[..., Any], inputs: Sequence[Any], fake_mode: Any) -> Recorder:
-    """For a function of fake tensors and numbers that returns a flat sequence of them."""
-    recorder = Recorder(fake_mode)
-    with recorder.running():
-        recorder.finish(function(*map(recorder.add_input, inputs)))
-    return recorder

@@ -15,12 +15,13 @@ from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch import ops, updates
 from kernfuse._torch.builder import CPU, Builder, device_of, fake, layout
 from kernfuse._torch.partition import Partition
+from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import evaluator, free_symbols
 
 _OVERLAP = _report.Fallback("aten.copy_.default", "an updated input overlaps another input")
 
 
-def _share(a: torch.Tensor, b: torch.Tensor) -> bool:
+def share(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether any byte belongs to both."""
     if not a.numel() or not b.numel() or a.device != b.device:
         return False
@@ -43,7 +44,7 @@ def _share(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 class Segment:
-    def __init__(self, partition: Partition, nodes: list[Node], device: str, strict: bool) -> None:
+    def __init__(self, partition: Partition, nodes: list[Node], settings: Settings) -> None:
         own = set(nodes)
         written = [
             target for node in nodes for target in updates.written_by(node) if target not in own
@@ -69,14 +70,17 @@ class Segment:
         position = {b.storage[node]: b.inputs.index(node) for node in written}
         self.inputs = b.inputs
         self.results = made + updated
-        self.program = b.compile(device)
+        self.program = b.compile(settings.device)
+        if settings.replays:
+            _native.use_graphs(self.program)
+        self._like = b.like
         self._graph = b.graph
         self._empty = _empty_strided_cpu
         self._run: Callable[..., None] = _native.run
         if b.device != CPU:
             self._empty = partial(_cuda.empty, device=b.device)
             self._run = partial(_cuda.run, device=b.device)
-        self._strict = strict
+        self._strict = settings.strict
         self._written = list(position.values())
         self._returned = [position[b.storage[node]] for node in updated]
         self._dtypes = [fake(node).dtype for node in made]
@@ -104,11 +108,20 @@ class Segment:
 
         return kernfuse_program
 
+    def fixed_call(self, inputs: list[Node]) -> Callable[[tuple[Any, ...]], Any] | None:
+        """A leaner `function`, of a tuple with these inputs, laid out exactly as when traced."""
+        given = set(inputs).issuperset(self.inputs) and all(type(x) is tuple for x in self._like)
+        if not given or self._written or self._symbols or self._run is not _native.run:
+            return None
+        layouts = tuple((*pair, t) for pair, t in zip(self._layouts(), self._dtypes, strict=True))
+        sources = tuple(map({node: at for at, node in enumerate(inputs)}.__getitem__, self.inputs))
+        return _native.fixed(self._graph, self.program, self._like, sources, self._empty, layouts)
+
     def _run_on_copies(self, args: tuple[Any, ...], outputs: tuple[torch.Tensor, ...]) -> None:
         """The runtime writes no tensor whose span of memory reaches into another argument's."""
         for at in self._written:
             others = (arg for i, arg in enumerate(args) if i != at)
-            if any(isinstance(arg, torch.Tensor) and _share(args[at], arg) for arg in others):
+            if any(isinstance(arg, torch.Tensor) and share(args[at], arg) for arg in others):
                 raise UnsupportedError(
                     "an updated input shares elements with another input, which it did not "
                     "when the function was compiled: compile it again for such arguments"

@@ -91,6 +91,11 @@ class Symbols:
             self._sources[symbol] = _Source(node, None, size)
         return node
 
+    def is_source(self, node: Node) -> bool:
+        value = node.meta.get("val")
+        source = self._sources.get(value.node.expr) if isinstance(value, torch.SymInt) else None
+        return source is not None and source.node is node
+
     def _bounds(self, symbol: sympy.Symbol) -> Any:
         environment: Any = self._source(symbol).size.node.shape_env
         return environment.bound_sympy(symbol)

@@ -139,7 +139,6 @@ def trace(function: Callable[..., Any], args: Sequence[Any], space: Space | None
     space = space or Space()
     recorder, parameters, results = _recorded(function, args, space)
     graph, inputs = recorder.graph, recorder.inputs
-    graph.eliminate_dead_code()
     symbols = Symbols(graph)
     sizes = _add_sizes(parameters, symbols, space)
     for node in graph.find_nodes(op="get_attr"):

@@ -1,0 +1,85 @@
+"""Graphs that need no gradient, compiled from one recording rather than through AOTAutograd."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._guards import TracingContext
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from kernfuse._torch.record import Recorder
+from kernfuse._torch.schedule import Schedule
+from kernfuse._torch.settings import Settings
+
+# Any other node with no value is there for an effect that a recording would miss.
+_VALUELESS = (operator.setitem, torch._check, torch._C._log_api_usage_once, torch._assert)
+
+
+class Recorded:
+    """A recording as a function of its inputs."""
+
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
+        self.schedule = Schedule(recorder.root, recorder.graph, settings, training=False)
+        self._updated = recorder.updated
+        self._autocast = torch._C._is_any_autocast_enabled()
+
+    def __call__(self, *args: Any) -> Any:
+        if self._updated:
+            torch.autograd.graph.increment_version([args[at] for at in self._updated])
+        if not self._autocast:
+            return self.schedule(list(args))
+        with torch._C._DisableAutocast():  # Its casts are in the graph.
+            return self.schedule(list(args))
+
+
+def _is_plain(node: Node, gradients: bool) -> bool:
+    if node.op == "output":
+        return True
+    if node.op in ("call_module", "get_attr") or node.meta.get("unbacked_bindings"):
+        return False
+    if isinstance(node.target, torch._ops.HigherOrderOperator) or node.target == "item":
+        return False
+    if (value := node.meta.get("example_value")) is None:
+        return any(node.target is target for target in _VALUELESS)
+    leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
+    return not gradients or not any(getattr(leaf, "requires_grad", False) for leaf in leaves)
+
+
+def _is_plain_input(value: Any) -> bool:
+    if type(value) in (torch.Tensor, torch.nn.Parameter):
+        special = value.is_nested or value.is_quantized or value.is_conj() or value.is_neg()
+        transformed = torch._C._functorch.is_functorch_wrapped_tensor(value)
+        return value.layout == torch.strided and not special and not transformed
+    return isinstance(value, torch.SymInt)
+
+
+def _faked(value: Any, context: Any) -> Any:
+    """Afresh, since Dynamo's own fakes have been through the function's updates."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    sizes = context.tensor_to_context[value]
+    return context.fake_mode.from_tensor(value, symbolic_context=sizes, source=sizes.tensor_source)
+
+
+def compile_plain(
+    module: GraphModule, inputs: Sequence[Any], settings: Settings
+) -> Callable[..., Any] | None:
+    """For a graph from Dynamo. None if it takes AOTAutograd."""
+    context, gradients = TracingContext.try_get(), torch.is_grad_enabled()
+    if not context or not all(map(_is_plain_input, inputs)):
+        return None
+    if not all(_is_plain(node, gradients) for node in module.graph.nodes):
+        return None
+    recorder = Recorder(context.fake_mode)
+    try:
+        with torch.inference_mode(False), torch.no_grad():
+            fakes = [_faked(value, context) for value in inputs]
+            with recorder.running():
+                recorder.finish(module.forward(*map(recorder.add_input, fakes)))
+    except (RuntimeError, KeyError):  # AOTAutograd knows more ops, and explains real mistakes.
+        return None
+    return None if recorder.needs_aot else Recorded(recorder, settings)

@@ -1,0 +1,46 @@
+"""The options of `torch.compile` and `jit`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch.fx import Graph
+
+from kernfuse._errors import BadInputError, UnsupportedError
+from kernfuse._torch.builder import Builder
+from kernfuse._torch.symbols import Symbols
+
+_MODES = ("default", "reduce-overhead")
+
+
+class Settings(NamedTuple):
+    strict: bool = False
+    device: str = "cpu"  # for CPU tensors
+    mode: str = "default"
+
+    @property
+    def replays(self) -> bool:
+        return self.mode == "reduce-overhead"
+
+    @property
+    def uses_libraries(self) -> bool:
+        """A library's call would cut in two the CUDA graph that is replayed."""
+        return not self.strict and not self.replays
+
+
+def checked(options: dict[str, Any]) -> Settings:
+    defaults = Settings()._asdict()
+    for name, value in options.items():
+        if name not in defaults:
+            raise BadInputError(f"kernfuse has no option '{name}': it has {', '.join(defaults)}")
+        kind = type(defaults[name])
+        if not isinstance(value, kind):
+            raise BadInputError(f"the option '{name}' must be a {kind.__name__}, not {value!r}")
+    settings = Settings(**options)
+    if settings.mode not in _MODES:
+        raise UnsupportedError(
+            f"kernfuse has no mode '{settings.mode}': it has {', '.join(_MODES)}"
+        )
+    if settings.device != defaults["device"]:
+        Builder(Symbols(Graph())).compile(settings.device)  # The library knows its devices.
+    return settings

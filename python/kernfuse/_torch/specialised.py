@@ -1,0 +1,213 @@
+"""A function traced and compiled for one signature, with what must still hold to reuse it."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import GlobalStateGuard, TensorGuards
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree
+
+from kernfuse._errors import UnsupportedError
+from kernfuse._torch.capture import Capture, is_traced, tables
+from kernfuse._torch.inference import Recorded
+from kernfuse._torch.record import SYMBOLIC, Recorder
+from kernfuse._torch.segment import share
+from kernfuse._torch.settings import Settings
+from kernfuse._torch.space import Space
+from kernfuse._torch.training import aot_arguments
+
+_COMPUTED = (torch.Tensor, *SYMBOLIC)
+_CONSTANTS = (
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    enum.Enum,
+    torch.dtype,
+    torch.device,
+)
+
+
+def _guards(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    sizes: Any = [list(tensor.shape) for tensor in tensors]
+    strides: Any = [list(tensor.stride()) for tensor in tensors]
+    return TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
+def _rebuilder(leaves: list[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:
+    """From a program's outputs to what the function returned."""
+    computed = [isinstance(leaf, _COMPUTED) for leaf in leaves]
+    for leaf in leaves:
+        if not isinstance(leaf, (*_COMPUTED, *_CONSTANTS, torch.Size)):
+            raise UnsupportedError(
+                f"the function returns a {type(leaf).__name__}, which is no tensor, container or "
+                "constant: leave it out, or register its class with torch.utils._pytree"
+            )
+    if all(computed) and structure.is_leaf():
+        return operator.itemgetter(0)
+    if all(computed) and structure == pytree.tree_structure(tuple(leaves)):
+        return tuple
+    kept = [None if made else leaf for leaf, made in zip(leaves, computed, strict=True)]
+
+    def rebuild(outputs: Sequence[Any]) -> Any:
+        rest = iter(outputs)
+        filled = [next(rest) if made else x for x, made in zip(kept, computed, strict=True)]
+        return pytree.tree_unflatten(filled, structure)
+
+    return rebuild
+
+
+def _check_gradients_arrive(results: Sequence[Any]) -> None:
+    """No mode sees the arguments of an autograd.Function, so a real tensor may have got by."""
+    pending, seen = [getattr(result, "grad_fn", None) for result in results], set()
+    while pending:
+        if (step := pending.pop()) is None or step in seen:
+            continue
+        seen.add(step)
+        pending += [earlier for earlier, _ in step.next_functions]
+        if hasattr(step, "variable") and not is_traced(step.variable):
+            raise UnsupportedError(
+                "an autograd.Function is given a tensor that needs a gradient, and is neither an "
+                "argument nor in a module: pass it as an argument"
+            )
+
+
+class Specialised:
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, settings: Settings
+    ) -> None:
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        given = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+        def call(capture: Capture, stand_ins: Sequence[Any]) -> list[Any]:
+            rest = iter(stand_ins)
+            filled = [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+            results, shape = capture.call(function, *pytree.tree_unflatten(filled, structure))
+            self.rebuild = _rebuilder(results, shape)
+            return [result for result in results if isinstance(result, _COMPUTED)]
+
+        if forward_ad._current_level >= 0:
+            raise UnsupportedError("jit has no forward-mode gradients")
+        recorder, capture = _record(call, given)
+        self._found, self._updated = capture.tensors, recorder.updated
+        tensors = given + self._found
+        self._watch(list(capture.modules.values()))
+        self.arity, self.same_tensors = len(tensors), _guards(tensors)
+        self.same_switches = GlobalStateGuard().check
+        self.is_quick = False
+        self._function: Callable[..., Any]
+        if recorder.needs_aot:
+            self._function = self._through_aot(call, tensors, settings)
+            return
+        self._function = recorded = Recorded(recorder, settings)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            self._function = torch.no_grad()(recorded)
+        if recorded.schedule.fixed_call:
+            self.fixed_call = recorded.schedule.fixed_call
+            self.is_quick = not self._found and not self._tables
+
+    def _watch(self, modules: list[torch.nn.Module]) -> None:
+        hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks)]
+        self._tables: list[Any] = [table for m in modules for table in tables(m)] + hooks
+        self._before = [table.copy() for table in self._tables]
+        self._places = [
+            (table, name, value)
+            for table in self._tables
+            for name, value in table.items()
+            if isinstance(value, torch.Tensor)
+        ]
+
+    def _same_modules(self) -> bool:
+        """Tensors come first, by identity, so that comparing the rest does no arithmetic."""
+        try:
+            same = all(table.get(name) is value for table, name, value in self._places)
+            return same and self._tables == self._before
+        except (RuntimeError, ValueError):  # A list of tensors or an array has changed.
+            return False
+
+    def accepts(self, given: list[torch.Tensor]) -> bool:
+        return (
+            self.same_tensors(*given, *self._found)
+            and self.same_switches()
+            and forward_ad._current_level < 0
+            and (not self._tables or self._same_modules())
+        )
+
+    def run(self, given: list[torch.Tensor]) -> Any:
+        tensors = given + self._found
+        if self._updated:
+            self._check_apart(tensors)
+        return self.rebuild(self._function(*tensors))
+
+    def _check_apart(self, tensors: list[torch.Tensor]) -> None:
+        """Tracing took each tensor to have memory of its own."""
+        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+        for at in self._updated if len(set(storages)) < len(storages) else ():
+            others = (t for i, t in enumerate(tensors) if i != at and storages[i] == storages[at])
+            if any(share(tensors[at], other) for other in others):
+                raise UnsupportedError("a tensor that is updated shares elements with another")
+
+    @contextmanager
+    def _keeping_tensors(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for table, name, value in self._places:
+                table[name] = value
+
+    def _through_aot(
+        self, call: Callable[..., list[Any]], tensors: list[torch.Tensor], settings: Settings
+    ) -> Any:
+        count, space = len(tensors) - len(self._found), Space()
+
+        def forward(*inputs: Any) -> list[Any]:
+            stand_ins = dict(zip(map(id, self._found), inputs[count:], strict=True))
+            # An autograd.Function takes its arguments unseen.
+            for table, name, value in self._places:
+                table[name] = stand_ins.get(id(value), value)
+            results = call(Capture(lambda tensor: _stand_in(stand_ins, tensor)), inputs[:count])
+            _check_gradients_arrive(results)
+            return results
+
+        fakes = [space.like(tensor).requires_grad_(tensor.requires_grad) for tensor in tensors]
+        with space.mode:
+            fakes = [x if t.is_leaf else x.clone() for x, t in zip(fakes, tensors, strict=True)]
+        module = torch.nn.Module()
+        module.forward = forward
+        with self._keeping_tensors():
+            return aot_module_simplified(module, fakes, **aot_arguments(settings))
+
+
+def _stand_in(stand_ins: dict[int, torch.Tensor], tensor: torch.Tensor) -> torch.Tensor:
+    if id(tensor) not in stand_ins:
+        raise UnsupportedError("the function uses other tensors each time that it is called")
+    return stand_ins[id(tensor)]
+
+
+def _record(call: Callable[..., list[Any]], given: list[torch.Tensor]) -> tuple[Recorder, Capture]:
+    space = Space()
+    recorder, gradients = Recorder(space.mode), torch.is_grad_enabled()
+
+    def stand_in(tensor: torch.Tensor) -> Any:
+        fake = recorder.unseen(space.like, tensor)
+        if gradients and tensor.requires_grad and not tensor.is_leaf:  # It may be updated.
+            recorder.needs_aot = "an input has a history"
+        return recorder.add_input(fake, tensor.requires_grad and tensor.is_leaf)
+
+    capture = Capture(stand_in)
+    with torch.inference_mode(False), torch.set_grad_enabled(gradients), recorder.running():
+        results = call(capture, list(map(stand_in, given)))
+        if gradients and any(getattr(result, "requires_grad", False) for result in results):
+            recorder.needs_aot = "a result has a gradient"
+        recorder.finish(results)
+    return recorder, capture
