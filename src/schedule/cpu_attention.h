@@ -36,13 +36,6 @@ static inline Val state_of(const CpuAttention *c, Val row) {
     return k_add(c->first_state, k_scale(row, c->pitch));
 }
 
-// Joins a vector's halves until so many lanes are left.
-static inline Val folded(Val vector, int lanes, Val (*join)(Val a, Val b)) {
-    for (int half = vector->type.lanes / 2; half >= lanes; half /= 2)
-        vector = join(k_slice(vector, 0, half), k_slice(vector, half, half));
-    return vector;
-}
-
 // ---- cpu_attention_block.c ----
 
 // The keys, among `all`, that some of so many rows from `row` may not skip. Its length may be

@@ -189,7 +189,8 @@ static void enter_step(const Walk *walk, int level, Val at, Val end, int lanes, 
     enter(walk, level, at, lanes, live);
 }
 
-// LLVM 19 may drop a mask that is constant in part, so these always depend on a loop's index.
+// LLVM rewrites a load whose mask is constant, to a whole one if both end lanes are live. So that
+// we rely on none of that, masks always depend on a loop's index.
 // A test on which all of a vector's lanes agree makes no mask.
 static bool has_masks(const Walk *walk, int level, int lanes, Ending ending) {
     Body *body = walk->body;

@@ -142,7 +142,7 @@ bool build_dots(Products *p) {
     k_end(row);
     k_end(column);
     finish_rows(p, zero, zero, rows.length, columns);
-    k_end(part);
+    close_depth(p, part);
     body->launch.pattern = "dots";
     body->launch.description = formatted(
         body->kernel->arena, "%d x %d sums, %d lanes along %s", d.shape.rows, d.shape.lanes, lanes,

@@ -315,10 +315,9 @@ Staged value_in_place(Body *body, const RValue *value, AxisSet axes) {
 // ---- Panels ----
 
 // The spare steps take the end of a transposed piece, and keep panels in different cache sets.
-Panels new_panels(Body *body, kf_dtype dtype, int lanes, int64_t columns, int64_t steps) {
-    int64_t pitch = (round_up(steps, 4) + LINE_BYTES / MIN(4 * lanes, LINE_BYTES)) * lanes;
-    const Expr *size = expr_const(body->region->pool, ceil_div(columns, lanes) * pitch);
-    return (Panels){body_workspace(body, SLOT_SCRATCH, dtype, size), lanes, pitch};
+Panels panels_for(int lanes, int64_t steps) {
+    return (Panels){NULL, lanes,
+                    (round_up(steps, 4) + LINE_BYTES / MIN(4 * lanes, LINE_BYTES)) * lanes};
 }
 
 Val column_offset(Panels panels, Val column) {
@@ -390,9 +389,10 @@ static void pack_along_depth(Body *body, const Packer *p) {
 Panels pack_panels(Body *body, const RValue *value, const Box *box, int column_axis, Order depth,
                    int lanes) {
     Chooser c = {body->region, body->context};
-    Packer p = {value, box, column_axis, depth,
-                new_panels(body, working_dtype(value->dtype), lanes, box->along[column_axis].most,
-                           most_points(box, depth))};
+    Packer p = {value, box, column_axis, depth, panels_for(lanes, most_points(box, depth))};
+    int64_t size = ceil_div(box->along[column_axis].most, lanes) * p.panels.pitch;
+    p.panels.array = body_workspace(body, SLOT_SCRATCH, working_dtype(value->dtype),
+                                    expr_const(body->region->pool, size));
     if (!runs_along(&c, value, column_axis) && runs_along(&c, value, innermost(depth)))
         pack_along_depth(body, &p);
     else

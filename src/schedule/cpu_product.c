@@ -3,6 +3,8 @@
 
 #include "schedule/cpu.h"
 
+#include <math.h>
+
 enum { LEAST_POINTS = 2048, PLENTY_OF_TASKS = 32 };
 
 const Expr *main_store(const Products *p) { return p->chooser.region->stores.items[0].index; }
@@ -97,9 +99,27 @@ static int axis_to_share(const Products *p, Order kept, const int64_t *parts) {
     return best[best[0] == NO_AXIS || (best[1] != NO_AXIS && points[1] >= points[0])];
 }
 
+// Small boxes spend their time on packing. One task adds up all the chunks of a box, which takes
+// as long as 4 * chunks steps of the depth.
+void split_depth(Products *p) {
+    enum { LARGE_BOX = 192 * 192, LEAST_DEPTH = 512, PARTS_EACH = 4 };
+    const Chooser *c = &p->chooser;
+    const Contraction *contraction = &p->contraction;
+    int threads = c->context->threads;
+    double depth = points(c, contraction->depth), batch = points(c, contraction->batch);
+    double boxes =
+        batch * ceil(points(c, contraction->sides[0] | contraction->sides[1]) / LARGE_BOX);
+    const Expr *parts = part_count(c->region, p->cuts, p->depth);
+    for (int chunks = 2; chunks <= threads && boxes * p->chunks < threads; chunks++)
+        if (threads % chunks == 0 && depth >= chunks * fmax(LEAST_DEPTH, 32.0 * chunks) &&
+            (expr_quotient(c->region->pool, parts, expr_const(c->region->pool, chunks)) ||
+             must_reach(c, parts, (int64_t)PARTS_EACH * chunks)))
+            p->chunks = chunks;
+}
+
 // Where the number of an axis's parts is not known, it will be a multiple of the one found here.
 static void share_tasks(Products *p, Order kept) {
-    int64_t parts[MAX_AXES] = {0}, threads = p->chooser.context->threads;
+    int64_t parts[MAX_AXES] = {0}, threads = p->chooser.context->threads / p->chunks;
     double likely = 1;
     for (int i = 0; i < kept.count; i++) {
         int axis = kept.axes[i];
@@ -123,10 +143,12 @@ void open_task(Products *p) {
     Order kept = order_by(&p->chooser, main_store(p), ~p->contraction.depth);
     share_tasks(p, kept);
     body_start(body, region, p->chooser.context, 0);
-    body->launch.tasks = part_count(region, p->cuts, kept);
+    body->launch.tasks = expr_scale(region->pool, part_count(region, p->cuts, kept), p->chunks);
     Val begin = body_scalar(body, SLOT_BEGIN, 0, KF_I64);
     Val task = k_loop(begin, body_scalar(body, SLOT_END, 0, KF_I64), 1);
-    take_part(body, p->cuts, kept, task, &p->box);
+    Val box = k_div(task, k_whole(task, p->chunks));
+    p->chunk = k_sub(task, k_scale(box, p->chunks));
+    take_part(body, p->cuts, kept, p->chunks > 1 ? box : task, &p->box);
     p->task[0] = task;
     p->task[1] = k_if(box_has_points(body, &p->box, kept));
 }
@@ -162,12 +184,12 @@ static bool is_worth_it(const Products *p) {
 }
 
 bool schedule_products(Region *region, const ScheduleContext *context, Launch *launch) {
-    Products p = {{region, context}, .column_axis = NO_AXIS};
+    Products p = {{region, context}, .chunks = 1, .column_axis = NO_AXIS};
     Contraction *c = &p.contraction;
     if (!find_contraction(region, c) || !is_worth_it(&p)) return false;
     group_axes(&p);
     if (points(&p.chooser, c->sides[0]) > points(&p.chooser, c->sides[1])) swap_sides(c);
-    if (!build_stencil(&p) && !build_dots(&p) && !build_tiled(&p)) return false;
+    if (!build_taps(&p) && !build_stencil(&p) && !build_dots(&p) && !build_tiled(&p)) return false;
     k_end(p.task[1]);
     k_end(p.task[0]);
     kernel_drop_dead(p.body.kernel);
@@ -180,6 +202,6 @@ bool schedule_products(Region *region, const ScheduleContext *context, Launch *l
         work = expr_add(region->pool, work,
                         expr_scale(region->pool, region_extent(region, ~c->sides[side]), 4));
     launch->work = work;
-    launch->phases = 1;
+    launch->phases = p.chunks > 1 ? 2 : 1;
     return true;
 }

@@ -4,6 +4,7 @@
 // `tiled`    one axis of the second side, the columns. The rows are all axes of the first side.
 // `dots`     the depth, where the first side is too small for packing the second to pay.
 // `stencil`  the one that is stored densely, where windows slide and one side is small.
+// `taps`     the depth or the batch, in the gradient of a stencil's weights.
 #pragma once
 
 #include "schedule/contraction.h"
@@ -16,15 +17,20 @@ typedef struct {
     Cut cuts[MAX_AXES];
     Box box;
     Val task[2]; // its loop, and the test that it is not empty
+    int chunks;  // tasks that share the depth of one box, as neighbours
+    Val chunk;
     // Not for stencils:
     Order rows, depth;
     int column_axis;
-    Panels *totals;  // by product; a step is a row
-    Val first, last; // whether the part of the depth at hand is that
-    bool transposes; // the epilogue runs along the rows
+    Panels *totals;   // by product; a step is a row
+    Val origin, size; // of the task's totals, which chunks keep side by side
+    Val phase;        // the branch in which chunks multiply
+    Val first, last;  // whether the part of the depth at hand is that; no chunk has a last
+    bool transposes;  // the epilogue runs along the rows
 } Products;
 
 // Each returns false, having built nothing, if it does not suit. The first side is the smaller.
+bool build_taps(Products *p);
 bool build_stencil(Products *p);
 bool build_dots(Products *p);
 bool build_tiled(Products *p);
@@ -39,6 +45,7 @@ typedef struct {
     Products *p;
     TileShape shape;
     bool packs;    // the columns; or else they are read where they lie
+    bool compact;  // they lie about as closely as in a panel
     int64_t strip; // columns
 } Tiled;
 
@@ -47,6 +54,17 @@ bool choose_tiles(Tiled *t);
 bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes);
 // Whether a first operand is read where it lies.
 bool rows_stay(const Products *p, const RValue *value);
+
+// ---- cpu_stencil.c ----
+
+// The kept axes along which `value` reads what it also reads along the depth, as windows do.
+AxisSet sliding_axes(const Products *p, const RValue *value);
+// By product and side: each over the box, as a padded patch, or with no array if it is best read
+// where it lies.
+typedef Staged (*Patches)[2];
+Patches stage_patches(Products *p, int lane_axis);
+// At the bound positions.
+Val patch_value(Products *p, Patches patches, int product, int side);
 
 // ---- cpu_product.c ----
 
@@ -60,6 +78,8 @@ kf_dtype widest_dtype(const Products *p);
 void cut_to_fit(Products *p, Order order, int64_t points, int grain);
 // The same for the depth, where the short axes are whole: those are a window's taps.
 void cut_depth(Products *p, int64_t points, int grain);
+// Lets threads share the depth, if that leaves them larger boxes than sharing the results would.
+void split_depth(Products *p);
 // Cuts finer until threads have about equal work, and opens the task, which sets the box.
 void open_task(Products *p);
 // Of at most so many registers.
@@ -72,6 +92,8 @@ void run_epilogue(Products *p, const Val *sums);
 
 // Makes the totals, for so many rows and columns, and opens a loop over the parts of the depth.
 Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns);
+// Closes that loop. Where the depth is split, a second phase adds up the chunks and finishes.
+void close_depth(Products *p, Val loop);
 void add_to_totals(Products *p, int product, Val offset, int count, const Val *sums, int pitch);
 // In the last part of the depth, runs the epilogue on `count` rows from `row`, whose totals begin
 // at `offset`, for the columns in `span`.

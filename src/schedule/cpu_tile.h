@@ -11,6 +11,13 @@ static inline int register_lanes(const Target *target) { return target->vector_b
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// Joins a vector's halves until so many lanes are left.
+static inline Val folded(Val vector, int lanes, Val (*join)(Val a, Val b)) {
+    for (int half = vector->type.lanes / 2; half >= lanes; half /= 2)
+        vector = join(k_slice(vector, 0, half), k_slice(vector, half, half));
+    return vector;
+}
+
 // ---- cpu_box.c ----
 
 // Some axes, outermost first.
@@ -125,8 +132,8 @@ typedef struct {
     int64_t pitch;
 } Panels;
 
-// New scratch for so many columns and steps.
-Panels new_panels(Body *body, kf_dtype dtype, int lanes, int64_t columns, int64_t steps);
+// Their layout for so many steps, with no array yet.
+Panels panels_for(int lanes, int64_t steps);
 // Of step 0.
 Val column_offset(Panels panels, Val column);
 // Computes `value` over the box into new panels, whose steps are the points of `depth`. It is read

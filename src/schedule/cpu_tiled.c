@@ -94,8 +94,9 @@ static Val unpacked_vector(void *context, Val step) {
     body_bind(body, axis, k_add(p->box.along[axis].begin, step));
     body->lane_axis = p->column_axis;
     body_bind_lanes(body, tile->columns.begin, lanes, tile->masked ? live : NULL);
-    prefetch_under(body, value, p->column_axis,
-                   AHEAD_BYTES / dtype_size(before_widening(value)->dtype), 1);
+    if (!tile->t->compact)
+        prefetch_under(body, value, p->column_axis,
+                       AHEAD_BYTES / dtype_size(before_widening(value)->dtype), 1);
     Val vector = k_convert(body_value(body, value), working_dtype(value->dtype));
     body_bind_lanes(body, tile->columns.begin, 1, NULL);
     return k_splat(vector, lanes);
@@ -203,6 +204,7 @@ bool build_tiled(Products *p) {
     Tiled t = {p};
     const Chooser *c = &p->chooser;
     if (!choose_tiles(&t)) return false;
+    split_depth(p);
     open_task(p);
     Body *body = &p->body;
     int count = p->contraction.products.count;
@@ -212,22 +214,23 @@ bool build_tiled(Products *p) {
     int64_t kept_columns = revisits ? all.most : MIN(t.strip, all.most);
     Val part = open_depth(p, t.shape.lanes, MOST_TILE_ROWS + keeps * most_points(&p->box, p->rows),
                           keeps ? kept_columns : 1);
-    t.shape.unroll = t.packs ? UNROLLED_STEPS : 1;
+    t.shape.unroll = t.packs || t.compact ? UNROLLED_STEPS : 1;
     t.shape.ragged = !span_is_multiple(p->box.along[innermost(p->depth)], t.shape.unroll);
     Rows *rows = NEW_ARRAY(body->kernel->arena, Rows, count);
     for (int i = 0; i < count; i++)
         rows[i] = first_sharing(p, i, 0) < i ? rows[first_sharing(p, i, 0)]
                                              : prepare_rows(p, operand(p, i, 0));
     Val column = open_pieces(all, t.strip, &strip);
-    multiply_strip(&t, rows, strip,
-                   column_offset(p->totals[0], revisits ? column : k_whole(column, 0)), keeps);
+    Val offset = column_offset(p->totals[0], revisits ? column : k_whole(column, 0));
+    multiply_strip(&t, rows, strip, k_add(p->origin, offset), keeps);
     k_end(column);
-    k_end(part);
+    close_depth(p, part);
     body->launch.pattern = "tiled";
     body->launch.description = formatted(
-        body->kernel->arena, "%d rows x %d lanes along %s, depth in parts of %" PRId64 "%s%s",
+        body->kernel->arena, "%d rows x %d lanes along %s, depth in parts of %" PRId64 "%s%s%s",
         t.shape.rows, t.shape.lanes, expr_string(body->kernel->arena, extent(c, p->column_axis)),
         most_points(&p->box, p->depth), t.packs ? ", packed" : "",
-        p->transposes ? ", results transposed" : "");
+        p->transposes ? ", results transposed" : "",
+        p->chunks > 1 ? formatted(body->kernel->arena, ", split in %d", p->chunks) : "");
     return true;
 }

@@ -7,6 +7,7 @@ enum {
     DEPTH = 256,      // of a usual part
     MOST_ROWS = 1024, // of a task
     MANY_COLUMNS = 512,
+    COMPACT_BYTES = 128,
     FEW_ROWS = 256,     // so few that reading the columns from memory takes much of the time
     UNPACKED_ROWS = 64, // ... and so few that packing them would not pay
 };
@@ -17,13 +18,22 @@ bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes) {
     return false;
 }
 
+// Whether its steps along the depth are so short that it is as good as packed.
+static bool is_compact(const Products *p, const RValue *value) {
+    const Chooser *c = &p->chooser;
+    if (p->depth.count > 1 || value->kind != R_LOAD) return false;
+    const Expr *step = region_stride(c->region, value->index, innermost(p->depth));
+    return step && step->lo >= 0 &&
+           !may_reach(c, step, COMPACT_BYTES / dtype_size(value->dtype) + 1);
+}
+
 // Rows a power of two apart share their cache sets, which costs more than a copy that is used
 // often.
 bool rows_stay(const Products *p, const RValue *value) {
     const Contraction *c = &p->contraction;
     return points(&p->chooser, 1U << p->column_axis) < MANY_COLUMNS &&
            lies_in_place(p->chooser.region, value, c->sides[0] | c->depth) &&
-           runs_along_any(&p->chooser, value, c->depth);
+           (runs_along_any(&p->chooser, value, c->depth) || is_compact(p, value));
 }
 
 static int64_t row_count(const Products *p) {
@@ -48,8 +58,11 @@ static void take_columns(Tiled *t, int axis) {
     p->rows = order_by(c, main_store(p), p->contraction.sides[0]);
     p->depth = reading_order(c, right, p->contraction.depth);
     t->shape = tile_shape(c->context->target, widest_dtype(p), row_count(p), column_count(p));
-    t->packs = row_count(p) > MIN(UNPACKED_ROWS, column_count(p) / 2) || p->depth.count > 1 ||
-               !runs_along(c, right, axis) || prologue_cost(c->region, right) > 16;
+    t->compact =
+        row_count(p) <= UNPACKED_ROWS && runs_along(c, right, axis) && is_compact(p, right);
+    t->packs = !t->compact &&
+               (row_count(p) > MIN(UNPACKED_ROWS, column_count(p) / 2) || p->depth.count > 1 ||
+                !runs_along(c, right, axis) || prologue_cost(c->region, right) > 16);
     p->transposes = store_step(p, innermost(p->rows)) < store_step(p, axis) &&
                     points(c, 1U << innermost(p->rows)) >= 4;
 }
@@ -117,6 +130,7 @@ static void choose_roles(Tiled *t) {
 static int64_t part_depth(const Tiled *t, int64_t strip_elements) {
     const Products *p = t->p;
     int64_t rows = row_count(p), columns = column_count(p);
+    if (t->compact) return DEPTH / 4;
     if (!t->packs) return rows <= 4 ? 8 : rows <= 8 ? 16 : 32;
     if (p->depth.count > 1) return DEPTH;
     if (rows <= FEW_ROWS && rows < columns) {

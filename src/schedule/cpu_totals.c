@@ -9,19 +9,57 @@ enum { MOST_NARROW_PARTS = 2048 }; // past that many parts, totals of f32 are ke
 Val open_depth(Products *p, int lanes, int64_t rows, int64_t columns) {
     Body *body = &p->body;
     const Expr *parts = part_count(body->region, p->cuts, p->depth);
-    bool is_long = may_reach(&p->chooser, parts, MOST_NARROW_PARTS);
+    bool is_long = may_reach(&p->chooser, parts, MOST_NARROW_PARTS), split = p->chunks > 1;
+    Panels totals = panels_for(lanes, rows);
+    const Expr *size = expr_const(body->region->pool, ceil_div(columns, lanes) * totals.pitch);
     p->totals = NEW_ARRAY(body->kernel->arena, Panels, p->contraction.products.count);
     for (int i = 0; i < p->contraction.products.count; i++) {
         kf_dtype dtype = working_dtype(p->contraction.products.items[i].sum->dtype);
-        p->totals[i] =
-            new_panels(body, dtype == KF_F32 && is_long ? KF_F64 : dtype, lanes, columns, rows);
+        totals.array = body_workspace(
+            body, split ? SLOT_SHARED : SLOT_SCRATCH, dtype == KF_F32 && is_long ? KF_F64 : dtype,
+            split ? expr_mul(body->region->pool, size, body->launch.tasks) : size);
+        p->totals[i] = totals;
     }
-    Val count = body_index(body, parts), zero = k_whole(count, 0), loop = k_loop(zero, count, 1);
-    Val part = k_is(count, 1) ? zero : loop;
+    Val begin = k_int(body->kernel, 0), end = body_index(body, parts);
+    p->size = body_index(body, size);
+    p->origin = split ? k_mul(p->task[0], p->size) : begin;
+    if (split) {
+        p->phase = k_if(k_eq(body_scalar(body, SLOT_PHASE, 0, KF_I64), begin));
+        begin = k_div(k_mul(end, p->chunk), k_whole(end, p->chunks));
+        end = k_div(k_mul(end, k_offset(p->chunk, 1)), k_whole(end, p->chunks));
+    }
+    Val loop = k_loop(begin, end, 1), part = k_is(end, 1) ? begin : loop;
     take_part(body, p->cuts, p->depth, part, &p->box);
-    p->first = k_eq(part, zero);
-    p->last = k_eq(part, k_offset(count, -1));
+    p->first = k_eq(part, begin);
+    p->last = split ? NULL : k_eq(part, k_offset(end, -1));
     return loop;
+}
+
+// Adds the totals of the next tasks to this one's, in their order.
+static void join_chunks(const Products *p, Panels totals) {
+    Val chunk = k_loop(k_whole(p->size, 1), k_whole(p->size, p->chunks), 1);
+    Val at = k_loop(p->origin, k_add(p->origin, p->size), totals.lanes);
+    Val other = k_load(totals.array, k_add(at, k_mul(chunk, p->size)), totals.lanes, NULL);
+    k_store(totals.array, at, k_add(k_load(totals.array, at, totals.lanes, NULL), other), NULL);
+    k_end(at);
+    k_end(chunk);
+}
+
+void close_depth(Products *p, Val loop) {
+    k_end(loop);
+    if (p->chunks == 1) return;
+    Val zero = k_whole(loop, 0);
+    Span columns = p->box.along[p->column_axis];
+    k_else(p->phase);
+    p->last = k_eq(p->chunk, zero);
+    Val leads = k_if(p->last);
+    for (int i = 0; i < p->contraction.products.count; i++) join_chunks(p, p->totals[i]);
+    k_end(leads);
+    if (p->transposes)
+        finish_transposed(p, p->origin, columns);
+    else
+        finish_rows(p, p->origin, zero, box_points(&p->body, &p->box, p->rows), columns);
+    k_end(p->phase);
 }
 
 void add_to_totals(Products *p, int product, Val offset, int count, const Val *sums, int pitch) {
@@ -61,6 +99,7 @@ static void finish_vector(const Walk *walk) {
 }
 
 void finish_rows(Products *p, Val offset, Val row, Val count, Span span) {
+    if (!p->last) return;
     Box box = p->box;
     box.along[p->column_axis] = span;
     Val branch = k_if(p->last);
@@ -121,6 +160,7 @@ static void finish_run(const Walk *walk) {
 }
 
 void finish_transposed(Products *p, Val offset, Span span) {
+    if (!p->last) return;
     Body *body = &p->body;
     Box box = p->box;
     int count = p->contraction.products.count, width = p->totals[0].lanes;

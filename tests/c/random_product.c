@@ -1,4 +1,5 @@
-// The start of a random program that is a matrix product or a convolution, with its neighbours.
+// The start of a random program that is a matrix product or a convolution, or a gradient of one,
+// with its neighbours.
 #include "random_program.h"
 
 enum { MOST_POINTS = 150000, OPERAND_BOUND = 2 * INPUT_BOUND };
@@ -114,6 +115,12 @@ static Value convolution(Maker *m) {
         CALL(g, "convolution", image, weight, bias, value_list(g, rank, settings[0]),
              value_list(g, rank, settings[1]), value_list(g, rank, settings[2]),
              value_bool(g, transposed), value_list(g, rank, settings[3]), number(m, groups));
+    if (!pick(m, 3))
+        result = CALL(g, "convolution_backward", operand(m, result.node->shape), image, weight,
+                      value_list(g, rank, settings[0]), value_list(g, rank, settings[1]),
+                      value_list(g, rank, settings[2]), value_bool(g, transposed),
+                      value_list(g, rank, settings[3]), number(m, groups))
+                     .items[pick(m, 4) > 0];
     return pick(m, 2) ? result : CALL(g, "transpose", result, number(m, 1), number(m, -1));
 }
 

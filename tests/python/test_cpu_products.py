@@ -9,6 +9,7 @@ from bench.quantised import BLOCK, BLOCK_BYTES, dequantised, random_blocks
 
 LINEAR = "fn f(x: f32[m, k], w: f32[k, n], b: f32[n]) { return relu(x @ w + b) }"
 DEPTHWISE = "conv2d(x, w, padding=1, groups=3)"
+GRADIENT = "convolution_backward({}, w, 1, 1, 1, false, 0, size(w, 0))[1]"
 PATTERNS = [
     ("tiled", "x: f32[50, 70], w: f32[70, 90]", "gelu(x @ w)"),
     ("tiled", "x: bf16[50, 70], w: bf16[90, 70], u: bf16[90, 70]", "silu(x @ w.T) * (x @ u.T)"),
@@ -16,6 +17,17 @@ PATTERNS = [
     ("tiled", "x: f32[2, 5, 4, 9], w: f32[20, 5, 3, 3]", "relu(conv2d(x, w, padding=1))"),
     ("dots", "x: f16[3, 70], w: f16[90, 70]", "x @ w.T + 1"),
     ("stencil", "x: f32[1, 3, 5, 21], w: f32[3, 1, 3, 3]", DEPTHWISE),
+    ("tiled", "x: f32[2100, 9], w: f32[2100, 20]", "relu(x.T @ w)"),
+    (
+        "taps",
+        "d: f32[2, 3, 5, 21], x: f32[2, 3, 5, 21], w: f32[3, 1, 3, 3]",
+        GRADIENT.format("d, x"),
+    ),
+    (
+        "taps",
+        "d: f32[2, 5, 7, 19], x: f32[2, 5, 7, 19], w: f32[19, 1, 3, 3]",
+        GRADIENT.format("d.permute(0, 3, 1, 2), x.permute(0, 3, 1, 2)"),
+    ),
 ]
 
 
@@ -50,6 +62,16 @@ def test_partial_tiles_at_every_depth(tmp_path, layouts):
             x, w = whole_numbers(m, k, layouts[0]), whole_numbers(k, n, layouts[1])
             b = torch.arange(float(n))
             assert torch.equal(f(x, w, b), torch.relu(x @ w + b)), (m, k, n)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+@pytest.mark.parametrize("result", ["x.T @ w", "(x.T @ w).T"])
+def test_threads_share_a_long_depth(kf, threads, result):
+    kf.env["OMP_NUM_THREADS"] = str(threads)
+    source = kf.source(f"fn f(x: f32[k, 37], w: f32[k, 50]) {{ return {result} * 2 }}")
+    (kernel,) = kf.report("explain", source, "--dim=k=9001")["kernels"]
+    assert f"split in {threads}" in kernel["schedule"]
+    kf("check", source, "--dim=k=9001", "--suite=position")
 
 
 def test_results_do_not_depend_on_the_first_call(tmp_path):
