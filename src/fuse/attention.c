@@ -2,7 +2,7 @@
 // on the first product up to there lies `within` it, and is never stored.
 //
 // The graph only suggests the parts. They are lowered on trial, where views have vanished and equal
-// values are one, and must then spell a softmax.
+// values are one, and must then spell a softmax. chains.c does the same where there is none.
 #include "fuse/digits.h"
 #include "fuse/fuser.h"
 
@@ -23,19 +23,19 @@ static bool is_reduction(const RValue *value, Op op) {
 }
 
 // x, if `value` is max(x, least). Else `value`.
-static RValue *before_floor(RValue *value, double least) {
+static const RValue *before_floor(const RValue *value, double least) {
     return is_op(value, OP_MAX) && is_constant(value->args[1], least) ? value->args[0] : value;
 }
 
-static bool read_quotient(Attending *parts, const RValue *weight, RValue *divisor) {
+static bool read_quotient(Attending *parts, const RValue *weight, const RValue *divisor) {
     if (!is_op(weight, OP_EXP) || !is_op(weight->args[0], OP_SUB)) return false;
-    RValue *shift = weight->args[0]->args[1];
-    parts->score = weight->args[0]->args[0];
+    const RValue *shift = weight->args[0]->args[1];
+    parts->mixings[0].score = weight->args[0]->args[0];
     parts->peak = before_floor(shift, weight->dtype == KF_F64 ? -DBL_MAX : -FLT_MAX);
     parts->total = before_floor(divisor, 1);
     parts->safe = parts->total != divisor;
     return parts->safe == (parts->peak != shift) && is_reduction(parts->peak, OP_MAX) &&
-           parts->peak->args[0] == parts->score && is_reduction(parts->total, OP_ADD) &&
+           parts->peak->args[0] == parts->mixings[0].score && is_reduction(parts->total, OP_ADD) &&
            parts->total->args[0] == weight;
 }
 
@@ -54,28 +54,43 @@ static bool read_softmax(Attending *parts, const RValue *value) {
     return false;
 }
 
-// NULL unless the region's reductions are the four of attention.
+static bool read_product(const Region *region, Attending *parts, const RValue *sum) {
+    RValue *const *operands = sum->args[0]->args;
+    AxisSet keys = region_reduced(region) & ~region_inner(region);
+    if (sum->inner) {
+        int keyed = !(operands[0]->axes & keys);
+        if (parts->scoring_count == MOST_PARTS) return false;
+        parts->scorings[parts->scoring_count++] = (Scoring){operands[!keyed], operands[keyed], sum};
+        return sum->pass == 1 && !(operands[!keyed]->axes & keys);
+    }
+    int weighing = operands[1]->pass > 0;
+    if (parts->mixing_count == MOST_PARTS) return false;
+    parts->mixings[parts->mixing_count++] = (Mixing){operands[weighing], operands[!weighing], sum};
+    return !operands[!weighing]->pass;
+}
+
+// NULL unless the region's reductions are those of attention, or all products.
 static Attending *read_attention(const Region *region) {
     Attending *parts = NEW(region->pool->arena, Attending);
-    int reductions = 0;
-    EACH (value, region->values) {
-        if ((*value)->kind != R_REDUCE) continue;
-        reductions++;
-        *((*value)->inner ? &parts->product : &parts->mixed) = *value;
+    int statistics = 0;
+    kf_dtype dtype = KF_BOOL;
+    EACH (next, region->values) {
+        const RValue *value = *next;
+        if (value->kind != R_REDUCE) continue;
+        if (dtype != KF_BOOL && value->dtype != dtype) return NULL;
+        dtype = value->dtype;
+        if (value->op != OP_ADD || !is_op(value->args[0], OP_MUL))
+            statistics++;
+        else if (!read_product(region, parts, value))
+            return NULL;
     }
-    if (reductions != 4 || !parts->product || !parts->mixed) return NULL;
-    RValue *const *mixing = parts->mixed->args[0]->args, *const *scoring =
-                                                             parts->product->args[0]->args;
-    AxisSet keys = region_reduced(region) & ~region_inner(region);
-    int weighing = mixing[1]->pass > 0, keyed = !(scoring[0]->axes & keys);
-    parts->value = mixing[!weighing];
-    parts->key = scoring[keyed];
-    parts->query = scoring[!keyed];
-    kf_dtype dtype = parts->mixed->dtype;
-    bool fits = read_softmax(parts, mixing[weighing]) && !parts->value->pass &&
-                parts->score->pass == 1 && !(parts->query->axes & keys) &&
-                parts->score->dtype == dtype && parts->product->dtype == dtype;
-    return fits ? parts : NULL;
+    if (!parts->scoring_count || !parts->mixing_count) return NULL;
+    if (statistics && (statistics != 2 || parts->scoring_count + parts->mixing_count > 2 ||
+                       !read_softmax(parts, parts->mixings[0].score)))
+        return NULL;
+    for (const Mixing *m = parts->mixings; m < parts->mixings + parts->mixing_count; m++)
+        if (m->score->pass != 1 || m->score->dtype != dtype) return NULL;
+    return parts;
 }
 
 static AxisSet kept_axes(const Region *region) {
@@ -87,7 +102,7 @@ void settle_attention(Region *region) {
     ENSURE(region->attends);
     region_join_axes(region, region_inner(region));
     region_join_axes(region, region_reduced(region) & ~region_inner(region));
-    region_join_axes(region, kept_axes(region) & ~region->attends->score->axes);
+    region_join_axes(region, kept_axes(region) & ~region->attends->mixings[0].score->axes);
 }
 
 // ---- In the graph ----
@@ -96,8 +111,7 @@ static int64_t rough_count(Fuser *fuser, Tensor node) {
     return size_class(fuser->assumptions, shape_extent(fuser->pool, &node->shape));
 }
 
-// The largest contraction that `scores` is made from, with no reduction in between.
-static Tensor product_under(Fuser *fuser, Tensor scores) {
+Tensor product_under(Fuser *fuser, Tensor scores) {
     VEC(Tensor) pending = {0};
     Tensor best = NULL;
     int visit = ++fuser->visits;
@@ -122,7 +136,7 @@ typedef struct {
     bool shares;            // later nodes use those
 } Trial;
 
-static bool is_output(const Graph *graph, Tensor node) {
+bool is_output(const Graph *graph, Tensor node) {
     EACH (arg, graph->args)
         if (arg->role == KF_OUTPUT && arg->node == node) return true;
     return false;
@@ -168,25 +182,35 @@ static bool covers(Fuser *fuser, const Anchor *statistic, const Atom *row) {
 
 static bool is_short(Fuser *fuser, const Region *region, AxisSet axes, kf_dtype dtype) {
     return !assume_may_reach(fuser->assumptions, region_extent(region, axes),
-                             fuser->widest_attention / dtype_size(dtype) + 1);
+                             fuser->abilities.widest_attention / dtype_size(dtype) + 1);
+}
+
+const Region *attention_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row) {
+    Region *region = lower_on_trial(fuser, anchor, row);
+    bool fits =
+        region && (region->attends = read_attention(region)) && region_cost(region) <= LARGEST_COST;
+    EACH (access, anchor->accesses) { // It is read later now, and must still be there.
+        Tensor update = fuser->facts[access->node->id].next_version;
+        fits &= !update || update->id > anchor->node->id;
+    }
+    anchor->accesses.count = 0;
+    if (!fits) return NULL;
+    const Mixing *mixing = region->attends->mixings;
+    fits = is_short(fuser, region, region_inner(region), mixing->mixed->dtype) &&
+           is_short(fuser, region, kept_axes(region) & ~mixing->score->axes, mixing->mixed->dtype);
+    return fits ? region : NULL;
 }
 
 static bool passes_trial(Fuser *fuser, const Trial *trial) {
-    Anchor *anchor = trial->anchor;
     const Atom *row;
-    Region *region = lower_on_trial(fuser, anchor, &row);
-    const Attending *parts = region ? read_attention(region) : NULL;
-    if (!parts || region_cost(region) > LARGEST_COST) return false;
-    EACH (access, anchor->accesses) { // It is read later now, and must still be there.
-        Tensor update = fuser->facts[access->node->id].next_version;
-        if (update && update->id < anchor->node->id) return false;
-    }
+    const Region *region = attention_on_trial(fuser, trial->anchor, &row);
+    if (!region || !region->attends->peak) return false;
+    const Attending *parts = region->attends;
     // Elsewhere a masked row's peak and total would not be what a schedule makes them.
     if (trial->shares && !(parts->safe && parts->peak->nan_optional)) return false;
     EACH (node, trial->statistics)
         if (trial->shares && !covers(fuser, fuser->facts[(*node)->id].anchor, row)) return false;
-    return is_short(fuser, region, region_inner(region), parts->mixed->dtype) &&
-           is_short(fuser, region, kept_axes(region) & ~parts->score->axes, parts->mixed->dtype);
+    return true;
 }
 
 static void try_attention(Fuser *fuser, Anchor *anchor, Tensor product) {
@@ -196,7 +220,6 @@ static void try_attention(Fuser *fuser, Anchor *anchor, Tensor product) {
     anchor->depth = expr_axis(fuser->pool, expr_sealed(fuser->pool, depth), LOOP_SLOT);
     EACH (node, trial.nodes) fuser->facts[(*node)->id].within = anchor;
     bool passed = passes_trial(fuser, &trial);
-    anchor->accesses.count = 0;
     if (!passed) anchor->depth = NULL;
     EACH (node, trial.nodes) {
         NodeFacts *facts = &fuser->facts[(*node)->id];
@@ -220,6 +243,8 @@ void find_attention_anchors(Fuser *fuser) {
             if (product) try_attention(fuser, *anchor, product);
         }
     }
+    EACH (anchor, fuser->anchors)
+        if (fuser->abilities.chains && !(*anchor)->host) try_chains(fuser, *anchor);
     // Statistics follow their host, which came after them, so the list never overtakes itself.
     int kept = 0, count = fuser->anchors.count;
     for (int at = 0; at < count; at++) {

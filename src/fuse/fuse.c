@@ -36,7 +36,7 @@ static void place(Fuser *fuser, Group *group) {
 }
 
 Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,
-            int64_t widest_attention) {
+            Abilities abilities) {
     ExprPool *pool = assumptions->pool;
     Fuser fuser = {graph,
                    strides,
@@ -44,12 +44,12 @@ Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,
                    pool,
                    pool->arena,
                    NEW_ARRAY(pool->arena, NodeFacts, graph->nodes.count),
-                   .widest_attention = widest_attention};
+                   .abilities = abilities};
     EACH (arg, graph->args)
         PUSH(fuser.arena, fuser.result.buffers,
              (Buffer){arg->dtype, shape_extent(pool, &arg->shape)});
     choose_anchors(&fuser);
-    if (widest_attention) find_attention_anchors(&fuser);
+    if (abilities.widest_attention) find_attention_anchors(&fuser);
     form_groups(&fuser);
     assign_buffers(&fuser);
     order_members(&fuser);

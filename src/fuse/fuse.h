@@ -16,7 +16,11 @@ typedef struct {
     VEC(Region *) regions; // in the order to run them
 } Fusion;
 
+// What the schedules can take.
+typedef struct {
+    int64_t widest_attention; // as the Target's
+    bool chains;              // attention with no softmax, as in its own gradients
+} Abilities;
+
 // `strides` has each argument's. The assumptions' pool extends the graph's.
-// `widest_attention` is the Target's.
-Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions,
-            int64_t widest_attention);
+Fusion fuse(const Graph *graph, const Dims *strides, Assumptions *assumptions, Abilities abilities);

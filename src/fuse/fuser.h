@@ -34,6 +34,10 @@ struct Anchor {
     const Atom *depth;
     VEC(Anchor *) guests;
     Anchor *host; // of those
+    // A chain: the elements of the products within it that a point of the group makes. Chains
+    // through the same products have the same `depth`.
+    bool chains;
+    VEC(Access) scored;
 };
 
 struct Group {
@@ -52,7 +56,7 @@ struct Group {
 typedef struct {
     Anchor *anchor;      // if its users take it from there
     Tensor next_version; // of a `mut` parameter
-    Anchor *within;      // the attention that computes it on the way
+    Anchor *within;      // an attention that computes it on the way
     int uses, last_use, visit;
     bool empty;
     VEC(Anchor *) readers;
@@ -67,7 +71,7 @@ typedef struct {
     NodeFacts *facts;      // by node id
     VEC(Anchor *) anchors; // each after those that it needs
     int visits;
-    int64_t widest_attention;
+    Abilities abilities;
     Fusion result;
 } Fuser;
 
@@ -94,6 +98,13 @@ const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, con
 // ---- Attention ----
 
 void find_attention_anchors(Fuser *fuser);
+// The largest contraction that `node` is made from, with no reduction in between, or NULL.
+Tensor product_under(Fuser *fuser, Tensor node);
+bool is_output(const Graph *graph, Tensor node);
+// The anchor's region on trial, if that is attention of a bearable size. Else NULL.
+const Region *attention_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row);
+// Makes a chain of the anchor, a contraction, and of all that share its weights, if that pays.
+void try_chains(Fuser *fuser, Anchor *anchor);
 // A region of the anchor alone, whose loads are only traced. `row` gets the axis that its rows are
 // written in. NULL if the product within it might be read out of its range.
 Region *lower_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row);

@@ -157,6 +157,40 @@ static bool find_overlay(Fuser *fuser, Overlay *overlay) {
     return false;
 }
 
+static bool includes_scores(Fuser *fuser, const Overlay *overlay, const Anchor *a,
+                            const Anchor *b) {
+    EACH (wanted, b->scored) {
+        bool found = false;
+        EACH (made, a->scored)
+            found |= made->node == wanted->node &&
+                     moved(fuser, overlay, a, made->flat) == moved(fuser, overlay, b, wanted->flat);
+        if (!found) return false;
+    }
+    return true;
+}
+
+// Two chains that make the same scores at each point make them once.
+static bool shares_scores(Fuser *fuser, Overlay *overlay) {
+    const Group *groups[] = {overlay->host, overlay->guest};
+    const Anchor *chains[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        EACH (member, groups[i]->members) {
+            if ((*member)->chains && chains[i]) return false;
+            if ((*member)->chains) chains[i] = *member;
+        }
+        if (!chains[i] || extent(fuser, groups[i]->row) != extent(fuser, groups[0]->row))
+            return false;
+    }
+    overlay->to[0] = groups[0]->row->self;
+    overlay->to[1] = groups[0]->column->self;
+    if (groups[0]->depth != groups[1]->depth || groups[0]->column->a != groups[1]->column->a)
+        return false;
+    return (includes_scores(fuser, overlay, chains[0], chains[1]) ||
+            includes_scores(fuser, overlay, chains[1], chains[0])) &&
+           reads_meet_writes(fuser, overlay, groups[0]) &&
+           reads_meet_writes(fuser, overlay, groups[1]);
+}
+
 // ---- Merging ----
 
 // Whether `later` waits for `earlier` through some third group.
@@ -205,12 +239,13 @@ static const char *merge(Fuser *fuser, Group *earlier, Group *later) {
     if (earlier->cost + later->cost > LARGEST_GROUP_COST ||
         earlier->members.count + later->members.count > MOST_MEMBERS)
         return "one kernel would be too large to compile quickly";
-    if (earlier->column && later->column && (earlier->depth || later->depth))
-        return "attention shares its kernel with no other reduction";
+    bool attends = earlier->column && later->column && (earlier->depth || later->depth);
     bool swap = later->column && !earlier->column;
     Overlay overlay = {swap ? later : earlier, swap ? earlier : later};
     overlay.count = axes_of(overlay.guest, overlay.from);
-    if (!find_overlay(fuser, &overlay)) return mismatch(earlier, later);
+    if (attends && !shares_scores(fuser, &overlay))
+        return "attention shares its kernel with no other reduction";
+    if (!attends && !find_overlay(fuser, &overlay)) return mismatch(earlier, later);
     if (waits_through_another(fuser, later, earlier) ||
         waits_through_another(fuser, earlier, later))
         return "another kernel must run in between";

@@ -195,7 +195,7 @@ static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
     void **slot =
         table_slot(&l->values, l->fuser->arena, key, (size_t)(2 + coords->rank) * sizeof key[0]);
     if (*slot) return *slot;
-    bool within = facts->within && facts->within == l->attending;
+    bool within = facts->within && l->attending && facts->within->depth == l->attending->depth;
     *slot = within && node->reduced    ? lower_nested(l, node, coords, mask)
             : facts->anchor && !within ? fetch(l, node, coords, mask)
                                        : compute(l, node, coords, mask);
@@ -236,6 +236,9 @@ static RValue *lower_nested(Lowering *l, Tensor node, const Dims *coords, const 
         PUSH(pool->arena, l->bounds, index_value(l, coords->at[d]));
         PUSH(pool->arena, l->bounds, index_value(l, expr_sub(pool, last, coords->at[d])));
     }
+    if (l->tracing && l->tracing->chains)
+        PUSH(pool->arena, l->tracing->scored,
+             (Access){node, shape_flatten(pool, &node->shape, coords)});
     if (node->kind == NODE_CONTRACT)
         return lower_reduction(l, node, *coords, l->attending->depth->self, true);
     Dims own = reduced_shape(node), keys = anchor_columns(l->attending);

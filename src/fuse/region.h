@@ -1,9 +1,9 @@
 // A region is one kernel's work: scalar expressions over indexed loads, and the stores of their
 // results, for every point of some named axes. It says nothing of loop order.
 //
-// Every reduction in a region runs over all of its reduced axes, except in attention: there one
-// runs over the inner axes, and the rest over the others. A region is never empty. Where it reads
-// and writes one buffer, each point reads only the element that it writes.
+// Every reduction in a region runs over all of its reduced axes, except in attention: there the
+// first run over the inner axes, and the rest over the others. A region is never empty. Where it
+// reads and writes one buffer, each point reads only the element that it writes.
 #pragma once
 
 #include "graph/opaque.h"
@@ -61,11 +61,32 @@ typedef struct {
 } Axis;
 
 // The values that make up attention, which schedule/attention.h explains.
+enum { MOST_PARTS = 2 };
+
 typedef struct {
-    RValue *query, *key, *value, *product, *score, *peak, *total, *mixed;
+    const RValue *query, *key, *product;
+} Scoring;
+
+typedef struct {
+    const RValue *score, *value, *mixed;
+} Mixing;
+
+typedef struct {
+    Scoring scorings[MOST_PARTS];
+    Mixing mixings[MOST_PARTS];
+    int scoring_count, mixing_count; // with a softmax, 1
+    const RValue *peak, *total;      // NULL without one
     kf_dtype weights;
     bool safe;
 } Attending;
+
+// The axes that any key or value varies with.
+static inline AxisSet attention_shared(const Attending *parts) {
+    AxisSet axes = 0;
+    for (int i = 0; i < parts->scoring_count; i++) axes |= parts->scorings[i].key->axes;
+    for (int i = 0; i < parts->mixing_count; i++) axes |= parts->mixings[i].value->axes;
+    return axes;
+}
 
 typedef struct {
     ExprPool *pool;

@@ -72,7 +72,9 @@ typedef struct {
     Tensor scale, scores;
 } Attention;
 
-static Attention read_attention(const Call *call) {
+// The gradients make the scores `again`, with the operands the other way round. So they share no
+// node with a result in the same graph, which would force the scores into memory.
+static Attention read_attention(const Call *call, bool again) {
     Attention a = {float_arg(call, QUERY), float_arg(call, KEY), float_arg(call, VALUE)};
     product_dtype(a.query, a.key);
     product_dtype(a.query, a.value);
@@ -88,6 +90,12 @@ static Attention read_attention(const Call *call) {
         a.value = for_each_head(a.value, a.query);
     }
     Tensor product = matrix_product(a.query, a.key, true, allows_tf32(call));
+    if (again) {
+        Tensor sums =
+            node_contract(unsqueezed(a.key, a.key->shape.rank - 2),
+                          unsqueezed(a.query, a.query->shape.rank - 1), allows_tf32(call));
+        product = squeezed(sums, 1U << product->shape.rank);
+    }
     a.scale = scale_of(call, product);
     a.scores = masked(call, scaled(product, a.scale));
     return a;
@@ -95,7 +103,7 @@ static Attention read_attention(const Call *call) {
 
 // The variant says whether it gives its statistics.
 static Value build_attention(Call *call) {
-    Attention a = read_attention(call);
+    Attention a = read_attention(call, false);
     Tensor scores = a.scores;
     kf_dtype dtype = a.query->dtype;
     uint32_t keys = 1U << (scores->shape.rank - 1);
@@ -123,21 +131,22 @@ static Tensor summed_to(Tensor gradient, Tensor like) {
     return node_cast(node_reshape(gradient, &like->shape), like->dtype);
 }
 
-// by_score.mT @ by_query, where heads that share those of `like` count as further queries.
-static Tensor over_queries(const Call *call, Tensor by_score, Tensor by_query, Tensor like) {
+// The gradient of the key or the value, which is argument `at`, from by_score.mT @ by_query.
+static Tensor over_queries(const Call *call, int at, Tensor by_score, Tensor by_query,
+                           Tensor scale) {
     Graph *graph = call->graph;
-    Tensor both[] = {by_score, by_query};
-    for (int i = 0; i < 2; i++) {
-        Dims shape = both[i]->shape;
-        if (flag_arg(call, GROUPED)) {
-            const Expr *sharers = expr_div(&graph->pool, from_end(both[i], 3), from_end(like, 3));
-            shape.at[shape.rank - 3] = from_end(like, 3);
-            shape.at[shape.rank - 2] = expr_mul(&graph->pool, sharers, from_end(both[i], 2));
-        }
-        Value joined = value_tensor(node_reshape(both[i], &shape));
-        both[i] = CALL(graph, "transpose", joined, value_int(graph, -1), value_int(graph, -2)).node;
+    Value turned = CALL(graph, "transpose", value_tensor(by_score), value_int(graph, -1),
+                        value_int(graph, -2));
+    Tensor like = tensor_arg(call, at);
+    Tensor sums = scaled(matrix_product(turned.node, by_query, false, allows_tf32(call)), scale);
+    if (flag_arg(call, GROUPED) && from_end(like, 3) != from_end(sums, 3)) {
+        Dims shape = sums->shape;
+        int dim = shape.rank - 3;
+        shape.at[dim] = expr_div(&graph->pool, shape.at[dim], from_end(like, 3));
+        dims_insert(&shape, dim, from_end(like, 3));
+        sums = squeezed(sum_over(node_reshape(sums, &shape), 2U << dim), 2U << dim);
     }
-    return matrix_product(both[0], both[1], true, allows_tf32(call));
+    return summed_to(sums, like);
 }
 
 static Value build_attention_backward(Call *call) {
@@ -148,7 +157,7 @@ static Value build_attention_backward(Call *call) {
         forward.args[at] = call->args[OWN_ARGS + at];
         forward.names[at] = call->names[OWN_ARGS + at];
     }
-    Attention a = read_attention(&forward);
+    Attention a = read_attention(&forward, true);
     Tensor gradient = float_arg(call, GRADIENT), output = float_arg(call, OUTPUT);
     product_dtype(gradient, output);
     kf_dtype dtype = product_dtype(gradient, a.query);
@@ -164,14 +173,11 @@ static Value build_attention_backward(Call *call) {
     agreement = sum_over(agreement, 1U << (agreement->shape.rank - 1));
     Tensor by_score = mul(weights, sub(matrix_product(gradient, a.value, true, tf32), agreement));
     Tensor rounded = node_cast(by_score, dtype);
-    Tensor key = tensor_arg(&forward, KEY), value = tensor_arg(&forward, VALUE);
-    Tensor results[] = {
-        summed_to(scaled(matrix_product(rounded, a.key, false, tf32), a.scale), a.query),
-        summed_to(scaled(over_queries(&forward, rounded, a.query, key), a.scale), key),
-        summed_to(over_queries(&forward, node_cast(weights, dtype), gradient, value), value),
-    };
-    Value values[] = {
-        value_tensor(results[0]), value_tensor(results[1]), value_tensor(results[2]), {0}};
+    Tensor by_query = scaled(matrix_product(rounded, a.key, false, tf32), a.scale);
+    Value values[MASK + 1] = {value_tensor(summed_to(by_query, a.query))};
+    values[KEY] = value_tensor(over_queries(&forward, KEY, rounded, a.query, a.scale));
+    values[VALUE] = value_tensor(
+        over_queries(&forward, VALUE, node_cast(weights, dtype), gradient, lit(a.scale, 1)));
     if (is_given(&forward, MASK) && is_float(tensor_arg(&forward, MASK)->dtype))
         values[MASK] = value_tensor(summed_to(by_score, tensor_arg(&forward, MASK)));
     return value_list(call->graph, COUNT_OF(values), values);

@@ -6,7 +6,8 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     *plan = (Plan){graph, expr_pool(arena, &graph->pool), target};
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
     plan->assumptions = (Assumptions){&plan->pool, sizes, .any_size = target.any_size};
-    plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions, target.widest_attention);
+    plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions,
+                        (Abilities){target.widest_attention, !target.subgroup});
     for (int a = 0; a < graph->args.count; a++) {
         plan->fusion.buffers.items[a].name = graph->args.items[a].name;
         plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);

@@ -14,7 +14,7 @@ static bool is_number(const RValue *value, const Fact *facts, double number) {
     return facts[value->id].known && bits_to_double(value->dtype, facts[value->id].bits) == number;
 }
 
-// Adding -inf masks a score, whatever it was.
+// Adding -inf masks a score, whatever it was, and then its weight hides what it multiplies.
 static Fact deduce(const RValue *value, const Fact *facts) {
     if (value->kind == R_CONST) return (Fact){true, value->bits};
     if (value->kind != R_OP && value->kind != R_CHOOSE) return (Fact){0};
@@ -32,8 +32,11 @@ static Fact deduce(const RValue *value, const Fact *facts) {
         return (Fact){true, op_evaluate(value->op, value->dtype, value->args[count - 1]->dtype,
                                         (Bits[]){args[0].bits, args[1].bits, args[2].bits})};
     for (int i = 0; i < count; i++) {
-        bool added = value->op == OP_ADD || (value->op == OP_FMA && i == 2);
-        if ((added && is_number(value->args[i], facts, -INFINITY)) ||
+        bool added =
+            value->op == OP_ADD || (value->op == OP_FMA && i == 2) || (value->op == OP_SUB && !i);
+        bool weighs = value->op == OP_MUL && value->args[i]->op == OP_EXP;
+        if ((weighs && is_number(value->args[i], facts, 0)) ||
+            (added && is_number(value->args[i], facts, -INFINITY)) ||
             (value->op == OP_AND && is_number(value->args[i], facts, 0)) ||
             (value->op == OP_OR && value->dtype == KF_BOOL && is_number(value->args[i], facts, 1)))
             return args[i];
@@ -41,12 +44,18 @@ static Fact deduce(const RValue *value, const Fact *facts) {
     return (Fact){0};
 }
 
-static bool masks(const Region *region, const RValue *score, const RValue *test, bool outcome) {
-    Fact *facts = NEW_ARRAY(region->pool->arena, Fact, score->id + 1);
-    for (int id = 0; id <= score->id; id++)
+static int last_score(const Attention *a) {
+    return MAX(a->mixings[0].score->id, a->mixings[a->mixing_count - 1].score->id);
+}
+
+static bool masks(const Region *region, const Attention *a, const RValue *test, bool outcome) {
+    Fact *facts = NEW_ARRAY(region->pool->arena, Fact, last_score(a) + 1);
+    for (int id = 0; id <= last_score(a); id++)
         facts[id] =
             id == test->id ? (Fact){true, outcome} : deduce(region->values.items[id], facts);
-    return is_number(score, facts, -INFINITY);
+    for (int i = 0; i < a->mixing_count; i++)
+        if (!is_number(a->mixings[i].score, facts, a->peak ? -INFINITY : 0)) return false;
+    return true;
 }
 
 // Beyond any number of keys, and far from overflow.
@@ -143,12 +152,12 @@ static void limit_keys(Region *region, Attention *a, Margin margin) {
 
 static void find_key_limits(Region *region, Attention *a) {
     ExprPool *pool = region->pool;
-    for (int id = 0; id < a->score->id; id++) {
+    for (int id = 0; id < last_score(a); id++) {
         const RValue *test = region->values.items[id];
         if (test->dtype != KF_BOOL || !(test->axes >> a->keys & 1)) continue;
         Margin margin = margin_of(region, test, a->keys);
-        if (margin.index && masks(region, a->score, test, false)) limit_keys(region, a, margin);
-        if (margin.index && masks(region, a->score, test, true))
+        if (margin.index && masks(region, a, test, false)) limit_keys(region, a, margin);
+        if (margin.index && masks(region, a, test, true))
             limit_keys(region, a,
                        (Margin){expr_sub(pool, expr_const(pool, -1), margin.index), margin.data,
                                 -margin.sign});
@@ -161,21 +170,19 @@ static void find_key_limits(Region *region, Attention *a) {
 Attention find_attention(Region *region) {
     const Attending *parts = region->attends;
     AxisSet depth = region_inner(region), reduced = region_reduced(region);
-    AxisSet shared = parts->key->axes | parts->value->axes, scored = parts->score->axes & ~reduced;
+    AxisSet shared = attention_shared(parts), scored = parts->mixings[0].score->axes & ~reduced;
     AxisSet width = (((AxisSet)2 << (region->axis_count - 1)) - 1) & ~reduced & ~scored;
     Attention a = {scored & shared,
                    scored & ~shared,
                    __builtin_ctz(reduced & ~depth),
                    __builtin_ctz(depth),
                    width ? __builtin_ctz(width) : NO_AXIS,
-                   parts->query,
-                   parts->key,
-                   parts->value,
-                   parts->product,
-                   parts->score,
+                   {parts->scorings[0], parts->scorings[1]},
+                   {parts->mixings[0], parts->mixings[1]},
+                   parts->scoring_count,
+                   parts->mixing_count,
                    parts->peak,
                    parts->total,
-                   parts->mixed,
                    parts->weights,
                    parts->safe,
                    .rising = true};
@@ -190,7 +197,7 @@ Attention find_attention(Region *region) {
 }
 
 Val attention_least_peak(Body *body, const Attention *attention) {
-    kf_dtype dtype = attention->score->dtype;
+    kf_dtype dtype = attention->mixings[0].score->dtype;
     return k_const(body->kernel, dtype,
                    bits_from_double(dtype, dtype == KF_F64 ? -DBL_MAX : -FLT_MAX));
 }

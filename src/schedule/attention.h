@@ -9,6 +9,9 @@
 // A schedule gives body_define the product and asks body_value for the score. In the end it defines
 // `mixed`, from which the epilogue starts, and `peak` and `total`. It builds nothing else that lies
 // between the score and those three. All five have one dtype, f32 or f64, and so do the operands.
+//
+// A chain has no softmax: its score is itself the weight, so `peak` and `total` are NULL. It may
+// have two products, and two scores that each mix their own value. Only CPUs are given chains.
 #pragma once
 
 #include "schedule/body.h"
@@ -22,14 +25,17 @@ typedef struct {
 
     // What makes an operand is its prologue: see before_widening. `product->tf32` and `mixed->tf32`
     // say what may be done to f32 ones.
-    const RValue *query, *key, *value;
-    const RValue *product, *score, *peak, *total, *mixed;
+    Scoring scorings[MOST_PARTS];
+    Mixing mixings[MOST_PARTS];
+    int scoring_count, mixing_count;
+    const RValue *peak, *total;
     kf_dtype weights; // e^(score - peak) may be rounded to this before it meets the value
     bool safe;        // a query whose scores are all -inf gives 0, rather than NaN
 
-    // All keys before `first_key`, or from `end_key` on, score -inf, and may be skipped. Either may
-    // be NULL. They are i64, lie between 0 and the number of keys, may cross, and vary only with
-    // the batch and the queries. With `rising` neither falls along any one axis of the queries.
+    // All keys before `first_key`, or from `end_key` on, weigh nothing, and may be skipped. Either
+    // may be NULL. They are i64, lie between 0 and the number of keys, may cross, and vary only
+    // with the batch and the queries. With `rising` neither falls along any one axis of the
+    // queries.
     const RValue *first_key, *end_key;
     bool rising;
 

@@ -37,6 +37,12 @@ static int tile_lanes(const CpuAttention *c, int rows, int64_t columns, int most
     return best.lanes;
 }
 
+// Of one query and its results, or of one key and its values.
+static int64_t row_bytes(const CpuAttention *c) {
+    const Attention *a = &c->attention;
+    return (a->scoring_count * c->depth + a->mixing_count * c->width) * dtype_size(c->dtype);
+}
+
 static AxisSet limiting_axes(const Attention *a) {
     return a->queries &
            ((a->first_key ? a->first_key->axes : 0) | (a->end_key ? a->end_key->axes : 0));
@@ -45,10 +51,11 @@ static AxisSet limiting_axes(const Attention *a) {
 // Axes that move the limits go outermost, so that the rows of a tile skip the same keys.
 static void cut_queries(CpuAttention *c, int tile_rows) {
     const Attention *a = &c->attention;
-    c->queries = order_joined(reading_order(&c->chooser, a->query, limiting_axes(a)),
-                              reading_order(&c->chooser, a->query, a->queries & ~limiting_axes(a)));
+    c->queries = order_joined(
+        reading_order(&c->chooser, a->scorings[0].query, limiting_axes(a)),
+        reading_order(&c->chooser, a->scorings[0].query, a->queries & ~limiting_axes(a)));
     int64_t own_cache = c->chooser.context->target->own_cache;
-    int64_t room = MIN(2 * own_cache / ((c->depth + c->width) * dtype_size(c->dtype)), MOST_ROWS);
+    int64_t room = MIN(2 * own_cache / row_bytes(c), MOST_ROWS);
     c->rows = 1;
     for (int i = c->queries.count - 1; i >= 0; i--) {
         int axis = c->queries.axes[i], grain = 1;
@@ -74,7 +81,7 @@ static void share_work(CpuAttention *c) {
     if (length_of(c, longest) >= MIN(LEAST_SHARE, length_of(c, a->keys) / FEW_ROWS) * parts &&
         longest != NO_AXIS)
         c->cuts[longest].shares = (int)(limiting_axes(a) ? 2 * parts : parts);
-    else
+    else if (a->peak)
         c->chunks = (int)MAX(MIN(parts, length_of(c, a->keys) / LEAST_CHUNK), 1);
 }
 
@@ -82,30 +89,33 @@ static void choose(CpuAttention *c) {
     const Attention *a = &c->attention;
     const Chooser *chooser = &c->chooser;
     const Target *target = chooser->context->target;
-    c->dtype = a->score->dtype;
+    c->dtype = a->mixings[0].score->dtype;
     c->lanes = target->vector_bytes / dtype_size(c->dtype);
     c->depth = bound_of(c, a->depth);
     c->width = bound_of(c, a->width);
-    c->batch = reading_order(chooser, a->key, a->batch);
+    c->batch = reading_order(chooser, a->scorings[0].key, a->batch);
     int64_t queries = (int64_t)points(chooser, a->queries);
-    bool few = queries <= FEW_ROWS;
+    bool few = queries <= FEW_ROWS && a->peak;
     int rows = few ? (int)ceil_div(queries, ceil_div(queries, TILE_ROWS)) : TILE_ROWS;
     cut_queries(c, rows);
     share_work(c);
 
-    c->packs_keys = !few || c->depth < c->lanes || !runs_along(chooser, a->key, a->depth);
-    c->packs_values = a->width != NO_AXIS && (!few || !runs_along(chooser, a->value, a->width));
+    c->packs_keys =
+        !few || c->depth < c->lanes || !runs_along(chooser, a->scorings[0].key, a->depth);
+    c->packs_values =
+        a->width != NO_AXIS && (!few || !runs_along(chooser, a->mixings[0].value, a->width));
     // The packed keys and values take a quarter of the core's own cache.
     c->block = MAX_LANES;
     while (c->block < 512 && c->block < extent(chooser, a->keys)->hi &&
-           8 * c->block * (c->depth + c->width) * dtype_size(c->dtype) <= target->own_cache)
+           8 * c->block * row_bytes(c) <= target->own_cache)
         c->block *= 2;
     int dots = 4 * (rows + 1) < target->registers ? 4 : 2;
     c->scoring = (TileShape){
         rows, c->packs_keys ? tile_lanes(c, rows, MIN(length_of(c, a->keys), c->block), 4)
                             : MIN(dots, c->lanes)};
     c->mixing = (TileShape){rows, tile_lanes(c, rows, c->width, c->packs_values ? 4 : 8)};
-    c->totals_at = round_up(c->width, MAX(c->mixing.lanes, 2 * c->lanes));
+    c->mixed_size = round_up(c->width, MAX(c->mixing.lanes, 2 * c->lanes));
+    c->totals_at = a->mixing_count * c->mixed_size;
     c->peak_at = c->totals_at + c->lanes;
     c->pitch = c->peak_at + c->lanes;
 }
@@ -114,6 +124,9 @@ static const char *describe(const CpuAttention *c) {
     Text text = {c->body.kernel->arena};
     text_printf(&text, "tiles of %d queries, blocks of %" PRId64 " keys", c->scoring.rows,
                 c->block);
+    if (!c->attention.peak)
+        text_printf(&text, ", %d products with no softmax",
+                    c->attention.scoring_count + c->attention.mixing_count);
     if (!c->packs_keys) text_printf(&text, " read in place");
     if (c->limits) text_printf(&text, ", masked keys skipped");
     if (c->chunks > 1) text_printf(&text, ", keys split in %d", c->chunks);
@@ -155,8 +168,9 @@ static void attend(CpuAttention *c, Val chunk) {
     Body *body = &c->body;
     clear_states(c);
     find_limits(c);
-    c->query =
-        stage_value(body, a->query, &c->box, order_joined(c->queries, order_of(a->depth)), true);
+    for (int i = 0; i < a->scoring_count; i++)
+        c->staged_queries[i] = stage_value(body, a->scorings[i].query, &c->box,
+                                           order_joined(c->queries, order_of(a->depth)), true);
     Span keys = keys_of_rows(c, k_whole(chunk, 0), c->row_count, c->box.along[a->keys]);
     if (c->chunks > 1) {
         Val parts = k_whole(chunk, c->chunks), length = k_greater(keys.length, k_whole(chunk, 0));
@@ -195,12 +209,21 @@ typedef struct {
     Val state, scale;
 } Row;
 
+static void define_mixed(const Row *row, Val position) {
+    CpuAttention *c = row->c;
+    for (int i = 0; i < c->attention.mixing_count; i++) {
+        Val at = k_offset(k_add(row->state, position), i * c->mixed_size);
+        Val sum = k_load(c->states, at, c->body.lanes, NULL);
+        body_define(&c->body, c->attention.mixings[i].mixed,
+                    row->scale ? k_mul(sum, row->scale) : sum);
+    }
+}
+
 static void store_vector(const Walk *walk) {
     const Row *row = walk->context;
     const Attention *a = &row->c->attention;
     Body *body = walk->body;
-    Val at = a->width == NO_AXIS ? row->state : k_add(row->state, body->axes[a->width]);
-    body_define(body, a->mixed, k_mul(k_load(row->c->states, at, body->lanes, NULL), row->scale));
+    define_mixed(row, a->width == NO_AXIS ? k_whole(row->state, 0) : body->axes[a->width]);
     body_store(body, a->stores.count, a->stores.items, false);
 }
 
@@ -210,15 +233,17 @@ static void finish(CpuAttention *c) {
     Val loop = open_row(c);
     Row row = {c, state_of(c, loop)};
     if (c->chunks > 1) join_chunks(c, row.state);
-    Val total =
-        folded(k_load(c->states, k_offset(row.state, c->totals_at), c->lanes, NULL), 1, k_add);
-    body_define(body, a->total, total);
-    body_define(body, a->peak, k_load(c->states, k_offset(row.state, c->peak_at), 1, NULL));
-    row.scale = attention_scale(a, total);
+    if (a->peak) {
+        Val total =
+            folded(k_load(c->states, k_offset(row.state, c->totals_at), c->lanes, NULL), 1, k_add);
+        body_define(body, a->total, total);
+        body_define(body, a->peak, k_load(c->states, k_offset(row.state, c->peak_at), 1, NULL));
+        row.scale = attention_scale(a, total);
+    }
     walk_box(&(Walk){body, &c->box, order_of(a->width), store_vector, &row,
                      register_lanes(body->kernel->target)});
     if (a->width != NO_AXIS) body_bind(body, a->width, k_whole(loop, 0));
-    body_define(body, a->mixed, k_mul(k_load(c->states, row.state, 1, NULL), row.scale));
+    define_mixed(&row, k_whole(loop, 0));
     body_store(body, a->row_stores.count, a->row_stores.items, false);
     k_end(loop);
 }
@@ -294,7 +319,7 @@ Launch schedule_attention(Region *region, const ScheduleContext *context) {
     const Expr *rows = expr_offset(pool, region_extent(region, a->queries), 4); // 4 for the reading
     launch.work =
         expr_scale(pool, expr_mul(pool, rows, region_extent(region, a->batch | 1U << a->keys)),
-                   c.depth + c.width + 32);
+                   row_bytes(&c) / dtype_size(c.dtype) + 32);
     launch.phases = c.chunks > 1 ? 2 : 1;
     launch.pattern = "attention";
     launch.description = describe(&c);

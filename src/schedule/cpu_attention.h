@@ -24,12 +24,12 @@ typedef struct {
 
     Box box;
     Val row_count;
-    Staged query;
+    Staged staged_queries[MOST_PARTS];
     const Array *limits; // each row's first key and end key, if it skips any
-    // Each row's state is its weighted values, a register of totals, and its peak.
+    // Each row's state is its weighted values for each mixing, a register of totals, and its peak.
     const Array *states;
     Val first_state;
-    int64_t totals_at, peak_at, pitch;
+    int64_t mixed_size, totals_at, peak_at, pitch;
 } CpuAttention;
 
 static inline Val state_of(const CpuAttention *c, Val row) {

@@ -10,10 +10,10 @@ enum { MOST_SUMS = 32, KEYS_AHEAD = 16 };
 typedef struct {
     CpuAttention *c;
     Span block;
-    Panels keys, values;
-    const Array *scores; // the tile's products, then its scores, then its weights
-    const Array *decays; // by row: what its state shrinks by, as its peak rises
-    int64_t pitch;
+    Panels keys[MOST_PARTS], values[MOST_PARTS];
+    const Array *scores;       // the tile's products, then its scores, then its weights
+    const Array *decays;       // by row: what its state shrinks by, as its peak rises
+    int64_t pitch, part_pitch; // of rows, and from one product or mixing to the next
     // Of the tile at hand:
     Val row, row_count;
     Span span; // of keys
@@ -43,20 +43,20 @@ static Val within_block(const KeyBlock *b, Val key) { return k_sub(key, b->block
 
 // ---- Products ----
 
-static void score_panels(KeyBlock *b) {
+static void score_panels(KeyBlock *b, int part) {
     CpuAttention *c = b->c;
     TileShape shape = c->scoring;
     Val first = within_block(b, b->span.begin), sums[MOST_TILE_ROWS];
     Val column = k_loop(k_and(first, k_whole(first, -shape.lanes)), k_add(first, b->span.length),
                         shape.lanes);
-    TileRows rows = {c->query.array, .pitch = k_whole(first, 1)};
+    TileRows rows = {c->staged_queries[part].array, .pitch = k_whole(first, 1)};
     for (int r = 0; r < shape.rows; r++) rows.starts[r] = b->queries[r];
-    TileColumns columns = {b->keys.array, column_offset(b->keys, column),
+    TileColumns columns = {b->keys[part].array, column_offset(b->keys[part], column),
                            k_whole(first, shape.lanes)};
     zero_sums(c, sums, shape.rows, shape.lanes);
     multiply_tile(shape, &rows, &columns, c->box.along[c->attention.depth].length, sums);
     for (int r = 0; r < shape.rows; r++)
-        k_store(b->scores, k_offset(column, r * b->pitch), sums[r], NULL);
+        k_store(b->scores, k_offset(column, part * b->part_pitch + r * b->pitch), sums[r], NULL);
     k_end(column);
 }
 
@@ -67,12 +67,13 @@ static void add_dots(const Walk *walk) {
     TileShape shape = b->c->scoring;
     for (int column = 0; column < shape.lanes; column++) {
         body_bind(body, a->keys, b->dotted[column]);
-        prefetch_under(body, a->key, a->keys, KEYS_AHEAD, PREFETCH_LEVEL);
-        Val key = body_value(body, a->key);
+        prefetch_under(body, a->scorings[0].key, a->keys, KEYS_AHEAD, PREFETCH_LEVEL);
+        Val key = body_value(body, a->scorings[0].key);
         for (int r = 0; r < shape.rows; r++) {
             Val at = k_add(b->queries[r], body->axes[a->depth]);
             Val *sum = &walk->values[r * shape.lanes + column];
-            Val next = multiply_add(k_load(b->c->query.array, at, body->lanes, NULL), key, *sum);
+            Val next = multiply_add(k_load(b->c->staged_queries[0].array, at, body->lanes, NULL),
+                                    key, *sum);
             *sum = body->live ? k_select(body->live, next, *sum) : next;
         }
     }
@@ -100,8 +101,8 @@ static void score_vector(const Walk *walk) {
     const Attention *a = &b->c->attention;
     Body *body = walk->body;
     Val at = k_add(b->start, body->axes[a->keys]);
-    body_define(body, a->product, k_load(b->scores, at, body->lanes, NULL));
-    Val score = k_splat(body_value(body, a->score), body->lanes);
+    body_define(body, a->scorings[0].product, k_load(b->scores, at, body->lanes, NULL));
+    Val score = k_splat(body_value(body, a->mixings[0].score), body->lanes);
     if (body->live) score = k_select(body->live, score, k_real(score, -INFINITY));
     k_store(b->scores, at, score, NULL);
     for (int first = 0, i = 0; first < body->lanes; first += b->c->lanes, i++) {
@@ -157,31 +158,61 @@ static void find_weights(KeyBlock *b) {
     k_end(r);
 }
 
+static void weigh_vector(const Walk *walk) {
+    const KeyBlock *b = walk->context;
+    const Attention *a = &b->c->attention;
+    Body *body = walk->body;
+    Val at = k_add(b->start, body->axes[a->keys]), weights[MOST_PARTS];
+    for (int i = 0; i < a->scoring_count; i++)
+        body_define(body, a->scorings[i].product,
+                    k_load(b->scores, k_offset(at, i * b->part_pitch), body->lanes, NULL));
+    for (int i = 0; i < a->mixing_count; i++)
+        weights[i] = k_splat(body_value(body, a->mixings[i].score), body->lanes);
+    for (int i = 0; i < a->mixing_count; i++)
+        k_store(b->scores, k_offset(at, i * b->part_pitch), weights[i], NULL);
+}
+
+// Where there is no softmax.
+static void weigh_plainly(KeyBlock *b) {
+    CpuAttention *c = b->c;
+    Box box = c->box;
+    box.along[c->attention.keys] = b->span;
+    Val state, r = open_rows(b, &state);
+    bind_point(&c->body, &box, c->queries, k_add(b->row, r));
+    walk_box(&(Walk){&c->body, &box, order_of(c->attention.keys), weigh_vector, b, 2 * c->lanes});
+    k_end(r);
+}
+
 // ---- Mixing ----
 
-static void mix_tile(const KeyBlock *b, TileShape shape, const TileColumns *columns, Val position) {
+static void mix_tile(const KeyBlock *b, int part, TileShape shape, const TileColumns *columns,
+                     Val position) {
     const CpuAttention *c = b->c;
     Val sums[MOST_TILE_ROWS];
     TileRows rows = {b->scores, .pitch = k_whole(position, 1)};
     for (int r = 0; r < shape.rows; r++)
-        rows.starts[r] = k_offset(within_block(b, b->span.begin), r * b->pitch);
+        rows.starts[r] =
+            k_offset(within_block(b, b->span.begin), part * b->part_pitch + r * b->pitch);
     zero_sums(c, sums, shape.rows, shape.lanes);
     multiply_tile(shape, &rows, columns, b->span.length, sums);
     for (int r = 0; r < shape.rows; r++) {
-        Val at = k_offset(k_add(state_of(c, b->row), position), r * c->pitch);
-        Val decay = k_load(b->decays, k_whole(at, r), 1, NULL);
+        Val at =
+            k_offset(k_add(state_of(c, b->row), position), part * c->mixed_size + r * c->pitch);
+        Val before = k_load(c->states, at, shape.lanes, NULL);
+        Val decay = b->decays ? k_load(b->decays, k_whole(at, r), 1, NULL) : NULL;
         k_store(c->states, at,
-                multiply_add(k_load(c->states, at, shape.lanes, NULL), decay, sums[r]), NULL);
+                decay ? multiply_add(before, decay, sums[r]) : k_add(before, sums[r]), NULL);
     }
 }
 
-static void mix_panels(const KeyBlock *b) {
+static void mix_panels(const KeyBlock *b, int part) {
     const CpuAttention *c = b->c;
     int lanes = c->mixing.lanes;
     Val position = k_loop(k_whole(b->row, 0), c->box.along[c->attention.width].length, lanes);
-    Val start =
-        k_add(column_offset(b->values, position), k_scale(within_block(b, b->span.begin), lanes));
-    mix_tile(b, c->mixing, &(TileColumns){b->values.array, start, k_whole(start, lanes)}, position);
+    Val start = k_add(column_offset(b->values[part], position),
+                      k_scale(within_block(b, b->span.begin), lanes));
+    mix_tile(b, part, c->mixing,
+             &(TileColumns){b->values[part].array, start, k_whole(start, lanes)}, position);
     k_end(position);
 }
 
@@ -190,15 +221,15 @@ static Val value_at(void *context, Val step) {
     const Attention *a = &b->c->attention;
     Body *body = &b->c->body;
     body_bind(body, a->keys, k_add(b->span.begin, step));
-    prefetch_under(body, a->value, a->keys, KEYS_AHEAD, PREFETCH_LEVEL);
-    Val value = k_splat(body_value(body, a->value), body->lanes);
+    prefetch_under(body, a->mixings[0].value, a->keys, KEYS_AHEAD, PREFETCH_LEVEL);
+    Val value = k_splat(body_value(body, a->mixings[0].value), body->lanes);
     return body->live ? k_select(body->live, value, k_real(value, 0)) : value;
 }
 
 static void mix_in_place(const Walk *walk) {
     const KeyBlock *b = walk->context;
     int width = b->c->attention.width;
-    mix_tile(b, (TileShape){b->c->mixing.rows, walk->body->lanes},
+    mix_tile(b, 0, (TileShape){b->c->mixing.rows, walk->body->lanes},
              &(TileColumns){.make = value_at, walk->context},
              width == NO_AXIS ? k_whole(b->row, 0) : walk->body->axes[width]);
 }
@@ -210,12 +241,12 @@ static void attend_with_tile(KeyBlock *b) {
     Val depth = c->box.along[c->attention.depth].length;
     for (int r = 0; r < c->scoring.rows; r++) // Rows past the last repeat it, and are never read.
         b->queries[r] = k_mul(k_lesser(k_offset(b->row, r), k_offset(c->row_count, -1)), depth);
-    (c->packs_keys ? score_panels : score_in_place)(b);
-    find_peaks(b);
-    find_weights(b);
-    if (c->packs_values)
-        mix_panels(b);
-    else
+    for (int i = 0; i < c->attention.scoring_count && c->packs_keys; i++) score_panels(b, i);
+    if (!c->packs_keys) score_in_place(b);
+    if (c->attention.peak) find_peaks(b);
+    (c->attention.peak ? find_weights : weigh_plainly)(b);
+    for (int i = 0; i < c->attention.mixing_count && c->packs_values; i++) mix_panels(b, i);
+    if (!c->packs_values)
         walk_box(&(Walk){&c->body, &c->box, order_of(c->attention.width), mix_in_place, b,
                          c->mixing.lanes});
 }
@@ -226,13 +257,17 @@ void attend_to_block(CpuAttention *c) {
     ExprPool *pool = body->region->pool;
     int rows = c->scoring.rows;
     KeyBlock b = {c, c->box.along[a->keys], .pitch = c->block + MAX_LANES + LINE_BYTES / 4};
-    b.scores = body_workspace(body, SLOT_SCRATCH, c->dtype, expr_const(pool, rows * b.pitch));
-    b.decays = body_workspace(body, SLOT_SCRATCH, c->dtype, expr_const(pool, rows));
-    if (c->packs_keys)
-        b.keys = pack_panels(body, a->key, &c->box, a->keys, order_of(a->depth), c->scoring.lanes);
-    if (c->packs_values)
-        b.values =
-            pack_panels(body, a->value, &c->box, a->width, order_of(a->keys), c->mixing.lanes);
+    b.part_pitch = rows * b.pitch;
+    b.scores =
+        body_workspace(body, SLOT_SCRATCH, c->dtype,
+                       expr_const(pool, MAX(a->scoring_count, a->mixing_count) * b.part_pitch));
+    if (a->peak) b.decays = body_workspace(body, SLOT_SCRATCH, c->dtype, expr_const(pool, rows));
+    for (int i = 0; i < a->scoring_count && c->packs_keys; i++)
+        b.keys[i] = pack_panels(body, a->scorings[i].key, &c->box, a->keys, order_of(a->depth),
+                                c->scoring.lanes);
+    for (int i = 0; i < a->mixing_count && c->packs_values; i++)
+        b.values[i] = pack_panels(body, a->mixings[i].value, &c->box, a->width, order_of(a->keys),
+                                  c->mixing.lanes);
     b.row = k_loop(k_whole(c->row_count, 0), c->row_count, rows);
     b.row_count = k_lesser(k_sub(c->row_count, b.row), k_whole(b.row, rows));
     b.span = keys_of_rows(c, b.row, b.row_count, b.block);

@@ -30,10 +30,11 @@ void choose_attention(GpuAttention *a, Chooser *c) {
     a->axes[KEYS] = 1U << found->keys;
     a->axes[WIDTH] = found->width == NO_AXIS ? 0 : 1U << found->width;
     AxisSet depth = 1U << found->depth;
-    a->query = (Panel){before_widening(found->query), {found->queries, depth}};
-    a->keys[0] = (Panel){before_widening(found->key), {a->axes[KEYS], depth}, .operand = 1};
-    a->keys[1] =
-        (Panel){before_widening(found->value), {a->axes[WIDTH], a->axes[KEYS]}, .operand = 1};
+    a->query = (Panel){before_widening(found->scorings[0].query), {found->queries, depth}};
+    a->keys[0] =
+        (Panel){before_widening(found->scorings[0].key), {a->axes[KEYS], depth}, .operand = 1};
+    a->keys[1] = (Panel){
+        before_widening(found->mixings[0].value), {a->axes[WIDTH], a->axes[KEYS]}, .operand = 1};
     a->core = &fragment_attention;
     if (!a->core->shape(a, c)) ENSURE((a->core = &thread_attention)->shape(a, c));
     for (a->chunks = 1; a->chunks < MOST_CHUNKS &&
@@ -67,7 +68,7 @@ static Val bind_in_tile(GpuAttention *a, int direction, Val within) {
 
 // ---- The softmax ----
 
-static kf_dtype real_dtype(const GpuAttention *a) { return a->attention.score->dtype; }
+static kf_dtype real_dtype(const GpuAttention *a) { return a->attention.mixings[0].score->dtype; }
 
 Val greater_score(Val a, Val b) {
     return k_has_extremes(a) ? k_primitive(OP_MAX, KF_F32, a, b, NULL) : k_greater(a, b);
@@ -106,8 +107,8 @@ void score_held(void *weighing, Held held) {
     Val is_query = bind_in_tile(a, QUERIES, held.row);
     Val is_key = bind_in_tile(a, KEYS, k_add(held.column, lane));
     body->guard = k_both(is_query, is_key);
-    body_define(body, a->attention.product, k_load(w->scores, at, 1, NULL));
-    Val score = body_value(body, a->attention.score);
+    body_define(body, a->attention.scorings[0].product, k_load(w->scores, at, 1, NULL));
+    Val score = body_value(body, a->attention.mixings[0].score);
     body->guard = NULL;
     if (is_key)
         score = k_select(is_key, score,
@@ -166,7 +167,7 @@ static void finish(GpuAttention *a, Val row, Val column, Val sums, Val peak, Val
     body->lanes = sums->type.lanes;
     body_define(body, found->peak, peak);
     body_define(body, found->total, total);
-    body_define(body, found->mixed, k_named(k_mul(sums, scale), "mixed"));
+    body_define(body, found->mixings[0].mixed, k_named(k_mul(sums, scale), "mixed"));
     body_store(body, found->stores.count, found->stores.items, false);
     body->lanes = 1;
     if (found->row_stores.count) {

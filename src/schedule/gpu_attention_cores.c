@@ -161,7 +161,7 @@ static int64_t shape_product(Products *p, const Chooser *c, Panel a, Panel b, in
 }
 
 static bool shape_threads(GpuAttention *a, const Chooser *c) {
-    kf_dtype dtype = a->attention.score->dtype;
+    kf_dtype dtype = a->attention.mixings[0].score->dtype;
     int *tile = a->tile;
     plan_panels(a, c, dtype, false);
     tile[QUERIES] = tile_along(a, c, QUERIES, 64);

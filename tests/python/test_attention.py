@@ -145,6 +145,30 @@ def test_what_counts_as_attention(run, body, fused):
     assert any(kernel["pattern"] == "attention" for kernel in kernels) == fused
 
 
+@pytest.mark.parametrize(
+    ("body", "chains"),
+    [
+        ("y = sigmoid(s) @ v; return y", 1),
+        ("y = relu(masked_fill(s, triu(ones(70, 70), 1) > 0, -inf)) @ v * 2 + q; return y", 1),
+        ("y = tanh(s + s.mT) @ v; return y", 1),
+        ("p = tanh(s); y = p @ v + (p * p) @ k + p @ q; return y", 2),
+        ("p = tanh(s * (v @ v.mT)); y = p @ v + p.mT @ k; return y", 2),
+        ("y = tanh(s * (v @ v.mT) * (k @ k.mT)) @ v; return y", 1),
+        ("p = tanh(s); y = p @ v + (p @ k)[:, :1]; return y", 1),
+        ("p = tanh(s); y = p @ v + sum(p, 2, true); return y", 0),
+        ("p = tanh(s); y = p @ v; return y, p", 0),
+        ("p = tanh(s); y = p @ p; return y", 0),
+        ("y = tanh(s)[:, :20] @ v; return y", 0),
+    ],
+)
+def test_what_counts_as_a_chain(run, body, chains, device):
+    text = program(body).replace("20, 16", "70, 4")
+    kernels = run(text, *torch.randn(3, 2, 70, 4) / 2)
+    assert sum("no softmax" in kernel["schedule"] for kernel in kernels) == chains * (
+        device == "cpu"
+    )
+
+
 def test_an_update_between_the_products_keeps_them_apart(tmp_path, device):
     text = program("k[:] = 0; y = softmax(s, 2) @ v; return y").replace("k: ", "mut k: ")
     (tmp_path / "f.kf").write_text(text)

@@ -65,6 +65,9 @@ def test_random_attention(seed, device, tmp_path):
     batch, heads, group = rng.choice([1, 2]), rng.choice([1, 2]), rng.choice([1, 1, 3])
     lengths = [1, 7, 33, 70, *[300, 450] * (device == "cpu")]
     m, n, d, w = *rng.choices(lengths, k=2), rng.choice([8, 31, 64]), rng.choice([5, 16, 64])
+    if seed % 2:  # So long that the CPU keeps no scores.
+        m, n = rng.choices([161, 200, 450] if device == "cpu" else [70], k=2)
+        d = w = rng.choice([2, 8, 10])
     shapes = [(m, heads * group, d), (n, heads, d), (n, heads, w), (m, heads * group, w)]
     q, k, v, dy = (torch.randn(batch, *shape).to(dtype).transpose(1, 2) for shape in shapes)
     causal, bias, keep = False, torch.randn(m, n).to(dtype), torch.rand(batch, 1, m, n) < 0.6
@@ -83,7 +86,12 @@ def test_random_attention(seed, device, tmp_path):
     body += f"dq, dk, dv, dm = native_attention_backward(dy, y, total, {rest})"
     tensors = {"dy": dy, "q": q, "k": k, "v": v, **mask}
     results = ", ".join(["dq", "dk", "dv", "dm"][: len(learnt)])
-    got = loaded(tmp_path, device, tensors, body, results)(*tensors.values())
+    f = loaded(tmp_path, device, tensors, body, results)
+    got = f(*tensors.values())
+    if seed % 2 and device == "cpu" and len(learnt) == 3:
+        kernels = [k for k in kernfuse.explain(f, *tensors.values()).kernels if k["flops"] > m * n]
+        assert [kernel["pattern"] for kernel in kernels] == ["attention"] * 3
+        assert all(("skipped" in kernel["schedule"]) == causal for kernel in kernels)
     for ours, right in zip(got, wanted, strict=True):
         step = 1e-5 if dtype == torch.float else 2**-6
         reach = max(right.abs().max().item(), (m * group) ** 0.5)
