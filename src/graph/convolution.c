@@ -21,34 +21,15 @@ typedef struct {
     bool transposed, tf32;
 } Convolution;
 
-// The place of the argument of this name, or -1.
-static int named(const Call *call, const char *name) {
-    for (int at = 0; at < call->count; at++)
-        if (!strcmp(call->names[at], name)) return at;
-    return -1;
-}
-
-static const Expr *setting(const Call *call, const char *name, int dim, int rank, int least) {
-    Graph *graph = call->graph;
-    const char *quoted = formatted(&graph->arena, "'%s'", name);
-    Dims given = value_dims(&call->args[named(call, name)], quoted);
-    if (given.rank != 1 && given.rank != rank)
-        fail(KF_BAD_INPUT, "%s must be one integer or %d, not %d", quoted, rank, given.rank);
-    const Expr *value = given.at[given.rank == 1 ? 0 : dim];
-    graph_require(graph, expr_offset(&graph->pool, value, -least),
-                  formatted(&graph->arena, "%s must be at least %d", quoted, least));
-    return value;
-}
-
 static Span read_span(const Call *call, const Convolution *c, int dim) {
     ExprPool *pool = c->pool;
     Span span = {c->input->shape.at[2 + dim], c->weight->shape.at[2 + dim],
-                 setting(call, "stride", dim, c->rank, 1),
-                 setting(call, "dilation", dim, c->rank, 1)};
+                 setting_arg(call, "stride", dim, c->rank, 1),
+                 setting_arg(call, "dilation", dim, c->rank, 1)};
     graph_require(c->graph, expr_offset(pool, span.taps, -1), "the kernel is empty");
     const Expr *reach = expr_mul(pool, span.dilation, expr_offset(pool, span.taps, -1));
-    const char *mode = call->args[named(call, "padding")].string;
-    if (mode && named(call, "output_padding") < 0) {
+    const char *mode = call->args[argument_named(call, "padding")].string;
+    if (mode && argument_named(call, "output_padding") < 0) {
         bool same = !strcmp(mode, "same");
         if (!same && strcmp(mode, "valid") != 0)
             fail(KF_BAD_INPUT, "'padding' must be integers, 'same' or 'valid'");
@@ -60,12 +41,12 @@ static Span read_span(const Call *call, const Convolution *c, int dim) {
             return span;
         }
     } else {
-        span.padding = setting(call, "padding", dim, c->rank, 0);
+        span.padding = setting_arg(call, "padding", dim, c->rank, 0);
     }
     const Expr *growth = expr_sub(pool, expr_scale(pool, span.padding, 2), reach);
     const Expr *last = expr_offset(pool, span.size, -1);
     if (c->transposed) {
-        const Expr *extra = setting(call, "output_padding", dim, c->rank, 0);
+        const Expr *extra = setting_arg(call, "output_padding", dim, c->rank, 0);
         const Expr *limit = expr_offset(pool, expr_max(pool, span.stride, span.dilation), -1);
         graph_require(c->graph, expr_sub(pool, limit, extra),
                       "'output_padding' must be less than the stride or the dilation");
@@ -241,7 +222,7 @@ static Tensor convolved_transposed(const Convolution *c) {
 
 static void read_channels(const Call *call, Convolution *c) {
     Arena *arena = &c->graph->arena;
-    c->groups = setting(call, "groups", 0, 1, 1);
+    c->groups = setting_arg(call, "groups", 0, 1, 1);
     const Expr *all = c->weight->shape.at[0], *share = expr_div(c->pool, all, c->groups);
     graph_require_equal(c->graph, expr_mul(c->pool, share, c->groups), all,
                         "'groups' must divide the first size of the weight");
@@ -270,7 +251,7 @@ static Convolution read_convolution(const Call *call, int at) {
     int variant = call->function->variant;
     Convolution c = {call->graph, &call->graph->pool, tensor_arg(call, at),
                      tensor_arg(call, at + 1)};
-    c.transposed = variant ? variant < 0 : flag_arg(call, named(call, "transposed"));
+    c.transposed = variant ? variant < 0 : flag_arg(call, argument_named(call, "transposed"));
     product_dtype(c.input, c.weight);
     c.tf32 = allows_tf32(call);
     c.rank = variant ? MAX(variant, -variant) : c.weight->shape.rank - 2;
