@@ -77,9 +77,7 @@ def test_ops_that_only_pytorch_has_names_for(device):
 
 
 def test_the_table_names_real_ops():
-    assert [name for name in ops.TABLE if not hasattr(torch.ops.aten, name)] == [
-        "convert_element_type"
-    ]
+    assert {name for name in ops.TABLE if not hasattr(torch.ops.aten, name)} == ops._PRIMS
 
 
 # ---- Sharing a graph with PyTorch ----
@@ -211,7 +209,7 @@ def with_an_assertion(x):
 @pytest.mark.parametrize("f", [with_custom_op, with_branches, with_an_assertion])
 def test_ops_with_effects_or_graphs_of_their_own(f, device):
     report = check(f, lambda: [torch.randn(5)], device, strict=False)
-    assert report.programs and report.fallbacks
+    assert report.programs and bool(report.fallbacks) == (f is not with_an_assertion)
 
 
 @pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cpu")])

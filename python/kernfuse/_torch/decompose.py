@@ -51,9 +51,9 @@ OPS = frozenset(
     hann_window logspace tril_indices triu_indices
 
     _chunk_cat _unsafe_masked_index affine_grid_generator block_diag channel_shuffle col2im
-    grid_sampler_2d im2col pixel_shuffle pixel_unshuffle rot90 take
+    grid_sampler_2d im2col pixel_shuffle pixel_unshuffle rot90
 
-    alias_copy as_strided_copy diagonal_copy expand_copy narrow_copy permute_copy
+    alias_copy diagonal_copy expand_copy narrow_copy permute_copy
     split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy
     view_copy
     """.split()  # noqa: SIM905
@@ -132,6 +132,7 @@ def _recorded(function: Callable[..., Any], node: Node) -> _Expansion:
     mode: Any = detect_fake_mode(tree_leaves(fake(node)))
     with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
         args, kwargs = map_arg((node.args, node.kwargs), stand_in)
+        args = tuple(list(arg) if isinstance(arg, list) else arg for arg in args)  # FX's are fixed.
         with recorder:
             result = function(*args, **kwargs)
     return _Expansion(recorder.graph, map_aggregate(result, recorder.node))

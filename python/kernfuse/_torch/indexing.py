@@ -26,25 +26,30 @@ def _memory_order(tensor: torch.Tensor) -> list[int]:
     while left:
         dim = next((d for d in left if statically_known_true(tensor.stride(d) == step)), None)
         if dim is None:
-            raise UnsupportedError("its input has gaps or repeats in memory")
+            raise UnsupportedError("a tensor has gaps or repeats in memory")
         left.remove(dim)
         order.insert(0, dim)
         step *= tensor.shape[dim]
     return order
 
 
-def _starts_at_zero(x: Node) -> bool:
-    """Whether x begins its storage. Dynamo does not guard where an input begins."""
-    while getattr(x.target, "is_view", False) and fake(x).storage_offset() == 0:
-        x = x.all_input_nodes[0]
-    return hasattr(x.target, "is_view") and fake(x).storage_offset() == 0
+def fills_storage(tensor: torch.Tensor) -> bool:
+    """Whether as_strided can find nothing in its storage but its own elements."""
+    size = tensor.untyped_storage().nbytes()
+    return statically_known_true(size == tensor.numel() * tensor.element_size())
 
 
 def _as_strided(b: Builder, out: Any, x: Node, size: Any, stride: Any, offset: Any = None) -> Value:
-    if offset is not None and not _starts_at_zero(x):
+    if offset is not None:  # Dynamo does not guard where an input begins.
         raise UnsupportedError("it depends on where its input lies in its storage")
     laid = b("permute", x, _memory_order(fake(x)))
-    return b("as_strided", laid, size, stride, 0 if offset is None else offset)
+    return b("as_strided", laid, size, stride)
+
+
+def _empty_strided(b: Builder, out: Any, *_: Any, **__: Any) -> Value:
+    if not statically_known_true(out.numel() == 0):
+        _memory_order(out)
+    return b("zeros", out.shape, dtype=out.dtype)
 
 
 def _broadcast_in_dim(b: Builder, out: Any, x: Node, shape: Any, dims: list[int]) -> Value:
@@ -56,5 +61,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "index": _index,
     "_unsafe_index": _index,
     "as_strided": _as_strided,
+    "empty_strided": _empty_strided,
+    "new_empty_strided": _empty_strided,
     "broadcast_in_dim": _broadcast_in_dim,
 }

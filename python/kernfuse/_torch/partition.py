@@ -17,6 +17,7 @@ from torch.fx import Graph, Node
 from kernfuse._report import Fallback
 from kernfuse._torch import custom_op, ops, products, updates
 from kernfuse._torch.builder import CPU, device_of, fake
+from kernfuse._torch.indexing import fills_storage
 from kernfuse._torch.probe import Prober
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import Symbols, expression
@@ -36,7 +37,7 @@ def _computes(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OperatorBase):
         return isinstance(fake(node), (torch.Tensor, list, tuple))
     name = ops.op_name(node) or ""
-    return not name.startswith(("sym_", "_assert_scalar", "_local_scalar_dense"))
+    return not name.startswith(("sym_", "_assert_", "_local_scalar_dense"))
 
 
 def _mutates(node: Node) -> bool:
@@ -63,7 +64,7 @@ class Partition:
         strided = any((ops.op_name(node) or "").startswith("as_strided") for node in graph.nodes)
         for node in list(graph.nodes):
             name = ops.op_name(node) or ""
-            if strided and name.endswith("_scatter"):
+            if strided and name.endswith("_scatter") and not fills_storage(fake(node)):
                 self._reasons[node] = "as_strided may look at its storage"
             elif settings.uses_libraries and (
                 reason := products.library_reason(name, node, settings.device)
