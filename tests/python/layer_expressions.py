@@ -89,7 +89,8 @@ _POOLS = [
     for rank in (1, 2, 3)
 ]
 _OTHERS = """batch_norm instance_norm interpolate l1_loss mse_loss soft_margin_loss smooth_l1_loss
-    huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits nll_loss cross_entropy"""
+    huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits nll_loss
+    cross_entropy"""
 NAMESPACE = {
     **{name: getattr(F, name) for name in _POOLS + _OTHERS.split()},
     **{f"{name}_backward": _gradient(getattr(F, name)) for name in _POOLS},

@@ -25,12 +25,13 @@ def trial_seeds(count: int) -> list[int]:
 
 
 class BenchProblem:
-    def __init__(self, path: Path, precision: str = "fp32"):
+    def __init__(self, path: Path, precision: str = "fp32", keep_integers: bool = False):
         if precision not in PRECISIONS:
             choices = " ".join(PRECISIONS)
             raise BadInputError(f"unknown precision '{precision}'; choose from: {choices}")
         self.path, self.name, self.source_name = path, path.stem, str(path)
         self.precision, self.dtype = precision, PRECISIONS[precision]
+        self.keep_integers = keep_integers
         self.tolerance = 1e-4 if precision == "fp32" else 1e-2
         self.source = read_text(path)
         needs = ["Model", "get_inputs", "get_init_inputs"]
@@ -102,7 +103,10 @@ class BenchProblem:
             raise
         except Exception as error:
             raise BadInputError(described(error, self.source_name)) from error
-        return [x.to(self.dtype) if isinstance(x, torch.Tensor) else x for x in values]
+        return [x.to(self.dtype) if self._is_cast(x) else x for x in values]
+
+    def _is_cast(self, x: Any) -> bool:
+        return isinstance(x, torch.Tensor) and (x.is_floating_point() or not self.keep_integers)
 
     def _knobs(self) -> Iterator[tuple[Knob, int]]:
         for name, value in {**self.namespace, **self.changed}.items():
@@ -120,8 +124,11 @@ class BenchProblem:
         return self.resized(changed)
 
     def _meta_model(self) -> Any:
-        with torch.device("meta"):
-            return self.model()
+        try:
+            with torch.device("meta"):
+                return self.model()
+        except RuntimeError:  # Its constructor may read a tensor's values.
+            return self.model().to("meta")
 
     def _elements(self, model: Any, with_weights: bool) -> int:
         inputs = self.meta_inputs()
