@@ -36,6 +36,8 @@ static void compute(void *context, Tensor node, const Array *arrays) {
     case NODE_OP: bound_elements(node, arrays, oracle->leeway); break;
     case NODE_REDUCE: bound_reduction(node, arrays, oracle->leeway); break;
     case NODE_CONTRACT: bound_contraction(&oracle->scratch, node, arrays, oracle->leeway); break;
+    case NODE_SCAN: bound_scan(node, arrays, oracle->leeway); break;
+    case NODE_SORT: bound_sort(&oracle->scratch, node, arrays); break;
     case NODE_CALL:
         bound_call(&oracle->scratch, node->call, arrays, oracle->args, oracle->sizes);
         break;
@@ -53,7 +55,7 @@ static void compute(void *context, Tensor node, const Array *arrays) {
 // Where an index is in doubt, so is what it reads, and all of what it writes to.
 static void doubt_positions(Tensor node, const Array *arrays) {
     const Array *result = &arrays[node->id];
-    bool stores = node->kind == NODE_UPDATE, anywhere = false;
+    bool stores = node_stores(node), anywhere = false;
     if (!stores && node->kind != NODE_VIEW) return;
     for (Tensor view = stores ? node->args[2] : node; view != node->args[0]; view = view->args[0]) {
         const Array *positions = view->args[1] ? &arrays[view->args[1]->id] : NULL;
@@ -69,6 +71,12 @@ static void doubt_positions(Tensor node, const Array *arrays) {
         bounds_of(result)[at] = bound_anything(node->dtype, bounds_of(result)[at].value);
 }
 
+static void join(void *context, Tensor node, const Array *arrays, const int64_t *places) {
+    Oracle *oracle = context;
+    bound_joins(&oracle->scratch, node, arrays, places, oracle->leeway);
+    arena_free(&oracle->scratch);
+}
+
 static void take(void *context, int arg, const Array *result) {
     Oracle *oracle = context;
     oracle->results[arg] =
@@ -77,7 +85,7 @@ static void take(void *context, int arg, const Array *result) {
 
 static void evaluate(void *context) {
     Oracle *oracle = context;
-    Numbers numbers = {sizeof(Bound), oracle, lift, compute, doubt_positions, take};
+    Numbers numbers = {sizeof(Bound), oracle, lift, compute, doubt_positions, join, take};
     reference_run_on(&numbers, oracle->graph, oracle->args, oracle->sizes);
 }
 

@@ -20,14 +20,14 @@ IntegerUse integer_use(Arena *scratch, const Graph *graph, const int64_t *sizes,
         Tensor node = graph->nodes.items[id];
         if (node->kind == NODE_INPUT && node->arg == arg) return uses[id];
         if (node->kind == NODE_CHECK) uses[node->args[1]->id].nonzero = true;
-        if (node->kind == NODE_UPDATE)
+        if (node_stores(node) && !node->join)
             for (Tensor view = node->args[2]; view != node->args[0]; view = view->args[0])
                 if (view->args[1]) uses[view->args[1]->id].distinct = true;
         bool gathers = node->kind == NODE_VIEW && node->args[1];
         if (gathers)
             pass_on(&uses[node->args[1]->id],
                     (IntegerUse){expr_evaluate(node->args[0]->shape.at[node->gathered], sizes)});
-        if (is_float(node->dtype) || node->reduced) continue;
+        if (is_float(node->dtype) || node->reduced || node->kind == NODE_SORT) continue;
         for (int i = 0; i < (gathers ? 1 : 3) && node->args[i]; i++)
             pass_on(&uses[node->args[i]->id], uses[id]);
     }

@@ -161,6 +161,55 @@ void bound_reduction(Tensor node, const Array *arrays, Leeway leeway) {
     }
 }
 
+// ---- Scans and scatters ----
+
+void bound_scan(Tensor node, const Array *arrays, Leeway leeway) {
+    const Array *result = &arrays[node->id], *source = &arrays[node->args[0]->id];
+    if (node->op == OP_LOG_SUM) {
+        bound_log_sums(node, arrays);
+        return;
+    }
+    for (int64_t done = 0, number = 0; done < result->count; number++) {
+        Line line = array_line(result, node->gathered, number);
+        Total total = total_start(node->op, node->dtype, leeway);
+        for (int64_t i = 0, at = line.first; i < line.length; i++, done++, at += line.step) {
+            total_add(&total, bounds_of(source) + at);
+            bounds_of(result)[at] = total_finish(&total);
+        }
+    }
+}
+
+// These sums are not taken in blocks, and a narrow one is rounded at each step.
+void bound_joins(Arena *scratch, Tensor node, const Array *arrays, const int64_t *places,
+                 Leeway leeway) {
+    const Array *result = &arrays[node->id], *values = &arrays[node->args[1]->id];
+    kf_dtype wide = compute_dtype(node->dtype);
+    if (leeway == LEEWAY_OURS) leeway = LEEWAY_GRADUAL;
+    // The values of each element, as chains of their numbers plus one.
+    int64_t *first = NEW_ARRAY(scratch, int64_t, result->count + 1);
+    int64_t *next = NEW_ARRAY(scratch, int64_t, values->count + 1);
+    for (int64_t i = values->count - 1; i >= 0; i--) {
+        if (places[i] < 0) continue;
+        next[i] = first[places[i]];
+        first[places[i]] = i + 1;
+    }
+    for (int64_t at = 0; at < result->count; at++) {
+        if (!first[at]) continue;
+        Bound *bound = bounds_of(result) + at;
+        Total total = total_start(node->op, node->op == OP_ADD ? node->dtype : wide, leeway);
+        double count = 0;
+        total.steps = node->dtype;
+        total_add(&total, bound);
+        for (int64_t i = first[at]; i; i = next[i - 1], count++)
+            total_add(&total, bounds_of(values) + i - 1);
+        *bound = total_finish(&total);
+        if (wide == node->dtype) continue;
+        if (node->op == OP_MUL)
+            allow_roundings(&(Array){(char *)bound, .count = 1}, node->dtype, count);
+        *bound = bound_op(OP_CAST, node->dtype, wide, (const Bound *[]){bound}, leeway);
+    }
+}
+
 // ---- Contractions ----
 
 typedef struct {

@@ -17,6 +17,13 @@ void allow_roundings(const Array *array, kf_dtype dtype, double roundings);
 
 void bound_reduction(Tensor node, const Array *arrays, Leeway leeway);
 void bound_contraction(Arena *scratch, Tensor node, const Array *arrays, Leeway leeway);
+void bound_scan(Tensor node, const Array *arrays, Leeway leeway);
+// As Numbers.join.
+void bound_joins(Arena *scratch, Tensor node, const Array *arrays, const int64_t *places,
+                 Leeway leeway);
+// order.c
+void bound_sort(Arena *scratch, Tensor node, const Array *arrays);
+void bound_log_sums(Tensor node, const Array *arrays);
 // opaque.c: fills the arrays of the call's results.
 void bound_call(Arena *scratch, const struct Opaque *call, const Array *arrays,
                 const kf_tensor *args, const int64_t *sizes);

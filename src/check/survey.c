@@ -119,23 +119,29 @@ static uint32_t along_source(Tensor view, uint32_t along) {
     return found;
 }
 
+// The dimensions along which the node's elements meet.
+static uint32_t combined_dims(Tensor node) {
+    return node->kind == NODE_SCAN || node->kind == NODE_SORT ? 1U << node->gathered
+                                                              : node->reduced;
+}
+
 static void note_reduction(Survey *survey, Tensor node) {
     survey->reduces = true;
     survey->contracts |= node->kind == NODE_CONTRACT;
     const Dims *shape = &node->args[0]->shape;
     for (int d = 0; d < shape->rank; d++)
         EACH (symbol, node->graph->symbols)
-            if (node->reduced >> d & 1 && expr_uses(shape->at[d], *symbol))
+            if (combined_dims(node) >> d & 1 && expr_uses(shape->at[d], *symbol))
                 survey->reduced[(*symbol)->slot] = true;
 }
 
 static void pass_back(Sweep *sweep, Tensor node) {
     InputFacts facts = sweep->facts[node->id];
-    if (node->reduced) note_reduction(sweep->survey, node);
+    if (combined_dims(node)) note_reduction(sweep->survey, node);
     for (int i = 0; i < COUNT_OF(node->args) && node->args[i]; i++) {
         Tensor x = node->args[i];
         sweep->used[x->id] = true;
-        uint32_t along = node->reduced                   ? node->reduced
+        uint32_t along = combined_dims(node)             ? combined_dims(node)
                          : node->kind == NODE_VIEW && !i ? along_source(node, facts.along)
                                                          : facts.along;
         if (along && x->kind != NODE_CONST) sweep->facts[x->id].along = along;

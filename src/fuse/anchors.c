@@ -29,7 +29,7 @@ static bool is_empty(Fuser *fuser, Tensor node) {
 }
 
 Tensor effective_version(const Fuser *fuser, Tensor node) {
-    while (node->kind == NODE_UPDATE && fuser->facts[node->args[1]->id].empty) node = node->args[0];
+    while (node_stores(node) && fuser->facts[node->args[1]->id].empty) node = node->args[0];
     return node;
 }
 
@@ -70,12 +70,13 @@ static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
     if (node->call)
         EACH (port, node->call->ports)
             if (port->value) note_use(fuser, port->value, node, 1);
-    if (node->kind == NODE_UPDATE) {
+    if (node_stores(node)) {
         note_use(fuser, node->args[0], node, 1);
         note_use(fuser, node->args[1], node, 1);
         for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
             if (view->args[1]) note_use(fuser, view->args[1], node, 1);
-        fuser->facts[effective_version(fuser, node->args[0])->id].next_version = node;
+        if (node->kind == NODE_UPDATE)
+            fuser->facts[effective_version(fuser, node->args[0])->id].next_version = node;
         return;
     }
     Tensor user = node, reduction = reduction_of(fuser, node);
@@ -116,7 +117,7 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
     own->cost = node->kind == NODE_OP ? op_info[node->op].cost : node->kind != NODE_CONST;
     own->spoilt_at = INT_MAX;
     if (reduction_of(fuser, node)) return;
-    for (int i = 0; i < 3 && node->args[i] && node->kind != NODE_UPDATE; i++) {
+    for (int i = 0; i < 3 && node->args[i] && !node_stores(node); i++) {
         Tensor operand = effective_version(fuser, node->args[i]);
         if (fuser->facts[operand->id].empty || (i && node->args[i] == node->args[i - 1])) continue;
         const Estimate *part = &estimates[operand->id];
@@ -138,8 +139,8 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_INPUT) return false;
     Tensor reduction = reduction_of(fuser, node);
     if (reduction) return !fuser->facts[reduction->args[0]->id].empty;
-    if (node->kind == NODE_UPDATE || fuser->facts[node->id].last_use >= own->spoilt_at ||
-        own->cost > LARGEST_COST)
+    if (node_stores(node) || node->kind == NODE_SCAN || node->kind == NODE_SORT ||
+        fuser->facts[node->id].last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
     if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
     if (own->multiplied && only_presents(node)) return false;
@@ -184,7 +185,7 @@ void choose_anchors(Fuser *fuser) {
                 output = next_output[output] - 1;
         } else if (must_anchor(fuser, own, node)) {
             bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
-            facts->anchor = add_anchor(fuser, node, doubles ? output : -1);
+            facts->anchor = anchor_in_order(fuser, node, doubles ? output : -1);
             facts->anchor->reduction = reduction_of(fuser, node);
             if (doubles) output = next_output[output] - 1;
         }

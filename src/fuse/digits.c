@@ -80,9 +80,15 @@ const Expr *solve_index(ExprPool *pool, const Expr *index, const Expr *extent, i
     const Expr *values[MAX_AXES] = {0}, *place = expr_const(pool, 1), *unused = place;
     for (int d = 0; d < digits.count; d++) {
         const Atom *digit = digits.atoms[d];
-        if (values[d] || expr_stride(pool, index, digit) != place) continue;
-        index = expr_sub(pool, index, expr_mul(pool, place, digit->self));
+        const Expr *stride = values[d] ? NULL : expr_stride(pool, index, digit);
+        bool flipped = stride && stride != place;
+        if (!stride || (flipped && stride != expr_scale(pool, place, -1))) continue;
+        const Expr *last = expr_offset(pool, digit->a, -1);
+        index = expr_sub(
+            pool, index,
+            expr_mul(pool, place, flipped ? expr_sub(pool, last, digit->self) : digit->self));
         values[d] = take_digit(pool, at, &place, digit->a);
+        if (flipped) values[d] = expr_sub(pool, last, values[d]);
         d = -1;
     }
     if (index->count || place != extent) return NULL;

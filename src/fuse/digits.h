@@ -1,5 +1,5 @@
-// An axis read as digits. Reshapes and permutations only regroup and reorder digits, so an index
-// that is one-to-one can be inverted digit by digit.
+// An axis read as digits. Reshapes, permutations and flips only regroup, reorder and reflect
+// digits, so an index that is one-to-one can be inverted digit by digit.
 #pragma once
 
 #include "index/expr.h"

@@ -38,14 +38,19 @@ struct Anchor {
     // through the same products have the same `depth`.
     bool chains;
     VEC(Access) scored;
+    Ordering order;
+    uint32_t ordered; // the dimensions that its columns run over, if it has an order
 };
 
 struct Group {
-    const Atom *row, *column; // NULL where there is just one; only reductions make columns
+    const Atom *row,
+        *column; // NULL where there is just one; only reductions and orders make columns
     VEC(Anchor *) members;
     int cost, visit;
     const char *reason;
     const Atom *depth; // of attention
+    Ordering order;
+    const Atom *unsorted; // along which a sort reads
     bool placed;
     // An opaque call, by port:
     const Opaque *call;
@@ -112,6 +117,13 @@ Region *lower_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row);
 void settle_attention(Region *region);
 // NULL if the shape has one element.
 const Atom *axis_over(Fuser *fuser, Dims shape);
+
+// ---- order.c: scans, sorts and scatters ----
+
+// Sets the anchor's order. A scatter gets its buffer, and an anchor before it that fills that.
+Anchor *anchor_in_order(Fuser *fuser, Tensor node, int output);
+// Why the groups, of which one has an order, can never merge; or NULL.
+const char *order_conflict(const Group *a, const Group *b);
 
 // ---- call.c: the three steps for a NODE_CALL ----
 

@@ -26,6 +26,10 @@ static void start_group(Fuser *fuser, Anchor *anchor) {
     group->row = axis_over(fuser, anchor_rows(anchor));
     group->column = axis_over(fuser, anchor_columns(anchor));
     group->depth = anchor->depth;
+    group->order = anchor->order;
+    if (anchor->order == ORDER_SORT)
+        group->unsorted =
+            axis_over(fuser, (Dims){1, {anchor->node->args[0]->shape.at[anchor->node->gathered]}});
     PUSH(arena, group->members, anchor);
     anchor->row = anchor->defines = position(fuser, group->row);
     anchor->column = position(fuser, group->column);
@@ -68,7 +72,7 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
     const Atom *axes[2];
     int host_axes = axes_of(host, axes);
     bool per_row = host->column && !uses(link.flat, host->column);
-    if (per_row == whole || (whole && host->depth)) return false;
+    if (per_row == whole || (whole && host->depth) || (per_row && host->order)) return false;
     const Expr *spare =
         solve_index(pool, link.flat, count, host_axes - per_row, axes, zero, zero, unused);
     if (!spare || !expr_is(spare, 1)) return false;
@@ -80,6 +84,7 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
     overlay->own = own;
     overlay->link = link.flat;
     if (!guest->column) return true;
+    if (guest->order && overlay->to[overlay->count - 1] != host->column->self) return false;
     return extent(fuser, guest->row) == extent(fuser, host->row) &&
            guest->column->a == extent(fuser, host->column) &&
            !uses(overlay->to[overlay->count - 1], host->row) &&
@@ -227,6 +232,8 @@ static void absorb(Fuser *fuser, const Overlay *overlay) {
 }
 
 static const char *mismatch(const Group *earlier, const Group *later) {
+    if (earlier->order || later->order)
+        return "it does not meet a scan's or a sort's elements one to one";
     if (earlier->column && later->column)
         return "it reduces over other axes than the kernel that it takes data from";
     if (earlier->column) return "it reads a reduction's results outside the rows that make them";
@@ -240,7 +247,9 @@ static const char *merge(Fuser *fuser, Group *earlier, Group *later) {
         earlier->members.count + later->members.count > MOST_MEMBERS)
         return "one kernel would be too large to compile quickly";
     bool attends = earlier->column && later->column && (earlier->depth || later->depth);
-    bool swap = later->column && !earlier->column;
+    const char *conflict = earlier->order || later->order ? order_conflict(earlier, later) : NULL;
+    if (conflict) return conflict;
+    bool swap = (later->column || later->order) && !earlier->column && !earlier->order;
     Overlay overlay = {swap ? later : earlier, swap ? earlier : later};
     overlay.count = axes_of(overlay.guest, overlay.from);
     if (attends && !shares_scores(fuser, &overlay))

@@ -11,6 +11,7 @@ typedef struct {
     Table values, positions, members;
     Table traced;            // the nodes that tracing saw the members read
     const Anchor *attending; // while its operands are lowered
+    Scattering latest;       // the position that a view last took from data
     VEC(RValue *) bounds;    // tests that must always hold, for the product within that
 } Lowering;
 
@@ -22,9 +23,17 @@ static bool is_update(const Anchor *anchor) {
     return anchor->node->kind == NODE_UPDATE && anchor->output < 0;
 }
 
-Dims anchor_rows(const Anchor *anchor) {
-    return (is_update(anchor) ? anchor->node->args[1] : anchor->node)->shape;
+static bool is_store(const Anchor *anchor) {
+    return is_update(anchor) || anchor->order == ORDER_SCATTER;
 }
+
+// The dimensions that are ordered, or the others.
+static Dims anchor_dims(const Anchor *anchor, bool ordered) {
+    const Dims *all = &(is_store(anchor) ? anchor->node->args[1] : anchor->node)->shape;
+    return dims_picked(all, ordered ? anchor->ordered : ~anchor->ordered);
+}
+
+Dims anchor_rows(const Anchor *anchor) { return anchor_dims(anchor, false); }
 
 static Dims reduced_shape(Tensor node) {
     Dims shape = {0};
@@ -33,7 +42,9 @@ static Dims reduced_shape(Tensor node) {
     return shape;
 }
 
-Dims anchor_columns(const Anchor *anchor) { return reduced_shape(anchor->reduction); }
+Dims anchor_columns(const Anchor *anchor) {
+    return anchor->order ? anchor_dims(anchor, true) : reduced_shape(anchor->reduction);
+}
 
 // ---- Values ----
 
@@ -116,6 +127,7 @@ static Dims through_view(Lowering *l, Tensor view, const Dims *coords, RValue *m
     void **axis = table_slot(&l->positions, pool->arena, &safe, sizeof(RValue *));
     if (!*axis) *axis = (void *)expr_axis(pool, size, safe->id);
     source.at[view->gathered] = ((const Atom *)*axis)->self;
+    l->latest = (Scattering){.position = safe, size};
     *valid = both(l, *valid, within);
     return source;
 }
@@ -262,8 +274,22 @@ static RValue *lower_reducing(Lowering *l, const Anchor *anchor, Dims coords) {
 }
 
 static Dims own_coords(const Lowering *l, const Anchor *anchor) {
-    Dims shape = anchor_rows(anchor);
-    return shape_unflatten(l->fuser->pool, &shape, anchor->row);
+    Dims shape = anchor_rows(anchor), coords = shape_unflatten(l->fuser->pool, &shape, anchor->row);
+    if (!anchor->ordered) return coords;
+    shape = anchor_columns(anchor);
+    Dims within = shape_unflatten(l->fuser->pool, &shape, anchor->column);
+    for (int d = 0, next = 0; next < within.rank; d++)
+        if (anchor->ordered >> d & 1) dims_insert(&coords, d, within.at[next++]);
+    return coords;
+}
+
+// A scan or a sort.
+static RValue *lower_along(Lowering *l, const Anchor *anchor, Dims coords) {
+    Tensor node = anchor->node;
+    if (node->kind == NODE_SORT) coords.at[node->gathered] = anchor->group->unsorted->self;
+    return region_value(l->region,
+                        (RValue){node->kind == NODE_SORT ? R_SORT : R_SCAN, node->op, node->dtype,
+                                 .args = {lower(l, node->args[0], &coords, NULL)}});
 }
 
 static RValue *member_value(Lowering *l, const Anchor *anchor) {
@@ -273,23 +299,44 @@ static RValue *member_value(Lowering *l, const Anchor *anchor) {
     Tensor node = anchor->node;
     Dims coords = own_coords(l, anchor);
     if (!is_primary(l->fuser, anchor)) return *slot = lower(l, node, &coords, NULL);
-    *slot = anchor->reduction           ? lower_reducing(l, anchor, coords)
-            : node->kind == NODE_UPDATE ? lower(l, node->args[1], &coords, NULL)
-                                        : compute(l, node, &coords, NULL);
+    *slot = anchor->reduction   ? lower_reducing(l, anchor, coords)
+            : node_stores(node) ? lower(l, node->args[1], &coords, NULL)
+            : anchor->order     ? lower_along(l, anchor, coords)
+                                : compute(l, node, &coords, NULL);
     note_label(l, node->label);
     return *slot;
+}
+
+static RValue *converted(Lowering *l, RValue *value, kf_dtype dtype) {
+    return value->dtype == dtype ? value : apply(l, OP_CAST, dtype, value, NULL, NULL);
+}
+
+static void settle_scatter(Lowering *l, Tensor node, Store *store) {
+    l->region->scatter =
+        (Scattering){store->value, l->latest.position, l->latest.size, node->join, node->op};
+    if (!node->join) return;
+    kf_dtype wide = compute_dtype(node->dtype);
+    RValue *there =
+        region_value(l->region, (RValue){R_LOAD, .dtype = node->dtype, .source = store->buffer,
+                                         .index = store->index});
+    store->value = converted(
+        l,
+        apply(l, node->op, wide, converted(l, there, wide), converted(l, store->value, wide), NULL),
+        node->dtype);
 }
 
 static void lower_member(Lowering *l, Anchor *anchor) {
     Tensor node = anchor->node;
     Store store = {anchor->buffer, .value = member_value(l, anchor)};
     Dims coords = own_coords(l, anchor);
-    if (is_update(anchor)) {
-        store.buffer = node->arg;
+    if (l->tracing && anchor->order && !is_store(anchor))
+        anchor->defines = shape_flatten(l->fuser->pool, &node->shape, &coords);
+    if (is_store(anchor)) {
+        if (is_update(anchor)) store.buffer = node->arg;
         for (Tensor view = node->args[2]; view->kind == NODE_VIEW; view = view->args[0])
             coords = through_view(l, view, &coords, NULL, &store.mask);
         if (store.mask) store.value = checked(l, store.value, store.mask, NULL, FAULT_INDEX);
-        if (l->tracing) {
+        if (l->tracing && is_update(anchor)) {
             anchor->defines = shape_flatten(l->fuser->pool, &node->shape, &coords);
             Tensor before = effective_version(l->fuser, node->args[0]);
             EACH (access, anchor->accesses) ENSURE(access->node != before); // See node_detached.
@@ -298,6 +345,7 @@ static void lower_member(Lowering *l, Anchor *anchor) {
     }
     if (store.buffer < 0) return;
     store.index = buffer_offset(l->fuser, store.buffer, &node->shape, &coords);
+    if (anchor->order == ORDER_SCATTER) settle_scatter(l, node, &store);
     PUSH(l->fuser->arena, l->region->stores, store);
 }
 
@@ -309,9 +357,13 @@ int trace_accesses(Fuser *fuser, Anchor *anchor) {
 
 static Region *region_over(Fuser *fuser, const Group *group) {
     Region *region = NEW(fuser->arena, Region);
-    *region = (Region){fuser->pool, .reason = group->reason};
+    *region = (Region){fuser->pool, .reason = group->reason, .order = group->order};
     if (group->row) region->axes[region->axis_count++] = (Axis){group->row};
-    if (group->column) region->axes[region->axis_count++] = (Axis){group->column, true};
+    if (group->column)
+        region->axes[region->axis_count++] =
+            (Axis){group->column, !group->order, .ordered = group->order != ORDER_NONE};
+    if (group->unsorted)
+        region->axes[region->axis_count++] = (Axis){group->unsorted, .inner = true};
     if (group->depth) region->axes[region->axis_count++] = (Axis){group->depth, true, true};
     return region;
 }
@@ -362,6 +414,10 @@ Region *lower_group(Fuser *fuser, const Group *group) {
     if (!region->stores.count) return NULL;
     unify_updates(region);
     region_split_axes(region);
+    if (group->order == ORDER_SCAN || group->order == ORDER_SORT) {
+        region_join_axes(region, region_ordered(region));
+        region_join_axes(region, region_inner(region));
+    }
     if (group->depth) settle_attention(region);
     region_verify(region);
     return region;

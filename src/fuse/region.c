@@ -97,6 +97,12 @@ AxisSet region_inner(const Region *region) {
     return axes;
 }
 
+AxisSet region_ordered(const Region *region) {
+    AxisSet axes = 0;
+    for (int a = 0; a < region->axis_count; a++) axes |= (AxisSet)region->axes[a].ordered << a;
+    return axes;
+}
+
 int region_cost(const Region *region) {
     int cost = 0;
     EACH (value, region->values) cost += (*value)->kind == R_OP ? op_info[(*value)->op].cost : 1;
@@ -109,6 +115,7 @@ void region_analyse(Region *region) {
     EACH (next, region->values) {
         RValue *value = *next;
         analyse(region, value);
+        if (value->kind == R_SCAN || value->kind == R_SORT) value->axes = kept & ~inner;
         if (value->kind != R_REDUCE) continue;
         value->axes = inner ? value->axes & (value->inner ? ~inner : kept) : kept;
         value->pass = MAX(value->pass + 1, value->centre ? value->centre->pass : 0);
@@ -180,7 +187,8 @@ bool region_merge_axes(Region *region, int outer) {
     ExprPool *pool = region->pool;
     const Atom *pair[] = {region->axes[outer].atom, region->axes[outer + 1].atom};
     if (region->axes[outer].reduced != region->axes[outer + 1].reduced ||
-        region->axes[outer].inner != region->axes[outer + 1].inner)
+        region->axes[outer].inner != region->axes[outer + 1].inner ||
+        region->axes[outer].ordered != region->axes[outer + 1].ordered)
         return false;
     for (int at = 0; at < index_count(region); at++) {
         const Expr *index = *index_at(region, at);
@@ -241,20 +249,21 @@ void region_verify(const Region *region) {
 }
 
 void region_print(Text *text, const Region *region) {
-    static const char *const kinds[] = {"const", "scalar", "index", "test",   "load",
-                                        "",      "choose", "check", "reduce "};
+    static const char *const kinds[] = {"const",  "scalar", "index",   "test",  "load", "",
+                                        "choose", "check",  "reduce ", "scan ", "sort "};
     Arena *arena = text->arena;
     for (int a = 0; a < region->axis_count; a++) {
         const Atom *atom = region->axes[a].atom;
         text_printf(text, "  %s %s < %s\n",
                     region->axes[a].inner     ? "inner"
                     : region->axes[a].reduced ? "reduced"
+                    : region->axes[a].ordered ? "ordered"
                                               : "axis",
                     expr_string(arena, atom->self), expr_string(arena, atom->a));
     }
     EACH (next, region->values) {
         const RValue *value = *next;
-        bool has_op = value->kind == R_OP || value->kind == R_REDUCE;
+        bool has_op = value->kind == R_OP || value->kind >= R_REDUCE;
         text_printf(text, "  r%d: %s = %s%s", value->id, dtype_name(value->dtype),
                     kinds[value->kind], has_op ? op_info[value->op].name : "");
         if (value->kind == R_CONST)

@@ -23,6 +23,8 @@ typedef enum {
     R_CHOOSE, // as OP_SELECT, but each side is costly and only needed where it is chosen
     R_CHECK,  // args[0]; raises the Fault `source` where `mask` holds and args[1] does not
     R_REDUCE, // as NODE_REDUCE
+    R_SCAN,   // as NODE_SCAN, along the ordered axes
+    R_SORT,   // as NODE_SORT: args[0] runs along the inner axes, and this along the ordered ones
 } RKind;
 
 typedef struct RValue {
@@ -58,7 +60,21 @@ enum { LOOP_SLOT = -1 };
 typedef struct {
     const Atom *atom; // its extent is atom->a
     bool reduced, inner;
+    bool ordered; // see Ordering
 } Axis;
+
+// A region with an order has no reductions. Its ordered axes count row-major, as they are listed.
+typedef enum { ORDER_NONE, ORDER_SCAN, ORDER_SORT, ORDER_SCATTER } Ordering;
+
+// A scatter has one store, whose points meet at an element only along the ordered axes. Those take
+// their turns in order, and each may read what the last one left.
+typedef struct {
+    RValue *term;     // that the store joins to the element, or stores in its place
+    RValue *position; // the same for all points that meet
+    const Expr *size; // that positions are below
+    Join join;
+    Op op;
+} Scattering;
 
 // The values that make up attention, which schedule/attention.h explains.
 enum { MOST_PARTS = 2 };
@@ -98,6 +114,8 @@ typedef struct {
     VEC(const char *) labels; // the user's functions
     const char *reason;       // why it is not part of an earlier region
     const Attending *attends; // or NULL
+    Ordering order;
+    Scattering scatter;
     Table known;
     // In place of axes, values and stores:
     const Opaque *call;
@@ -110,6 +128,7 @@ RValue *region_value(Region *region, RValue fields);
 void region_analyse(Region *region);
 AxisSet region_reduced(const Region *region);
 AxisSet region_inner(const Region *region);
+AxisSet region_ordered(const Region *region);
 // Roughly, in instructions for one point.
 int region_cost(const Region *region);
 AxisSet region_axes_of(const Region *region, const Expr *index);

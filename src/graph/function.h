@@ -39,6 +39,7 @@ extern const Function arithmetic_functions[], activation_functions[], view_funct
     contraction_functions[], convolution_functions[], attention_functions[];
 extern const Function selection_functions[], pooling_functions[], resample_functions[],
     loss_functions[];
+extern const Function scatter_functions[], scan_functions[], sort_functions[], random_functions[];
 
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.
 Value graph_call(Graph *graph, const char *name, int count, const Value *args);

@@ -28,7 +28,21 @@ typedef enum {
                    // becomes 1. In any other dim an operand may have size 1, and is stretched
     NODE_CALL,     // `call` (opaque.h), which has its own list of operands and no value
     NODE_RESULT,   // what the call args[0] leaves in its port `port`
+    NODE_SCATTER,  // as NODE_UPDATE, but of a copy of args[0]
+    NODE_SCAN,     // `op` over args[0] along dim `gathered`, up to each position
+    NODE_SORT,     // along dim `gathered`, the positions of the first elements of args[0] in stable
+                   // order: from the least up for OP_MIN. NaN is the greatest, and -0 equals 0
 } NodeKind;
+
+// As the `op` of a scan: log(e^a + e^b).
+#define OP_LOG_SUM OP_SOFTPLUS
+
+// How a stored value meets the element that is there. Values come in row-major order.
+typedef enum {
+    JOIN_NONE,      // it takes its place
+    JOIN_IN_ORDER,  // by `op`, rounded at each step
+    JOIN_ANY_ORDER, // the same, but a GPU may use atomics
+} Join;
 
 typedef struct Node {
     NodeKind kind;
@@ -36,6 +50,7 @@ typedef struct Node {
     Op op;
     int arg, gathered, port;
     uint32_t reduced;
+    Join join;
     bool nan_optional; // an extreme whose users come out the same if it passes NaN over
     bool tf32;         // a contraction that may round its f32 operands to 11 significant bits
     Bits bits;
@@ -48,6 +63,11 @@ typedef struct Node {
     const char *label; // the function that made it
     int id;
 } Node;
+
+// Whether the node stores args[1] in a view of args[0].
+static inline bool node_stores(Tensor node) {
+    return node->kind == NODE_UPDATE || node->kind == NODE_SCATTER;
+}
 
 typedef struct {
     const char *name;
@@ -157,6 +177,14 @@ Tensor node_loose_max(Tensor x, uint32_t dims);
 // Operands are widened, and broadcast together, but never to their common size in memory.
 // `tf32` only counts if they are f32 to begin with.
 Tensor node_contract(Tensor a, Tensor b, bool tf32);
+
+// x, as a node that no view folds away, so that a scatter's target can lead to it.
+Tensor node_copy(Tensor x);
+// `target` is a view of `base`, which is a node_copy, and has the shape of `values`.
+Tensor node_scatter(Tensor base, Tensor target, Tensor values, Join join, Op op);
+Tensor node_scan(Op op, Tensor x, int dim);
+// x has elements of 4 or 8 bytes, and `count` is at most its size.
+Tensor node_sort(Op op, Tensor x, int dim, const Expr *count);
 
 // A copy of x if that is a `mut` parameter, else x. Fusion relies on nothing reading a version
 // during or after its update, except through a node made before, which it can keep.

@@ -20,9 +20,12 @@ static Tensor choose_among(const Piece *pieces, int count, const Expr *position)
     return node_choose(expr_sub(pool, position, pieces[half].start), after, before);
 }
 
-static Tensor joined(int count, const Tensor *parts, int dim) {
+Tensor joined(int count, const Tensor *parts, int dim) {
     Graph *graph = parts[0]->graph;
     ExprPool *pool = &graph->pool;
+    bool pair = count == 2 || (count == 3 && expr_is(parts[2]->shape.at[dim], 0));
+    Tensor scan = pair ? scan_after(parts[0], parts[1], dim) : NULL;
+    if (scan) return scan;
     Piece *pieces = NEW_ARRAY(&graph->arena, Piece, count);
     Dims shape = parts[0]->shape;
     shape.at[dim] = expr_const(pool, 0);
@@ -191,7 +194,7 @@ static Value build_roll(Call *call) {
     if (shifts.rank != MAX(dims.rank, 1) || (dims.rank && !x->shape.rank))
         fail(KF_BAD_INPUT, "'shifts' and 'dims' must list one shift for each dimension");
     if (!dims.rank) {
-        Tensor flat = node_reshape(x, &(Dims){1, {shape_count(&call->graph->pool, &x->shape)}});
+        Tensor flat = flattened(x);
         return value_tensor(node_reshape(rolled(flat, 0, shifts.at[0]), &x->shape));
     }
     for (int i = 0; i < dims.rank; i++)

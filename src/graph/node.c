@@ -41,7 +41,7 @@ Tensor node_add(Graph *graph, Node fields) {
     uint64_t key[12 + KF_MAX_RANK] = {
         fields.kind,
         fields.dtype,
-        fields.op,
+        fields.op | (uint64_t)fields.join << 32,
         (uint64_t)fields.arg,
         (uint64_t)fields.gathered | (uint64_t)fields.port << 32,
         (uint64_t)fields.reduced << 2 | fields.nan_optional << 1 | fields.tf32,
@@ -171,9 +171,34 @@ Tensor node_reduce(Op op, Tensor x, uint32_t dims, Tensor positions) {
 
 Tensor node_loose_max(Tensor x, uint32_t dims) { return reduction(OP_MAX, x, dims, NULL, true); }
 
+Tensor node_copy(Tensor x) {
+    return node_add(x->graph, (Node){NODE_OP, x->dtype, OP_CAST, .args = {x}, .shape = x->shape});
+}
+
+Tensor node_scatter(Tensor base, Tensor target, Tensor values, Join join, Op op) {
+    ENSURE(values->dtype == base->dtype && dims_equal(&values->shape, &target->shape));
+    return node_add(base->graph,
+                    (Node){NODE_SCATTER, base->dtype, op, .join = join,
+                           .args = {base, node_detached(values), target}, .shape = base->shape});
+}
+
+Tensor node_scan(Op op, Tensor x, int dim) {
+    if (!x->shape.rank || expr_is(x->shape.at[dim], 1))
+        return reduction(op == OP_LOG_SUM ? OP_MAX : op, x, 0, NULL, false);
+    return node_add(
+        x->graph, (Node){NODE_SCAN, x->dtype, op, .gathered = dim, .args = {x}, .shape = x->shape});
+}
+
+Tensor node_sort(Op op, Tensor x, int dim, const Expr *count) {
+    Node node = {NODE_SORT, KF_I64, op, .gathered = dim, .args = {x}, .shape = x->shape};
+    node.shape.at[dim] = count;
+    if (x->shape.at[dim]->hi <= 1) return filled(x->graph, KF_I64, 0, &node.shape);
+    return node_add(x->graph, node);
+}
+
 Bits reduction_identity(Op op, kf_dtype dtype) {
     if (op == OP_MIN) return bits_highest(dtype);
-    if (op == OP_MAX) return bits_lowest(dtype);
+    if (op == OP_MAX || op == OP_LOG_SUM) return bits_lowest(dtype);
     return bits_from_int(dtype, op == OP_MUL || op == OP_AND);
 }
 

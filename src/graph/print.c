@@ -2,11 +2,12 @@
 #include "graph/opaque.h"
 
 static void print_node(Text *text, Tensor node) {
-    static const char *const kinds[] = {"input",    "scalar", "const", "index",   "",
-                                        "view",     "choose", "check", "reduce ", "update",
-                                        "contract", "call",   "result"};
+    static const char *const kinds[] = {
+        "input",   "scalar", "const",    "index", "",       "view",     "choose", "check",
+        "reduce ", "update", "contract", "call",  "result", "scatter ", "scan ",  "sort "};
     Arena *arena = text->arena;
-    bool has_op = node->kind == NODE_OP || node->kind == NODE_REDUCE;
+    bool has_op = node->kind == NODE_OP || node->kind == NODE_REDUCE || node->join ||
+                  node->kind == NODE_SCAN || node->kind == NODE_SORT;
     text_printf(text, "  n%d: %s%s = %s%s", node->id, dtype_name(node->dtype),
                 dims_string(arena, &node->shape), kinds[node->kind],
                 has_op ? op_info[node->op].name : "");

@@ -12,15 +12,8 @@ static uint32_t reduced_dims(const Call *call, int at, Tensor x) {
     return listed ? listed & all : all;
 }
 
-static Dims picked(const Dims *from, uint32_t dims) {
-    Dims part = {0};
-    for (int d = 0; d < from->rank; d++)
-        if (dims >> d & 1) dims_append(&part, from->at[d]);
-    return part;
-}
-
 const Expr *reduced_count(Tensor x, uint32_t dims) {
-    Dims part = picked(&x->shape, dims);
+    Dims part = dims_picked(&x->shape, dims);
     return shape_count(&x->graph->pool, &part);
 }
 
@@ -90,7 +83,7 @@ static Tensor extreme(Op op, Tensor x, uint32_t dims, bool position) {
     graph_require(graph, expr_offset(&graph->pool, reduced_count(x, dims), -1),
                   "there is no extreme of an empty dimension");
     Dims place = node_position(graph, &x->shape);
-    Dims sizes = picked(&x->shape, dims), coords = picked(&place, dims);
+    Dims sizes = dims_picked(&x->shape, dims), coords = dims_picked(&place, dims);
     const Expr *flat = shape_flatten(&graph->pool, &sizes, &coords);
     if (expr_is(reduced_count(x, dims), 1)) flat = expr_const(&graph->pool, 0);
     return node_reduce(op, reducible(x), dims,

@@ -34,6 +34,7 @@ typedef struct {
     const Numbers *numbers; // NULL for plain elements
     Array *arrays;          // by node id
     atomic_int fault;
+    Arena scratch;
 } Evaluation;
 
 // A walk over a node's positions, whose coordinates lie where expressions look for them.
@@ -159,7 +160,7 @@ static Bits element(Walk *walk, int64_t at, const int64_t *strides) {
 
 static bool only_moves(Tensor node) {
     return node->kind == NODE_VIEW || node->kind == NODE_CHOOSE || node->kind == NODE_CHECK ||
-           node->kind == NODE_UPDATE;
+           node_stores(node);
 }
 
 static void move_element(Walk *walk, int64_t at) {
@@ -192,7 +193,12 @@ static void fill_part(void *context) {
 }
 
 static void store_update(Walk *walk) {
-    const Array *values = walk->args[1];
+    const Array *values = walk->args[1], *result = walk->result;
+    const Numbers *numbers = walk->evaluation->numbers;
+    Tensor node = walk->node;
+    int64_t *places = numbers && node->join
+                          ? NEW_ARRAY(&walk->evaluation->scratch, int64_t, values->count + 1)
+                          : NULL;
     for (int64_t i = 0; i < values->count; i++) {
         int64_t at = i;
         for (Tensor view = walk->node->args[2]; view != walk->node->args[0] && at >= 0;
@@ -200,8 +206,16 @@ static void store_update(Walk *walk) {
             array_unflatten(&walk->evaluation->arrays[view->id], at, walk->slots + MAX_SYMBOLS);
             at = source_of(walk, view, at);
         }
-        if (at >= 0) memcpy(place(walk->result, at), place(values, i), (size_t)values->size);
+        if (places)
+            places[i] = at;
+        else if (at >= 0 && node->join)
+            bits_store(node->dtype, place(result, at),
+                       join_bits(node->op, node->dtype, get(result, at), get(values, i)));
+        else if (at >= 0)
+            memcpy(place(result, at), place(values, i), (size_t)values->size);
     }
+    if (places) numbers->join(numbers->context, node, walk->evaluation->arrays, places);
+    arena_free(&walk->evaluation->scratch);
 }
 
 static void allocate(Array *array, Tensor node, const int64_t *sizes) {
@@ -255,6 +269,10 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
         numbers->compute(numbers->context, node, evaluation->arrays);
         return;
     }
+    if (node->kind == NODE_SCAN || node->kind == NODE_SORT) {
+        evaluate_lines(node, walk.args[0], result);
+        return;
+    }
     int64_t work = node->args[0] ? MAX(walk.args[0]->count, result->count) : result->count;
     int64_t step = node->reduced ? MAX(result->count / 64, 1) : STEP;
     atomic_int failed = KF_OK;
@@ -265,7 +283,7 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
         if (attempt(fill_part, &walk) != KF_OK) failed = 1;
     }
     if (failed) fail(KF_BAD_INPUT, "an index does not fit in 64 bits");
-    if (node->kind == NODE_UPDATE) store_update(&walk);
+    if (node_stores(node)) store_update(&walk);
     report_fault((Fault)evaluation->fault);
     if (numbers && only_moves(node)) numbers->moved(node, evaluation->arrays);
 }
@@ -338,5 +356,6 @@ void reference_run_on(const Numbers *numbers, const Graph *graph, const kf_tenso
     kf_status status = attempt(evaluate_all, &evaluation);
     for (int id = 0; id < graph->nodes.count; id++) free(evaluation.arrays[id].data);
     free(evaluation.arrays);
+    arena_free(&evaluation.scratch);
     propagate(status);
 }

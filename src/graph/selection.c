@@ -1,6 +1,6 @@
 // Views that may repeat elements or cut across dimensions, and indexing by several tensors.
 #include "graph/formula.h"
-#include "graph/view.h"
+#include "graph/spot.h"
 
 static Value build_unfold(Call *call) {
     ExprPool *pool = &call->graph->pool;
@@ -132,41 +132,63 @@ static Value build_diag_embed(Call *call) {
 
 // ---- Several tensors of positions ----
 
-// The indexed dimensions become one, and their positions one number, which is -1 if any is out of
-// range.
-static Value build_advanced_index(Call *call) {
-    Graph *graph = call->graph;
-    Tensor x = tensor_arg(call, 0), flat = NULL, valid = NULL;
+// ---- Positions that are data ----
+
+Tensor merged(Tensor x, uint32_t dims, int at) {
+    ExprPool *pool = &x->graph->pool;
+    Dims inner = dims_picked(&x->shape, dims), shape = dims_picked(&x->shape, ~dims);
+    dims_insert(&shape, at, shape_count(pool, &inner));
+    Dims coords = node_position(x->graph, &shape),
+         within = shape_unflatten(pool, &inner, coords.at[at]);
+    dims_remove(&coords, at);
+    for (int d = 0, next = 0; next < inner.rank; d++)
+        if (dims >> d & 1) dims_insert(&coords, d, within.at[next++]);
+    return node_view(x, &shape, &coords);
+}
+
+Tensor located(Tensor x, Spot spot) {
+    return (spot.aligned ? gathered : looked_up)(merged(at_least_1d(x), spot.dims, spot.at),
+                                                 spot.at, spot.positions);
+}
+
+Spot flat_spot(const Call *call) {
+    Tensor x = at_least_1d(tensor_arg(call, 0));
+    const Expr *count = shape_count(&call->graph->pool, &x->shape);
+    return (Spot){positions_from_start(positions_arg(call, 1), count), (1U << x->shape.rank) - 1};
+}
+
+static Value build_take(Call *call) {
+    return value_tensor(located(tensor_arg(call, 0), flat_spot(call)));
+}
+
+// Several indices become one position, which is -1 if any is out of range.
+Spot listed_spot(const Call *call) {
+    Tensor x = tensor_arg(call, 0), valid = NULL;
     const Value *list = &call->args[1];
     if (list->kind != VALUE_LIST) bad_argument(call, 1, "a list of tensors and nones");
     if (list->count > x->shape.rank)
         fail(KF_BAD_INPUT, "%d indices are too many for a tensor of %d dimensions", list->count,
              x->shape.rank);
-    Dims indexed = {0}, others = {0}, sizes = {0}, merged = {0};
-    int first = -1, last = -1;
-    for (int d = 0; d < x->shape.rank; d++) {
-        if (d >= list->count || list->items[d].kind == VALUE_NONE) {
-            dims_append(&others, expr_const(&graph->pool, d));
-            dims_append(&merged, x->shape.at[d]);
-            continue;
-        }
-        Tensor places = positions_from_start(value_node(graph, &list->items[d]), x->shape.at[d]);
+    Spot spot = {0};
+    for (int d = 0, last = 0; d < list->count; d++) {
+        if (list->items[d].kind == VALUE_NONE) continue;
+        Tensor places =
+            positions_from_start(value_node(call->graph, &list->items[d]), x->shape.at[d]);
         Tensor size = size_tensor(places, x->shape.at[d]);
         Tensor within = less(node_bitcast(places, KF_U64), node_bitcast(size, KF_U64));
-        flat = flat ? add(mul(flat, size), places) : places;
+        spot.positions = valid ? add(mul(spot.positions, size), places) : places;
+        spot.at = !valid ? d : d == last + 1 ? spot.at : 0; // Those that lie apart go in front.
         valid = valid ? op2(OP_AND, valid, within) : within;
-        dims_append(&indexed, expr_const(&graph->pool, d));
-        dims_append(&sizes, x->shape.at[d]);
-        if (first < 0) first = d;
-        last = d;
+        spot.dims |= 1U << (last = d);
     }
-    if (!flat) return value_tensor(x);
-    if (indexed.rank > 1) flat = where(valid, flat, lit(flat, -1));
-    int dim = last - first + 1 == indexed.rank ? first : 0; // Those that lie apart go in front.
-    for (int i = 0; i < indexed.rank; i++) dims_insert(&others, dim + i, indexed.at[i]);
-    dims_insert(&merged, dim, shape_count(&graph->pool, &sizes));
-    x = CALL(graph, "permute", value_tensor(x), value_shape(graph, &others)).node;
-    return value_tensor(looked_up(node_reshape(x, &merged), dim, flat));
+    if (spot.dims & (spot.dims - 1))
+        spot.positions = where(valid, spot.positions, lit(spot.positions, -1));
+    return spot;
+}
+
+static Value build_advanced_index(Call *call) {
+    Spot spot = listed_spot(call);
+    return value_tensor(spot.dims ? located(tensor_arg(call, 0), spot) : tensor_arg(call, 0));
 }
 
 const Function selection_functions[] = {
@@ -176,5 +198,6 @@ const Function selection_functions[] = {
     {"diagonal_scatter", "input, src, offset=0, dim1=0, dim2=1", build_diagonal_scatter},
     {"diag_embed", "input, offset=0, dim1=-2, dim2=-1", build_diag_embed},
     {"advanced_index", "input, indices", build_advanced_index},
+    {"take", "input, index", build_take},
     {0},
 };

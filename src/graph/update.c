@@ -34,8 +34,7 @@ Value value_refreshed(Graph *graph, Value value) {
 
 Tensor node_detached(Tensor x) {
     bool stored = x->kind == NODE_INPUT || x->kind == NODE_UPDATE;
-    if (!stored || x->graph->args.items[x->arg].role != KF_MUT) return x;
-    return node_add(x->graph, (Node){NODE_OP, x->dtype, OP_CAST, .args = {x}, .shape = x->shape});
+    return stored && x->graph->args.items[x->arg].role == KF_MUT ? node_copy(x) : x;
 }
 
 Value value_detached(Value value) {
@@ -72,6 +71,10 @@ static Dims agreed_shape(Tensor target, Tensor source) {
 }
 
 void graph_assign(Graph *graph, const Value *target, Tensor source) {
+    graph_join(graph, target, source, JOIN_NONE, OP_ADD);
+}
+
+void graph_join(Graph *graph, const Value *target, Tensor source, Join join, Op op) {
     if (!target->storage)
         fail(KF_BAD_INPUT, "only a `mut` parameter, or a view of one, can be assigned to");
     for (Tensor view = target->node; view != target->storage; view = view->args[0])
@@ -79,7 +82,7 @@ void graph_assign(Graph *graph, const Value *target, Tensor source) {
     Dims shape = source->shape;
     while (shape.rank > target->node->shape.rank && expr_is(shape.at[0], 1)) dims_remove(&shape, 0);
     source = node_cast(node_reshape(source, &shape), target->node->dtype);
-    Node update = {NODE_UPDATE, source->dtype, .arg = target->storage->arg};
+    Node update = {NODE_UPDATE, source->dtype, op, target->storage->arg, .join = join};
     update.shape = target->storage->shape;
     update.args[0] = target->storage;
     shape = agreed_shape(target->node, source);

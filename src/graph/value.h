@@ -54,3 +54,5 @@ Value graph_scalar(Graph *graph, const char *name, kf_dtype dtype, const Value *
 void graph_output(Graph *graph, const char *name, Value value);
 // Stores `source` in `target`, a view of a `mut` parameter.
 void graph_assign(Graph *graph, const Value *target, Tensor source);
+// The same, but the values may join what is there.
+void graph_join(Graph *graph, const Value *target, Tensor source, Join join, Op op);

@@ -90,13 +90,13 @@ static Tensor reinterpreted(Tensor x, kf_dtype dtype) {
         const Expr *length = expr_div(pool, size, parts);
         graph_require_equal(graph, expr_mul(pool, length, parts), size,
                             "the last dimension is not a whole number of the new elements");
-        Tensor joined = NULL;
+        Tensor whole = NULL;
         for (int i = 0; i < to / from; i++) {
             Tensor part = node_cast(strided(x, last, expr_const(pool, i), length, parts), word);
-            joined = i ? op2(OP_OR, joined, op2(OP_SHL, part, lit(part, 8 * from * i))) : part;
+            whole = i ? op2(OP_OR, whole, op2(OP_SHL, part, lit(part, 8 * from * i))) : part;
         }
-        ENSURE(joined);
-        return node_bitcast(joined, dtype);
+        ENSURE(whole);
+        return node_bitcast(whole, dtype);
     }
     Dims shape = x->shape;
     shape.at[last] = expr_mul(pool, size, parts);
@@ -316,7 +316,7 @@ static Tensor as_positions(Tensor positions) {
     return node_cast(positions, KF_I64);
 }
 
-static Tensor positions_arg(const Call *call, int at) { return as_positions(tensor_arg(call, at)); }
+Tensor positions_arg(const Call *call, int at) { return as_positions(tensor_arg(call, at)); }
 
 Tensor positions_from_start(Tensor given, const Expr *size) {
     Tensor positions = as_positions(given);
@@ -365,35 +365,30 @@ static Value build_embedding(Call *call) {
     return value_tensor(looked_up(table, 0, positions_arg(call, 0)));
 }
 
-static Value build_gather(Call *call) {
-    Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
-    Dims shape = positions->shape;
-    int dim = dim_arg(call, 1, x->shape.rank);
-    if (!x->shape.rank) x = unsqueezed(x, 0);
-    if (!shape.rank) positions = unsqueezed(positions, 0);
-    if (expr_is(shape_count(&call->graph->pool, &shape), 0))
-        return value_tensor(node_broadcast(lit(x, 0), &shape));
+Tensor gathered(Tensor x, int dim, Tensor positions) {
     if (positions->shape.rank != x->shape.rank)
         fail(KF_BAD_INPUT, "'index' must have as many dimensions as the input");
     for (int d = 0; d < x->shape.rank; d++)
         if (d != dim)
-            graph_require(call->graph,
-                          expr_sub(&call->graph->pool, x->shape.at[d], positions->shape.at[d]),
+            graph_require(x->graph,
+                          expr_sub(&x->graph->pool, x->shape.at[d], positions->shape.at[d]),
                           "'index' is larger than the input in another dimension than 'dim'");
-    Dims coords = node_position(call->graph, &positions->shape);
-    return value_tensor(node_reshape(node_gather(x, positions, dim, &coords), &shape));
+    Dims coords = node_position(x->graph, &positions->shape);
+    return node_gather(x, positions, dim, &coords);
+}
+
+static Value build_gather(Call *call) {
+    Tensor x = tensor_arg(call, 0), positions = positions_arg(call, 2);
+    const Dims *shape = &positions->shape;
+    int dim = dim_arg(call, 1, x->shape.rank);
+    if (expr_is(shape_count(&call->graph->pool, shape), 0))
+        return value_tensor(node_broadcast(lit(x, 0), shape));
+    return value_tensor(node_reshape(gathered(at_least_1d(x), dim, at_least_1d(positions)), shape));
 }
 
 static Value build_copy_into(Call *call) {
     tensor_arg(call, 0);
     graph_assign(call->graph, &call->args[0], value_node(call->graph, &call->args[1]));
-    return value_refreshed(call->graph, call->args[0]);
-}
-
-static Value build_index_copy(Call *call) {
-    Value target = build_index_select(call);
-    target.storage = call->args[0].storage;
-    graph_assign(call->graph, &target, tensor_arg(call, 3));
     return value_refreshed(call->graph, call->args[0]);
 }
 
@@ -420,6 +415,5 @@ const Function view_functions[] = {
     {"embedding", "input, weight", build_embedding},
     {"gather", "input, dim, index", build_gather},
     {"copy_", "input, src", build_copy_into},
-    {"index_copy_", "input, dim, index, source", build_index_copy},
     {0},
 };

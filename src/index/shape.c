@@ -16,6 +16,13 @@ void dims_remove(Dims *dims, int position) {
     dims->at[--dims->rank] = NULL;
 }
 
+Dims dims_picked(const Dims *from, uint32_t dims) {
+    Dims part = {0};
+    for (int d = 0; d < from->rank; d++)
+        if (dims >> d & 1) dims_append(&part, from->at[d]);
+    return part;
+}
+
 bool dims_equal(const Dims *a, const Dims *b) {
     return a->rank == b->rank && !memcmp(a->at, b->at, (size_t)a->rank * sizeof(Expr *));
 }

@@ -13,6 +13,8 @@ typedef struct {
 void dims_append(Dims *dims, const Expr *expr);
 void dims_insert(Dims *dims, int position, const Expr *expr);
 void dims_remove(Dims *dims, int position);
+// Those whose bits are set.
+Dims dims_picked(const Dims *from, uint32_t dims);
 bool dims_equal(const Dims *a, const Dims *b);
 const char *dims_string(Arena *arena, const Dims *dims);
 const Expr *dims_dot(ExprPool *pool, const Dims *a, const Dims *b);

@@ -38,7 +38,9 @@ void order_axes(Chooser *c, double store_weight) {
     Region *region = c->region;
     double keys[MAX_AXES];
     for (int a = 0; a < region->axis_count; a++)
-        keys[a] = remoteness(c, a, store_weight) - 1000.0 * region->axes[a].reduced;
+        keys[a] = region->order && (region->axes[a].ordered || region->axes[a].inner)
+                      ? -1000.0
+                      : remoteness(c, a, store_weight) - 1000.0 * region->axes[a].reduced;
     for (int a = 1; a < region->axis_count; a++) {
         Axis axis = region->axes[a];
         double key = keys[a];

@@ -21,7 +21,7 @@ typedef struct {
 // Call after any change of axes.
 void list_traffic(Chooser *c);
 // Puts kept axes before reduced ones, each from far to near in memory, and merges what it can.
-// A store weighs `store_weight` loads.
+// Those of an order come last, as they were. A store weighs `store_weight` loads.
 void order_axes(Chooser *c, double store_weight);
 // The mean logarithm of the steps that the accesses take along an axis, the larger weighing more.
 double remoteness(const Chooser *c, int axis, double store_weight);
@@ -36,7 +36,8 @@ int count_up_to(const Chooser *c, const Expr *size, int most);
 
 static inline int64_t hint(const Chooser *c, const Expr *size) {
     Assumptions *assumptions = c->context->assumptions;
-    return c->region->passes ? size_class(assumptions, size) : size_hint(assumptions, size);
+    return c->region->passes || c->region->order ? size_class(assumptions, size)
+                                                 : size_hint(assumptions, size);
 }
 static inline const Expr *extent(const Chooser *c, int axis) {
     return c->region->axes[axis].atom->a;

@@ -1,5 +1,6 @@
 // What all CPU patterns share: tasks, the order of passes, and phases where threads share a row.
 #include "schedule/cpu.h"
+#include "schedule/order.h"
 
 #include <inttypes.h>
 
@@ -105,6 +106,7 @@ static const Expr *total_work(const Region *region, int lane_axis) {
 }
 
 Launch schedule_for_cpu(Region *region, const ScheduleContext *context) {
+    if (region->order) return schedule_order_for_cpu(region, context);
     if (region->attends) return schedule_attention(region, context);
     Launch launch;
     if (schedule_products(region, context, &launch)) return launch;

@@ -1,5 +1,6 @@
 // What all GPU patterns share: where a thread stands, the order of passes, and phases.
 #include "schedule/gpu_attention.h"
+#include "schedule/order.h"
 
 // ---- Positions ----
 
@@ -248,7 +249,9 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     GpuSchedule *s = &gpu.schedule;
     Products products = {0};
     GpuAttention attention = {0};
-    if (region->attends) {
+    if (region->order) {
+        s->threads = MIN(ORDER_THREADS, context->target->max_threads);
+    } else if (region->attends) {
         choose_attention(&attention, &c);
         s->pattern = GPU_ATTENTION;
         s->threads = attention.threads;
@@ -260,16 +263,19 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
     }
     gpu.swept = swept_axes(region);
     start_kernel(&gpu, region, context);
-    const char *description = s->pattern == GPU_ATTENTION  ? build_attention(&attention, &gpu)
-                              : s->pattern == GPU_PRODUCTS ? build_products(&products, &gpu)
-                                                           : build_sweeps(&gpu);
+    const char *description = region->order == ORDER_SCAN   ? scan_on_gpu(&gpu, &c)
+                              : region->order == ORDER_SORT ? sort_on_gpu(&gpu, &c)
+                              : region->order               ? scatter_on_gpu(&gpu, &c)
+                              : s->pattern == GPU_ATTENTION ? build_attention(&attention, &gpu)
+                              : s->pattern == GPU_PRODUCTS  ? build_products(&products, &gpu)
+                                                            : build_sweeps(&gpu);
     kernel_drop_dead(gpu.body.kernel);
     kernel_verify(gpu.body.kernel);
     ENSURE(kernel_shared_offset(gpu.body.kernel, NULL) <= context->target->shared_bytes);
     Launch launch = gpu.body.launch;
     launch.kernel = gpu.body.kernel;
     launch.work = region_extent(region, ~(AxisSet)0);
-    launch.pattern = patterns[s->pattern];
+    launch.pattern = region->order ? order_name(region->order) : patterns[s->pattern];
     launch.description = description;
     return launch;
 }

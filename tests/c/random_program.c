@@ -263,11 +263,77 @@ static Tracked update(Program *p) {
     return with_value(target, CALL(g, "clone", CALL(g, "copy_", target.value, source.value)));
 }
 
+// Positions repeat. Whole numbers add up alike in any order.
+static Tracked scatter(Program *p) {
+    Graph *g = p->graph;
+    Tracked t = pick(p, 2) ? exact_operand(p) : p->values.items[0], source = exact_operand(p);
+    bool in_place = t.value.storage && pick(p, 2), aligned = pick(p, 2);
+    int dim = any_dim(p, &t);
+    if (!in_place) t = real(p, t);
+    Value positions = CALL(g, "i64", exact_operand(p).value), along = number(p, dim);
+    while (!aligned && positions.node->shape.rank > 1)
+        positions = CALL(g, "select", positions, number(p, 0), number(p, 0));
+    positions = CALL(g, "remainder", CALL(g, "mul", positions, between(p, 1, 9)),
+                     CALL(g, "maximum", size_at(p, &t, dim), number(p, 1)));
+    Value like = CALL(g, aligned ? "gather" : "index_select", t.value, along, positions);
+    Value values =
+        CALL(g, "to", CALL(g, "expand", real(p, source).value, CALL(g, "size", like)), like);
+    bool replaces = !pick(p, 3), sums = !replaces && !in_place && pick(p, 2);
+    const char *name = aligned    ? replaces ? "scatter" : "scatter_reduce"
+                       : replaces ? "index_copy"
+                                  : "index_reduce";
+    Value args[] = {t.value,
+                    along,
+                    positions,
+                    values,
+                    value_string(g, sums ? "sum" : NAME(p, "amax", "amin")),
+                    value_bool(g, pick(p, 3))};
+    Value result = graph_call(g, formatted(&g->arena, "%s%s", name, in_place ? "_" : ""),
+                              replaces ? 4 : 6, args);
+    return (Tracked){CALL(g, "clone", result),
+                     sums ? INPUT_BOUND * MOST_ELEMENTS : fmax(t.bound, INPUT_BOUND)};
+}
+
+static Tracked scan(Program *p) {
+    Graph *g = p->graph;
+    Tracked t = exact_operand(p);
+    Value dim = number(p, pick(p, 2) ? -1 : any_dim(p, &t));
+    switch (pick(p, 6)) {
+    case 0: return (Tracked){CALL(g, "cumprod", CALL(g, "sign", t.value), dim), 1};
+    case 1: return with_value(t, CALL(g, NAME(p, "cummax", "cummin"), t.value, dim).items[0]);
+    case 2: return (Tracked){CALL(g, NAME(p, "cummax", "cummin"), t.value, dim).items[1], INFINITY};
+    case 3: return (Tracked){CALL(g, "logcumsumexp", real(p, t).value, dim), 25, 2e-2};
+    default:
+        t = tamed(p, t);
+        return (Tracked){CALL(g, "cumsum", t.value, dim), t.bound * MOST_ELEMENTS};
+    }
+}
+
+static Tracked sort(Program *p) {
+    Graph *g = p->graph;
+    Tracked t = exact_operand(p);
+    Value dim = number(p, pick(p, 2) ? -1 : any_dim(p, &t)), flag = value_bool(g, pick(p, 2));
+    Value both = pick(p, 2)
+                     ? CALL(g, "topk", t.value, between(p, 1, pick(p, 2) ? 3 : 40), dim, flag)
+                 : pick(p, 3) ? CALL(g, "sort", t.value, dim, flag)
+                              : CALL(g, NAME(p, "median", "nanmedian", "mode"), t.value, dim, flag);
+    return pick(p, 2) ? with_value(t, both.items[0]) : (Tracked){both.items[1], INFINITY};
+}
+
+static Tracked draw(Program *p) {
+    Graph *g = p->graph;
+    return (Tracked){CALL(g, "randint_like", operand(p).value, number(p, -3), number(p, 4),
+                          value_dtype(KF_F32), between(p, 0, 99)),
+                     3};
+}
+
 static void try_step(void *context) {
     Program *p = context;
     typedef Tracked (*Step)(Program *);
-    Tracked t = ONE_OF(p, Step, arithmetic, arithmetic, multiply_add, cast, view, view, view, join,
-                       reduce, reduce, smooth, smooth, lookup, update, update)(p);
+    Tracked t = p->ordered && !pick(p, 3)
+                    ? ONE_OF(p, Step, scatter, scatter, scatter, scan, scan, sort, sort, draw)(p)
+                    : ONE_OF(p, Step, arithmetic, arithmetic, multiply_add, cast, view, view, view,
+                             join, reduce, reduce, smooth, smooth, lookup, update, update)(p);
     EACH (requirement, p->graph->requirements)
         if (expr_evaluate(requirement->margin, p->sizes) < 0) fail(KF_BAD_INPUT, "unfit sizes");
     if (count_of(p, &t) > MOST_ELEMENTS || shape_of(&t)->rank > 6 || t.error > 0.05)
@@ -320,7 +386,8 @@ static void add_inputs(Program *p) {
 void random_program(RandomProgram *p, uint64_t seed) {
     *p = (Program){graph_new("random"), {seed}};
     Graph *g = p->graph;
-    bool multiplies = seed >= FIRST_PRODUCT_SEED;
+    p->ordered = seed >= FIRST_ORDER_SEED;
+    bool multiplies = seed >= FIRST_PRODUCT_SEED && !p->ordered;
     (multiplies ? add_random_product : add_inputs)(p);
     int wanted = p->values.count + 1 + (int)pick(p, multiplies ? 2 : pick(p, 20) ? 10 : 60);
     for (int tries = 0; p->values.count < wanted && tries < 200; tries++) {

@@ -17,12 +17,15 @@ typedef struct {
     Graph *graph;
     Random random;
     int64_t sizes[RANDOM_SYMBOLS]; // of the first call, by slot
+    bool ordered;
     VEC(Tracked) values;
     VEC(double) errors; // by output
 } RandomProgram;
 
 // From this seed on, a program begins with a matrix product or a convolution.
 enum { FIRST_PRODUCT_SEED = 1000000000 };
+// From this one on it does not, but has scans, sorts and scatters among its steps.
+enum { FIRST_ORDER_SEED = 2000000000 };
 
 void add_random_product(RandomProgram *program);
 void random_program(RandomProgram *program, uint64_t seed);

@@ -27,6 +27,12 @@ GUARDED_TEST(random_products_agree_through_c) {
     compare_seeds(FIRST_PRODUCT_SEED + 1000, 4, "cpu", "cc");
 }
 
+GUARDED_TEST(random_orders_agree) {
+    compare_seeds(FIRST_ORDER_SEED, 100, "cpu", NULL);
+    compare_seeds(FIRST_ORDER_SEED + 1000, 8, "cpu", "cc");
+    compare_seeds(FIRST_ORDER_SEED + 2000, 100, "sim", "ptx");
+}
+
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
 #if defined(__x86_64__)
     for (int level = __builtin_cpu_supports("avx512f") ? 0 : 1; level < 2; level++) {
@@ -48,6 +54,7 @@ int main(void) {
         cmocka_unit_test(random_products_agree),
         cmocka_unit_test(random_products_agree_on_the_simulator),
         cmocka_unit_test(random_products_agree_through_c),
+        cmocka_unit_test(random_orders_agree),
         cmocka_unit_test(random_programs_agree_on_narrower_vectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
