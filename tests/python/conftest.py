@@ -10,6 +10,7 @@ from without_f64 import pytest_runtest_call  # noqa: F401
 
 # Without --device, every test runs on the CPU, and this share of the conformance suite elsewhere.
 CONFORMANCE = "test_functions test_core_problems test_updates test_fault_cases test_load"
+CONFORMANCE += " test_ordered test_random"
 CONFORMANCE += " test_kernels test_kernel_vectors test_kernel_tiles"
 SHARES = {"sim": 1, "sim+cuda": 0.1, "fibers:gfx942": 0.02, "fibers:apple7": 0.02, "opencl": 0.01}
 SHARES["cpu+cc"] = 0

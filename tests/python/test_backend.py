@@ -86,12 +86,12 @@ def test_the_table_names_real_ops():
 def test_a_fallback_does_not_split_independent_work(device):
     def f(x, y):
         a = x.exp()
-        b = y.cumsum(0)
+        b = torch.special.airy_ai(y)
         return a * b + y.sin()
 
     report = check(f, lambda: (torch.randn(9, 5), torch.randn(9, 5)), device, strict=False)
     assert_kernels(report, 1, device)
-    assert report.fallbacks == [("aten.cumsum.default", "kernfuse has no such op")]
+    assert report.fallbacks == [("aten.special_airy_ai.default", "kernfuse has no such op")]
 
 
 @pytest.mark.usefixtures("library")
@@ -118,9 +118,9 @@ def test_outputs_have_eagers_strides(device):
     check(lambda x, b: (x + b, x.contiguous(), x.half(), x.sum(0), x.softmax(1)), inputs, device)
 
 
-def test_random_numbers_come_in_eagers_order(device):
+def test_pytorchs_random_numbers_come_in_eagers_order(device):
     def f(x):
-        return torch.rand_like((x + 1).cumsum(0) * 2) + 1, torch.rand(5) * 2
+        return torch.poisson(torch.special.airy_ai(x + 1) * 900) + 1, torch.poisson(x) * 2
 
     results = []
     for function in f, compiled(f, device, strict=False):
@@ -286,7 +286,7 @@ def test_integer_division_by_zero_is_an_error(device):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"options": {"strict": True}}, "left to PyTorch: aten.cumsum"),
+        ({"options": {"strict": True}}, "left to PyTorch: aten.poisson"),
         ({"options": {"strct": True}}, "no option 'strct'"),
         ({"options": {"strict": "no"}}, "'strict' must be a bool"),
         ({"options": {"device": "abacus"}}, "unknown device 'abacus'"),
@@ -296,7 +296,7 @@ def test_integer_division_by_zero_is_an_error(device):
 )
 def test_refusals(arguments, message):
     with pytest.raises(RuntimeError, match=message):
-        torch.compile(lambda x: x.cumsum(0), backend="kernfuse", **arguments)(torch.ones(3))
+        torch.compile(lambda x: torch.poisson(x), backend="kernfuse", **arguments)(torch.ones(3))
 
 
 @pytest.mark.usefixtures("library")

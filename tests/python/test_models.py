@@ -16,10 +16,7 @@ def assert_eager_logits(model, lengths, device, **tolerance):
         with torch.no_grad(), recording() as report:
             got, wanted = ours(tokens).logits, model(tokens).logits
         torch.testing.assert_close(got, wanted, **tolerance)
-        # Transformers counts packed sequences with a cumsum.
-        assert {op.split(".")[1] for op, _ in report.fallbacks} <= MATRIX_OPS | {"cumsum"}, str(
-            report
-        )
+        assert {op.split(".")[1] for op, _ in report.fallbacks} <= MATRIX_OPS, str(report)
         if device != "reference":
             ops = [op for kernel in report.kernels for op in kernel["ops"]]
             assert ops.count("tanh") == model.config.n_layer

@@ -47,7 +47,7 @@ OPS = frozenset(
     _addmm_activation _euclidean_dist _trilinear _weight_norm_interface addr dist linalg_cross
     renorm trace vdot
 
-    deg2rad heaviside ldexp logaddexp2 rad2deg sinc special_entr special_xlog1py bucketize isin
+    deg2rad heaviside ldexp logaddexp2 rad2deg sinc special_entr special_xlog1py isin
     hann_window logspace tril_indices triu_indices
 
     _chunk_cat _unsafe_masked_index affine_grid_generator block_diag channel_shuffle col2im

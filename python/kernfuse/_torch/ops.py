@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch import cuda_ops, decompose, indexing, layers, products
+from kernfuse._torch import cuda_ops, decompose, indexing, layers, ordered, products
 from kernfuse._torch.builder import Builder, Value, fake
 
 Row = Callable[..., Any]
@@ -29,7 +29,7 @@ _SAME = """
     remainder round rsqrt rsub sgn sign signbit sin sinh sqrt sub tan tanh trunc where xlogy
 
     celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu mish relu sigmoid silu
-    softplus softshrink threshold _safe_softmax
+    softplus softshrink threshold _safe_softmax native_dropout_backward
 
     all amax amin aminmax any argmax argmin count_nonzero logsumexp max mean min nansum
     native_layer_norm norm prod std std_mean sum var var_mean
@@ -94,30 +94,11 @@ def _group_norm(b: Builder, out: Any, x: Node, weight: Any, bias: Any, *rest: An
     return b("native_group_norm", x, groups, weight, bias, eps)
 
 
-def single_index(indices: list[Node | None]) -> tuple[int, Node]:
-    """The dimension and the tensor of an index such as `[:, positions]`."""
-    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
-    if len(given) != 1:
-        raise UnsupportedError("several dimensions are indexed by tensors at once")
-    if fake(given[0][1]).dtype == torch.uint8:
-        raise UnsupportedError("a uint8 index is a mask")
-    return given[0]
-
-
-def _masked_put(
-    b: Builder, out: Any, x: Node, indices: Any, value: Node, add: bool = False
-) -> Value:
-    dim, mask = single_index(indices)
-    if add or fake(mask).dtype != torch.bool or fake(value).dim():
-        raise UnsupportedError("kernfuse scatters only into an input, and does not accumulate")
-    spread = [*fake(mask).shape] + [1] * (out.dim() - dim - fake(mask).dim())
-    return b("masked_fill", x, b("view", mask, spread), value)
-
-
 TABLE: dict[str, Row] = {
     **products.TABLE,
     **layers.TABLE,
     **indexing.TABLE,
+    **ordered.TABLE,
     **{name: _calling(name) for name in _SAME.split()},
     **{name: _calling(function) for name, function in _RENAMED.items()},
     **dict.fromkeys(["view", "_unsafe_view", "_reshape_alias", "squeeze"], _reshaped),
@@ -141,7 +122,6 @@ TABLE: dict[str, Row] = {
     "iota": lambda b, out, length, *, start, step, **_: b(
         "to", b("add", b("mul", b("arange", length), step), start), out.dtype
     ),
-    "index_put": _masked_put,
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
     "_prelu_kernel": lambda b, out, x, w: b("where", b("gt", x, 0), x, b("mul", x, w)),

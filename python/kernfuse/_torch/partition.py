@@ -15,7 +15,7 @@ import torch
 from torch.fx import Graph, Node
 
 from kernfuse._report import Fallback
-from kernfuse._torch import custom_op, ops, products, updates
+from kernfuse._torch import custom_op, ops, products, seeds, updates
 from kernfuse._torch.builder import CPU, device_of, fake
 from kernfuse._torch.indexing import fills_storage
 from kernfuse._torch.probe import Prober
@@ -35,6 +35,8 @@ def _computes(node: Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or ops.is_view(node):
         return False
     if not isinstance(node.target, torch._ops.OperatorBase):
+        if node.target is seeds.draw:
+            return False
         return isinstance(fake(node), (torch.Tensor, list, tuple))
     name = ops.op_name(node) or ""
     return not name.startswith(("sym_", "_assert_", "_local_scalar_dense"))

@@ -14,6 +14,7 @@ from kernfuse._errors import UnsupportedError
 from kernfuse._torch.custom_op import drop_copies
 from kernfuse._torch.foreach import split_lists
 from kernfuse._torch.partition import Partition, Place
+from kernfuse._torch.seeds import draw_seeds
 from kernfuse._torch.segment import Segment
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import Symbols
@@ -34,6 +35,7 @@ class Schedule:
             graph.erase_node(node)
         drop_copies(graph)
         split_lists(graph)
+        draw_seeds(graph)
         symbols = Symbols(graph)
         symbols.detach_size_queries()
         update_in_place(graph, symbols, training)

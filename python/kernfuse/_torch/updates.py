@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from kernfuse._errors import Error, UnsupportedError
+from kernfuse._errors import Error
 from kernfuse._torch import ops
 from kernfuse._torch.builder import Builder, Value, device_of, fake
+from kernfuse._torch.ordered import SCATTERS
 from kernfuse._torch.symbols import Symbols
 
 aten = torch.ops.aten
 
 # A function of the library and its arguments: one step from a tensor to the part that is written.
+# A scatter in place may come last, with its keyword arguments first.
 Step = tuple[Any, ...]
 
 _VIEW_OF_SCATTER = {"slice_scatter": "slice", "select_scatter": "select"}
@@ -26,11 +28,11 @@ _DEFAULT_SLICE = (0, None, None, 1)
 def update(tensor: torch.Tensor, path: list[Step], source: Any) -> torch.Tensor:
     """The FX op that stores `source` in a part of an input. This body runs only as a fallback."""
     part = tensor
-    for function, dim, *where in path:
-        if function.startswith("index"):
-            part[(slice(None),) * (dim % part.dim()) + (where[0],)] = source
+    for function, *args in path:
+        if function.endswith("_"):
+            getattr(aten, function)(part, *args[1:], **args[0])
             return tensor
-        part = getattr(aten, function)(part, dim, *where)
+        part = getattr(aten, function)(part, *args)
     part.copy_(source)
     return tensor
 
@@ -38,8 +40,8 @@ def update(tensor: torch.Tensor, path: list[Step], source: Any) -> torch.Tensor:
 def _lower_update(b: Builder, out: Any, tensor: Node, path: list[Step], source: Any) -> Value:
     whole = part = b.storage[tensor]
     for function, *args in path:
-        if function == "index_copy_":
-            b(function, part, *args, source)
+        if function.endswith("_"):
+            b(function, part, *args[1:], **args[0])
             break
         part = b(function, part, *args)
     else:
@@ -79,18 +81,8 @@ def _scattered(node: Node) -> tuple[list[Step], Any] | None:
             if same_part and view.args[0] is args[0]:
                 return [step, *inner[0]], inner[1]
         return [step], source
-    if name == "index_copy":
-        return [("index_copy_", args[1], args[2])], args[3]
-    if name == "index_fill":
-        return [("index_target", args[1], args[2])], args[3]
-    if name == "index_put" and not any(args[3:]):
-        try:
-            dim, index = ops.single_index(args[1])  # type: ignore[arg-type]
-        except UnsupportedError:
-            return None
-        return (
-            None if fake(index).dtype == torch.bool else ([("index_target", dim, index)], args[2])
-        )
+    if name in SCATTERS:
+        return [(SCATTERS[name] + "_", dict(node.kwargs), *args[1:])], None
     return None
 
 
