@@ -10,7 +10,7 @@
 enum {
     CHECKED_EVERY = 4,     // the simulator's search for races costs several times the run
     USUAL_STEPS = 1 << 15, // warp instructions of the original, for one input
-    MAX_KEPT = 1536 << 20, // bytes of inputs and of the original's results
+    MAX_KEPT = 512 << 20,  // bytes of inputs and of the original's results
     ORDERS = 4,            // permutations of each size
     ORDER_MARGIN = 4,      // over the most that any of them changed the result
 };
@@ -20,10 +20,11 @@ typedef struct {
     kf_tensor *args; // with the original's results. NULL if it is of no use
     VEC(KernelCall) calls;
     uint64_t budget; // for one block of a mutant
+    double seconds;  // that it took to make
 } Input;
 
 struct Hunt {
-    Arena *arena, kept, scratch;
+    Arena *arena, kept, passing, scratch; // `passing` has the last input that was not kept
     Textbook *book;
     const Graph *graph;
     CuContext context, callers;
@@ -179,13 +180,21 @@ static Input make_input(Hunt *hunt, Arena *arena, int64_t number) {
     return input;
 }
 
+static Input timed_input(Hunt *hunt, Arena *arena, int64_t number) {
+    double start = cpu_seconds();
+    Input input = make_input(hunt, arena, number);
+    input.seconds = cpu_seconds() - start;
+    return input;
+}
+
 static Input input_numbered(Hunt *hunt, int64_t number) {
-    if (number >= hunt->inputs.count && hunt->kept.reserved > MAX_KEPT)
-        return make_input(hunt, &hunt->scratch, number);
-    while (hunt->inputs.count <= number) PUSH(hunt->arena, hunt->inputs, (Input){0});
-    Input *input = &hunt->inputs.items[number];
-    if (!input->sizes) *input = make_input(hunt, &hunt->kept, number);
-    return *input;
+    arena_free(&hunt->passing);
+    if (number < hunt->inputs.count) return hunt->inputs.items[number];
+    if (number > hunt->inputs.count || hunt->kept.reserved > MAX_KEPT)
+        return timed_input(hunt, &hunt->passing, number);
+    Input input = timed_input(hunt, &hunt->kept, number);
+    PUSH(hunt->arena, hunt->inputs, input);
+    return input;
 }
 
 // ---- Summation order ----
@@ -257,32 +266,55 @@ static const char *try_input(Hunt *hunt, CuModule module, const Input *input, in
 
 static CuModule load_mutant(Hunt *hunt, const Mutant *mutant) {
     CuModule module;
-    require(sim_driver.context_get(&hunt->callers));
-    require(sim_driver.context_set(hunt->context));
     if (sim_driver.module_load(&module, mutant_text(&hunt->scratch, hunt->book->ptx, mutant)))
         fail(KF_INTERNAL, "%s: %s: %s", mutant->instruction, mutant->change, failure_message());
     return module;
 }
 
-static void unload_mutant(const Hunt *hunt, CuModule module) {
-    require(sim_driver.module_unload(module));
-    require(sim_driver.context_set(hunt->callers));
+static void enter(Hunt *hunt) {
+    require(sim_driver.context_get(&hunt->callers));
+    require(sim_driver.context_set(hunt->context));
 }
 
-void hunt_mutant(Hunt *hunt, const Mutant *mutant, double seconds, Progress *progress) {
-    if (progress->found || progress->seconds >= seconds) return;
-    CuModule module = load_mutant(hunt, mutant);
-    for (; !progress->found && progress->seconds < seconds; progress->tried++) {
-        arena_free(&hunt->scratch);
-        Input input = input_numbered(hunt, progress->tried);
-        double start = cpu_seconds();
-        progress->found = try_input(hunt, module, &input, progress->tried);
-        progress->seconds += cpu_seconds() - start;
+static void leave(const Hunt *hunt) { require(sim_driver.context_set(hunt->callers)); }
+
+static bool goes_on(const Progress *progress, double seconds) {
+    return !progress->found && progress->seconds < seconds;
+}
+
+// The first input that any of them has still to try, or -1.
+static int64_t next_number(const Quarry *quarries, int count, double seconds) {
+    int64_t number = -1;
+    for (int i = 0; i < count; i++) {
+        const Progress *progress = quarries[i].progress;
+        if (goes_on(progress, seconds) && (number < 0 || progress->tried < number))
+            number = progress->tried;
     }
-    unload_mutant(hunt, module);
+    return number;
+}
+
+void hunt_mutants(Hunt *hunt, const Quarry *quarries, int count, double seconds) {
+    CuModule *modules = NEW_ARRAY(hunt->arena, CuModule, count);
+    enter(hunt);
+    for (int64_t number; (number = next_number(quarries, count, seconds)) >= 0;) {
+        Input input = input_numbered(hunt, number);
+        for (int i = 0; i < count; i++) {
+            Progress *progress = quarries[i].progress;
+            if (!goes_on(progress, seconds) || progress->tried != number) continue;
+            if (!modules[i]) modules[i] = load_mutant(hunt, quarries[i].mutant);
+            double start = cpu_seconds();
+            progress->found = try_input(hunt, modules[i], &input, progress->tried++);
+            progress->seconds += input.seconds + cpu_seconds() - start;
+            arena_free(&hunt->scratch);
+        }
+    }
+    for (int i = 0; i < count; i++)
+        if (modules[i]) require(sim_driver.module_unload(modules[i]));
+    leave(hunt);
 }
 
 const char *hunt_witness(Hunt *hunt, const Mutant *mutant, const Progress *progress) {
+    enter(hunt);
     CuModule module = load_mutant(hunt, mutant);
     Input input = input_numbered(hunt, progress->tried - 1);
     Text text = {hunt->arena};
@@ -298,7 +330,8 @@ const char *hunt_witness(Hunt *hunt, const Mutant *mutant, const Progress *progr
                     shape_text(hunt->arena, tensor));
         if (lo <= hi) text_printf(&text, " from %.4g to %.4g", lo, hi);
     }
-    unload_mutant(hunt, module);
+    require(sim_driver.module_unload(module));
+    leave(hunt);
     return text_string(&text);
 }
 
@@ -329,5 +362,6 @@ Hunt *hunt_open(Arena *arena, Textbook *book) {
 void hunt_close(Hunt *hunt) {
     sim_driver.context_destroy(hunt->context);
     arena_free(&hunt->kept);
+    arena_free(&hunt->passing);
     arena_free(&hunt->scratch);
 }

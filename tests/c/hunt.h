@@ -17,12 +17,18 @@ typedef struct {
     double seconds;
 } Progress;
 
+typedef struct {
+    const Mutant *mutant;
+    Progress *progress;
+} Quarry;
+
 typedef struct Hunt Hunt;
 
 // Gives the book its kernels and mutants.
 Hunt *hunt_open(Arena *arena, Textbook *book);
-// Goes on until something is found, or `progress` has this much CPU time.
-void hunt_mutant(Hunt *hunt, const Mutant *mutant, double seconds, Progress *progress);
+// Goes on with each until something is found, or it has had this much CPU time. They share their
+// inputs, and each is charged what a hunt of its own would take to make and try the same ones.
+void hunt_mutants(Hunt *hunt, const Quarry *quarries, int count, double seconds);
 // The input that was found, and what it showed.
 const char *hunt_witness(Hunt *hunt, const Mutant *mutant, const Progress *progress);
 void hunt_close(Hunt *hunt);

@@ -25,7 +25,7 @@ static Progress hunted(Hunt *hunt, const char *old, const char *new, int64_t inp
     Mutant mutant = {.change = new, .instruction = old, .edits = {&edit, 1}};
     Progress progress = {0};
     while (!progress.found && progress.tried < inputs)
-        hunt_mutant(hunt, &mutant, progress.seconds + 1e-3, &progress);
+        hunt_mutants(hunt, &(Quarry){&mutant, &progress}, 1, progress.seconds + 1e-3);
     return progress;
 }
 

@@ -15,6 +15,7 @@
 #define FIRST_SECONDS 0.1
 // Only survivors are hunted for longer. To find any other would raise the score.
 #define KILLED_SECONDS 1.0
+#define SAVED_EVERY 10.0
 
 // What is known of a mutant.
 typedef struct {
@@ -109,7 +110,7 @@ static bool survives(const Testbed *bed, const Mutant *mutant) {
 static void go_on(const Measure *measure, Hunt *hunt, const Mutant *mutant, Entry *entry,
                   double seconds) {
     int64_t tried = entry->progress.tried;
-    hunt_mutant(hunt, mutant, MIN(measure->seconds, seconds), &entry->progress);
+    hunt_mutants(hunt, &(Quarry){mutant, &entry->progress}, 1, MIN(measure->seconds, seconds));
     if (entry->progress.tried != tried) save_entry(measure, entry);
 }
 
@@ -123,8 +124,9 @@ static void note_vain(Measure *measure, const Mutant *mutant, const Progress *pr
     fflush(stdout);
 }
 
-static const Entry *settle(Measure *measure, const Testbed *bed, Hunt *hunt, const Textbook *book,
-                           const Mutant *mutant, CacheKey original) {
+// Returns whether it is a survivor for which the short hunts found nothing.
+static bool is_open(Measure *measure, const Testbed *bed, Hunt *hunt, const Textbook *book,
+                    const Mutant *mutant, CacheKey original) {
     Entry *entry = entry_of(measure, mutant_key(book, mutant));
     go_on(measure, hunt, mutant, entry, FIRST_SECONDS);
     if (!entry->progress.found && !entry->compared && measure->seconds > FIRST_SECONDS) {
@@ -133,12 +135,25 @@ static const Entry *settle(Measure *measure, const Testbed *bed, Hunt *hunt, con
         entry->equivalent = !memcmp(&code, &original, sizeof code);
         save_entry(measure, entry);
     }
-    if (entry->equivalent) return entry;
+    if (entry->equivalent) return false;
     go_on(measure, hunt, mutant, entry, KILLED_SECONDS);
-    if (entry->progress.found || !survives(bed, mutant)) return entry;
-    go_on(measure, hunt, mutant, entry, INFINITY);
-    if (!entry->progress.found) note_vain(measure, mutant, &entry->progress);
-    return entry;
+    return !entry->progress.found && survives(bed, mutant);
+}
+
+static void settle(Measure *measure, const Testbed *bed, Hunt *hunt, const Textbook *book) {
+    CacheKey original = machine_code(book, &(Mutant){0});
+    VEC(Quarry) open = {0};
+    EACH (mutant, book->mutants)
+        if (is_open(measure, bed, hunt, book, mutant, original))
+            PUSH(measure->arena, open,
+                 (Quarry){mutant, &entry_of(measure, mutant_key(book, mutant))->progress});
+    for (int round = 1; (round - 1) * SAVED_EVERY < measure->seconds; round++) {
+        hunt_mutants(hunt, open.items, open.count, MIN(round * SAVED_EVERY, measure->seconds));
+        EACH (quarry, open)
+            save_entry(measure, entry_of(measure, mutant_key(book, quarry->mutant)));
+    }
+    EACH (quarry, open)
+        if (!quarry->progress->found) note_vain(measure, quarry->mutant, quarry->progress);
 }
 
 // ---- What the checker makes of them ----
@@ -188,9 +203,9 @@ static void measure_book(Measure *measure, Textbook *book) {
     Hunt *hunt = hunt_open(&arena, book);
     printf("%s: %d mutants\n", book->name, book->mutants.count);
     Testbed bed = testbed_for(&arena, book, &session);
-    CacheKey original = machine_code(book, &(Mutant){0});
+    settle(measure, &bed, hunt, book);
     EACH (mutant, book->mutants) {
-        const Entry *entry = settle(measure, &bed, hunt, book, mutant, original);
+        const Entry *entry = entry_of(measure, mutant_key(book, mutant));
         const Progress *progress = &entry->progress;
         Tally *tally = &measure->tallies[mutant->family];
         (*tally)[PLANTED]++;
