@@ -47,7 +47,7 @@ def test_any_strides_and_alignment(load, device):
     misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
     for view in x.T, x[::-1, ::-2], x[3:4, 5:], np.broadcast_to(x[0], (4, 30)), x[:0]:
         np.testing.assert_array_equal(f(view), view * 2 + 1)
-    if device.startswith(("sim", "cuda", "fibers")):
+    if device.startswith(("sim", "cuda", "fibers", "opencl")):
         with pytest.raises(ValueError, match="a multiple of 4 bytes"):
             f(misaligned)
     else:
