@@ -37,10 +37,22 @@ static Val to_bf16(Val value, bool tame) {
 // On a GPU no value is tame: NVIDIA's arithmetic sets every bit of a NaN's payload.
 Val k_cast_tame(Val value) { return to_bf16(value, !value->kernel->target->subgroup); }
 
+// An f8e5m2 is the top half of an f16. An f8e4m3 is 256 times one whose first exponent bit is clear,
+// which only its NaN, with all other bits set, carries into.
+static Val widen_through_f16(Val value) {
+    Val word = k_convert(k_bitcast(value, KF_I8), KF_I16);
+    if (value->type.dtype == KF_F8E5M2) return k_convert(k_bitcast(k_shl(word, 8), KF_F16), KF_F32);
+    word = k_shl(word, 7);
+    word = k_xor(word, k_and(k_offset(word, 0x80), k_whole(word, 0x4000)));
+    Val small = k_convert(k_bitcast(word, KF_F16), KF_F32);
+    return k_mul(small, k_real(small, 256));
+}
+
 static Val widen(Val value) {
     kf_dtype dtype = value->type.dtype;
-
     const Target *target = value->kernel->target;
+    if (dtype_size(dtype) == 1 && target->has_f16 && !target->subgroup)
+        return widen_through_f16(value);
     bool whole_load = value->kind == I_LOAD && value->type.lanes * 4 >= target->vector_bytes;
     if (dtype == KF_BF16 ? target->has_bf16 || (target->has_bf16_load && whole_load)
                          : dtype == KF_F16 && target->has_f16)
