@@ -46,6 +46,7 @@ typedef struct {
     TileShape shape;
     bool packs;    // the columns; or else they are read where they lie
     bool compact;  // they lie about as closely as in a panel
+    bool fetches;  // tiles prefetch the next strip's source
     int64_t strip; // columns
 } Tiled;
 

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-enum { ROW_PANEL = 8, UNROLLED_STEPS = 4, MOST_UNROLLED_TAPS = 9, AHEAD_BYTES = 6 * LINE_BYTES };
+enum { ROW_PANEL = 8, UNROLLED_STEPS = 4, MOST_UNROLLED_TAPS = 9, AHEAD_BYTES = 2 * LINE_BYTES };
 
 // ---- The rows ----
 
@@ -165,6 +165,29 @@ static void prefetch_rows(const Tiled *t, const Rows *rows, Span strip, Val colu
     }
 }
 
+// Each tile also fetches its share of what the next strip will be packed from: the next one along,
+// or else the first in the next part of the depth.
+static void prefetch_columns(const Tiled *t, const RValue *value, Span strip, Val column, Val row) {
+    if (value->kind != R_LOAD) return;
+    Products *p = t->p;
+    Body *body = &p->body;
+    int axis = innermost(p->depth);
+    Span all = p->box.along[p->column_axis], depth = p->box.along[axis];
+    int64_t steps = ceil_div(depth.most, ceil_div(most_points(&p->box, p->rows), t->shape.rows));
+    Val next = k_add(strip.begin, strip.length), wraps = k_eq(next, k_add(all.begin, all.length));
+    Val first = k_add(k_select(wraps, k_add(depth.begin, depth.length), depth.begin),
+                      k_scale(k_div(row, k_whole(row, t->shape.rows)), steps));
+    body->lane_axis = p->column_axis;
+    body_bind(body, p->column_axis, k_add(k_select(wraps, all.begin, next), column));
+    Val step = k_loop(first, k_offset(first, steps), 1);
+    body_bind(body, axis, step);
+    body_bind_lanes(body, body->axes[p->column_axis], t->shape.lanes, NULL);
+    prefetch_load(body, value, axis, 0, PREFETCH_LEVEL);
+    body_bind_lanes(body, all.begin, 1, NULL);
+    k_end(step);
+    body_bind(body, axis, depth.begin);
+}
+
 static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, bool keeps) {
     Products *p = t->p;
     Body *body = &p->body;
@@ -188,6 +211,8 @@ static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, b
                     : zero;
     for (int i = 0; i < count; i++) {
         if (first_sharing(p, i, 0) == i && t->packs) prefetch_rows(t, &rows[i], strip, column);
+        if (t->fetches && first_sharing(p, i, 1) == i)
+            prefetch_columns(t, before_widening(operand(p, i, 1)), strip, column, row);
         for (int at = 0; keeps && t->packs && at < t->shape.rows * lanes; at += 16)
             k_prefetch(p->totals[i].array, k_offset(total, at), 1);
         (t->packs ? multiply : multiply_unpacked)(

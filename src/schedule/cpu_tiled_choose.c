@@ -7,6 +7,7 @@ enum {
     DEPTH = 256,      // of a usual part
     MOST_ROWS = 1024, // of a task
     MANY_COLUMNS = 512,
+    MOST_STREAMS = 32,
     COMPACT_BYTES = 128,
     FEW_ROWS = 256,     // so few that reading the columns from memory takes much of the time
     UNPACKED_ROWS = 64, // ... and so few that packing them would not pay
@@ -50,6 +51,19 @@ static double store_step(const Products *p, int axis) {
     return stride ? fabs((double)hint(&p->chooser, stride)) : INFINITY;
 }
 
+// Unpacked columns make a stream for each step of the depth. The prefetchers follow only a few, and
+// those a multiple of a page apart share one set of the first cache.
+static int64_t most_streams(const Products *p) {
+    enum { PAGE_BYTES = 4096, WAYS = 8 };
+    const RValue *load = main_load(&p->chooser, operand(p, 0, 1));
+    const Expr *step =
+        load ? region_stride(p->chooser.region, load->index, innermost(p->depth)) : NULL;
+    int64_t pitch = 1, streams = MOST_STREAMS;
+    if (step && expr_is_const(step, &pitch)) pitch *= dtype_size(load->dtype);
+    while (streams > WAYS && pitch % (2 * PAGE_BYTES * WAYS / streams) == 0) streams /= 2;
+    return streams;
+}
+
 static void take_columns(Tiled *t, int axis) {
     Products *p = t->p;
     const Chooser *c = &p->chooser;
@@ -63,6 +77,9 @@ static void take_columns(Tiled *t, int axis) {
     t->packs = !t->compact &&
                (row_count(p) > MIN(UNPACKED_ROWS, column_count(p) / 2) || p->depth.count > 1 ||
                 !runs_along(c, right, axis) || prologue_cost(c->region, right) > 16);
+    t->packs |= !t->compact && row_count(p) > 2 * most_streams(p);
+    t->fetches =
+        t->packs && row_count(p) <= FEW_ROWS && p->depth.count == 1 && runs_along(c, right, axis);
     p->transposes = store_step(p, innermost(p->rows)) < store_step(p, axis) &&
                     points(c, 1U << innermost(p->rows)) >= 4;
 }
@@ -126,12 +143,11 @@ static void choose_roles(Tiled *t) {
 // ---- Cuts ----
 
 // Where one side is small the other is read from memory about once, which is fastest in long runs.
-// Unpacked columns make a stream for each step, and the prefetchers follow only a few.
 static int64_t part_depth(const Tiled *t, int64_t strip_elements) {
     const Products *p = t->p;
     int64_t rows = row_count(p), columns = column_count(p);
     if (t->compact) return DEPTH / 4;
-    if (!t->packs) return rows <= 4 ? 8 : rows <= 8 ? 16 : 32;
+    if (!t->packs) return MIN(rows <= 4 ? 8 : rows <= 8 ? 16 : 32, most_streams(p));
     if (p->depth.count > 1) return DEPTH;
     if (rows <= FEW_ROWS && rows < columns) {
         if (runs_along(&p->chooser, operand(p, 0, 1), p->column_axis)) return DEPTH / 2;
@@ -153,6 +169,7 @@ static void choose_cuts(Tiled *t) {
     cut_depth(p, depth, register_lanes(target));
     depth = MIN((int64_t)points(c, p->contraction.depth), depth);
     t->strip = t->packs ? MIN(elements / depth, 1024) : MIN(elements / row_count(p), 2048);
+    if (t->fetches) t->strip /= 2; // to leave room for the source of the next
     t->strip = MAX(t->strip / lanes, 1) * lanes;
 
     int64_t room = target->shared_cache / 4 / MIN(c->context->threads, 8) / size;
