@@ -193,11 +193,101 @@ def attention_problems() -> tuple[Product, ...]:
     )
 
 
+def plain(name: str, m: int, k: int, n: int, layouts: str = "nn", batch: int = 0) -> Product:
+    """A `t` among the layouts says that the operand is stored transposed."""
+
+    def inputs() -> list[Tensor]:
+        pairs = zip(((m, k), (k, n)), layouts, strict=True)
+        front = (batch,) * bool(batch)
+        return [
+            torch.randn(*front, *shape[::-1]).mT if layout == "t" else torch.randn(*front, *shape)
+            for shape, layout in pairs
+        ]
+
+    shape = f"{f'{batch} of ' * bool(batch)}{m}x{k}x{n} {layouts}"
+    return Product(name, shape, 2 * max(batch, 1) * m * k * n, torch.matmul, inputs)
+
+
+def bare_problems() -> tuple[Product, ...]:
+    """With no epilogue to gain by: what the default takes from the library must not be slower."""
+    return (
+        plain("vector_matrix", 1, 2048, 2048),
+        plain("matrix_vector", 2048, 2048, 1),
+        plain("gpt2_decode_qkv", 1, 768, 2304),
+        plain("gpt2_decode_down", 1, 3072, 768),
+        plain("two_rows", 2, 4096, 4096),
+        plain("eight_rows", 8, 4096, 4096, "nt"),
+        plain("many_vectors", 1, 128, 1024, batch=64),
+        plain("many_small", 16, 16, 16, batch=4096),
+        plain("narrow", 65536, 32, 32),
+        plain("shallow", 1024, 16, 1024),
+        plain("tall_few", 4, 400000, 16, "tn"),
+        plain("tall", 64, 32768, 64, "tn"),
+        plain("square", 512, 512, 512),
+    )
+
+
+def gradient(
+    name: str, of: int, x: tuple[int, ...], w: tuple[int, ...], stride: int = 1
+) -> Product:
+    """Of a convolution's input, which is 0, or of its weight."""
+    taps, groups = w[-1], x[1] // w[1]
+    y = (x[0], w[0], *(size // stride for size in x[2:]))
+    settings = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
+
+    def function(*tensors: Tensor) -> Tensor:
+        wanted = [at == of for at in range(3)]
+        result: Tensor = torch.ops.aten.convolution_backward(*tensors, None, *settings, wanted)[of]
+        return result
+
+    shape = f"{'x'.join(map(str, x))} to {w[0]}, k{taps} s{stride}"
+    flops = 2 * math.prod(y) * math.prod(w[1:])
+    return Product(
+        f"{name}_{('input', 'weight')[of]}", shape, flops, function, partial(normal, y, x, w)
+    )
+
+
+def attention_gradient(name: str, shape: tuple[int, ...]) -> Product:
+    aten = torch.ops.aten
+
+    def function(*tensors: Tensor) -> Tensor:
+        backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+        return torch.cat(backward(*tensors, 0.0, True), 1)
+
+    def inputs() -> list[Tensor]:
+        dy, *operands = (torch.randn(shape) for _ in range(4))
+        results = aten._scaled_dot_product_flash_attention_for_cpu(*operands, 0.0, True)
+        return [dy, *operands, *results]
+
+    flops = 5 * math.prod(shape) * shape[-2]
+    return Product(name, f"{'x'.join(map(str, shape))} causal", flops, function, inputs)
+
+
+def gradient_problems() -> tuple[Product, ...]:
+    layers = (
+        ("resnet18_layer1", (8, 64, 56, 56), (64, 64, 3, 3), 1),
+        ("resnet18_layer2_down", (8, 64, 56, 56), (128, 64, 3, 3), 2),
+        ("resnet18_layer4", (8, 512, 7, 7), (512, 512, 3, 3), 1),
+        ("depthwise", (8, 144, 56, 56), (144, 1, 3, 3), 1),
+    )
+    return (
+        plain("gpt2_up_input", 512, 3072, 768, "nt"),
+        plain("gpt2_up_weight", 768, 512, 3072, "tn"),
+        plain("lora_weight", 16, 4096, 2048, "tn"),
+        gradient("resnet18_stem", 1, (8, 3, 224, 224), (64, 3, 7, 7), 2),
+        *(gradient(name, of, x, w, stride) for name, x, w, stride in layers for of in range(2)),
+        attention_gradient("gpt2_attention_128", (4, 12, 128, 64)),
+        attention_gradient("gpt2_attention_1024", (1, 12, 1024, 64)),
+    )
+
+
 GROUPS = [
     Group("core matmuls", 0.95, core_problems(), each=True),
     Group("transformer layers", 1.1, transformer_problems()),
     Group("convolutions", 1.1, convolution_problems()),
     Group("attention", 1.0, attention_problems()),
+    Group("bare products", 0.95, bare_problems(), each=True),
+    Group("gradients", 1.0, gradient_problems()),
 ]
 
 

@@ -101,6 +101,26 @@ def test_the_default_calls_the_library_unless_ours_is_faster(isa, dtype, ours, m
     assert ours or "strict uses ours" in str(report)
 
 
+def test_the_default_leaves_our_slow_shapes_to_the_library(monkeypatch):
+    def f(x, narrow, wide, q, short):
+        def backward(t, causal):
+            op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+            return op(t, t, t, t, t, t[..., 0], 0.0, causal)
+
+        last = x.contiguous(memory_format=torch.channels_last)
+        ours = F.conv2d(x, narrow, groups=4), F.conv2d(last, wide, groups=2)
+        theirs = F.conv2d(last, narrow, groups=4), backward(q, False)
+        return ours, theirs, backward(q, True), backward(short, False)
+
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    shapes = (1, 16, 5, 5), (16, 4, 3, 3), (16, 8, 3, 3), (1, 1, 64, 4), (1, 1, 63, 4)
+    fallbacks = kernfuse.explain(f, *normal(*shapes)()).fallbacks
+    assert sorted(op.split(".")[1] for op, _ in fallbacks) == [
+        "_scaled_dot_product_flash_attention_for_cpu_backward",
+        "convolution",
+    ]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -117,10 +117,32 @@ TABLE: dict[str, Row] = {
 }
 
 
-def _ours_is_faster(dtype: torch.dtype) -> bool:
+def _typical(size: int | torch.SymInt) -> int:
+    """With no guard, since only speed depends on it."""
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
+def _is_slow_shape(name: str, node: Node) -> bool:
+    args: Any = torch.fx.node.map_arg(node.args, fake)
+    if name in ("convolution", "convolution_backward"):
+        x, weight = args[name != "convolution" :][:2]
+        groups = _typical(args[8 + (name != "convolution")])
+        lie_last = any(_typical(t.stride(1)) == 1 < _typical(t.stride(-1)) for t in (x, weight))
+        widest = max(_typical(weight.shape[0]) // max(groups, 1), _typical(weight.shape[1]))
+        return lie_last and groups > 1 and 1 < widest < 8
+    if name == f"{_FLASH}_for_cpu_backward":  # Ours then makes the scores twice.
+        query, key, is_causal = args[1], args[2], args[7]
+        length = min(_typical(query.shape[-2]), _typical(key.shape[-2]))
+        return not is_causal and length >= 16 * _typical(query.shape[-1])
+    return False
+
+
+def _ours_is_faster(name: str, node: Node) -> bool:
     """By `python -m bench.products`. See docs/performance.md."""
-    measured = (torch.float32, torch.bfloat16)
-    return torch.backends.cpu.get_cpu_capability() == "AVX2" and dtype in measured
+    dtype = fake(node.all_input_nodes[0]).dtype
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and (
+        dtype == torch.bfloat16 or (dtype == torch.float32 and not _is_slow_shape(name, node))
+    )
 
 
 def library_reason(name: str, node: Node, device_for_cpu: str) -> str | None:
@@ -129,6 +151,6 @@ def library_reason(name: str, node: Node, device_for_cpu: str) -> str | None:
         return None
     if device_of(node) != CPU or device_for_cpu != "cpu":
         return "ours is not yet measured against the library on this device; strict uses ours"
-    if not _ours_is_faster(fake(node.all_input_nodes[0]).dtype):
-        return "ours is not known to beat the library for this dtype and CPU; strict uses ours"
+    if not _ours_is_faster(name, node):
+        return "ours is not known to beat the library at this on this CPU; strict uses ours"
     return None
