@@ -44,6 +44,9 @@ target_link_libraries(kf_core PUBLIC kf_dependencies)
 set_source_files_properties(src/user/nvcc.c PROPERTIES OBJECT_DEPENDS
                             ${PROJECT_SOURCE_DIR}/src/user/torch_stand_in.cuh) # It embeds this.
 
+file(GLOB host_texts src/export/hosts/*.txt)
+set_source_files_properties(src/export/hosts.c PROPERTIES OBJECT_DEPENDS "${host_texts}")
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(cli_sources)
   add_executable(kernfuse_cli ${cli_sources})

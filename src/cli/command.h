@@ -10,6 +10,8 @@
 typedef struct {
     const char *operand; // the `.kf` file, or what `cache` is to do
     const char *entry, *device, *target, *arch;
+    Words entries; // every --fn
+    const char *format, *path, *prefix, *threads, *author, *definition;
     Words inputs, outputs, dims;
     const char *kernel;
     Words launches, zeroed, scratch;
@@ -26,6 +28,7 @@ typedef struct {
     const char *text;
     size_t length;
     Graph *graph;
+    VEC(Graph *) graphs; // of an export
     kf_program *program;
     Staging staging; // its arguments on a device, while it is timed
     Session session; // with --kernel, in place of the program
@@ -50,6 +53,7 @@ void command_explain(Job *job);
 void command_bench(Job *job);
 void command_check(Job *job);
 void command_emit(Job *job);
+void command_export(Job *job);
 void command_devices(Job *job);
 void command_cache(Job *job);
 

@@ -52,6 +52,7 @@ void command_explain(Job *job) {
 void command_emit(Job *job) {
     job_prepare(job, ELEMENTS_TO_TIME);
     graph_check_sizes_known(job->graph);
+    if (!job->options.target) job->options.target = "c";
     SourceOrder order = {job->graph, job->args, job->sizes.values, job->options.target,
                          job->options.arch};
     const char *source = source_text(job->arena, &order, job->report);

@@ -26,6 +26,10 @@ static const Command commands[] = {
      "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},
     {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
+    {"export", command_export, true,
+     "--format -o --target --arch --fn --dim --prefix --threads --author --definition --json",
+     "F.kf -o PATH [flags]", "Write source that needs no kernfuse, or a SOL-ExecBench solution",
+     "add_rms_norm.kf --target cuda --dim rows=1,512 -o add_rms_norm"},
     {"solve", NULL, .summary = "Write a solution to a SOL-ExecBench or KernelBench problem"},
     {"devices", command_devices, false, "--json", "[flags]", "List the devices that can run code",
      "--json"},
@@ -53,7 +57,7 @@ static const Command *find_command(Arena *arena, const char *name) {
         if (!strcmp(name, commands[i].name)) return &commands[i];
         text_printf(&names, "%s%s", i ? " " : "", commands[i].name);
     }
-    check_choice(arena, "command", name, text_string(&names), "tune export");
+    check_choice(arena, "command", name, text_string(&names), "tune");
     fail(KF_BAD_INPUT, "'%s' is not a command", name);
 }
 
@@ -129,6 +133,7 @@ int main(int argc, char **argv) {
     staging_free(&job->staging);
     kf_program_free(job->program);
     kf_graph_free(job->graph);
+    EACH (graph, job->graphs) kf_graph_free(*graph);
     arena_free(&arena);
     return exit_status(status);
 }

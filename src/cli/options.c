@@ -17,6 +17,12 @@ typedef enum {
     DEVICE,
     TARGET,
     ARCH,
+    FORMAT,
+    PATH,
+    PREFIX,
+    THREADS,
+    AUTHOR,
+    DEFINITION,
     SEED,
     KERNEL,
     LAUNCH,
@@ -52,6 +58,13 @@ static const struct {
     [DEVICE] = {"--device", "NAME", "cpu (default), or another that `kernfuse devices` lists"},
     [TARGET] = {"--target", "NAME", "c (default), llvm, cuda, ptx, hip, metal, opencl or ir"},
     [ARCH] = {"--arch", "CHIP", "the GPU to make code for, such as sm_90"},
+    [FORMAT] = {"--format", "NAME", "c (default): a folder of source; sol: a solution.json"},
+    [PATH] = {"-o", "PATH", "the folder or the file to write"},
+    [PREFIX] = {"--prefix", "TEXT", "what every symbol begins with"},
+    [THREADS] = {"--threads", "N", "the CPU threads to schedule for (default: this machine's)"},
+    [AUTHOR] = {"--author", "NAME", "of a solution (default: kernfuse)"},
+    [DEFINITION] = {"--definition", "NAME",
+                    "that a solution solves (default: the function's name)"},
     [SEED] = {"--seed", "N", "for the inputs that are random (default: 0)"},
     [KERNEL] = {"--kernel", "FILE", "your own kernels, as .cu or .ptx, in place of generated ones"},
     [LAUNCH] = {"--launch", "LAUNCH", "'name<<<(n + 255) / 256, 256>>>(x, y, n)'; may be repeated"},
@@ -73,13 +86,21 @@ static const struct {
     [JSON] = {"--json", NULL, "print the report as JSON"},
 };
 
+static const char *const export_help[FLAG_COUNT] = {
+    [DIM] = "sizes to schedule for, as in rows=1,64; others work too; may be repeated",
+    [FN] = "a function to export (default: the file's last); may be repeated",
+    [TARGET] = "c (default), cuda, hip, metal or opencl",
+    [ARCH] = "a GPU, such as sm_90, or avx512, avx2, sse2 or neon (default: this CPU's)",
+};
+
 void print_command_help(const Command *command) {
     enum { HELP_COLUMN = 24 };
     printf("%s.\n\nUsage: kernfuse %s %s\n\n", command->summary, command->name, command->usage);
     for (int i = 0; i < FLAG_COUNT; i++) {
         if (!word_among(flags[i].name, command->flags)) continue;
         int width = printf("  %s %s", flags[i].name, flags[i].value ? flags[i].value : "");
-        printf("%*s%s\n", HELP_COLUMN - width, "", flags[i].help);
+        bool differs = command->perform == command_export && export_help[i];
+        printf("%*s%s\n", HELP_COLUMN - width, "", differs ? export_help[i] : flags[i].help);
     }
     printf("\nExample: kernfuse %s %s\n", command->name, command->example);
 }
@@ -122,10 +143,16 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case OUT: PUSH(arena, options->outputs, value); break;
     case DIM: PUSH(arena, options->dims, value); break;
     case VERIFY: options->verify = true; break;
-    case FN: options->entry = value; break;
+    case FN: PUSH(arena, options->entries, options->entry = value); break;
     case DEVICE: options->device = value; break;
     case TARGET: options->target = value; break;
     case ARCH: options->arch = value; break;
+    case FORMAT: options->format = value; break;
+    case PATH: options->path = value; break;
+    case PREFIX: options->prefix = value; break;
+    case THREADS: options->threads = value; break;
+    case AUTHOR: options->author = value; break;
+    case DEFINITION: options->definition = value; break;
     case SEED: options->seed = (uint64_t)read_integer(value, "--seed"); break;
     case KERNEL:
         if (options->kernel)
@@ -196,7 +223,7 @@ static const char *default_device(const Options *options) {
 }
 
 Options read_options(Arena *arena, const Command *command, int count, char *const *words) {
-    Options options = {.target = "c"};
+    Options options = {0};
     for (int i = 0; i < count;) {
         if (words[i][0] == '-') {
             i += read_flag(arena, command, &options, count - i, words + i);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
+enum { LENGTH_BYTES = 8, LINE_BYTES = 64, MAX_HEADER_BYTES = 100000000 };
 
 static const char *const type_names[DTYPE_COUNT] = {
     [KF_BOOL] = "BOOL", [KF_I8] = "I8",          [KF_I16] = "I16",        [KF_I32] = "I32",
@@ -82,29 +82,62 @@ static json_t *entry_for(const kf_tensor *tensor, size_t offset) {
                      (json_int_t)offset + (json_int_t)tensor_bytes(tensor));
 }
 
-void safetensors_write(Arena *scratch, FILE *file, const NamedTensor *tensors, int count) {
-    // The widest elements come first, so that every tensor is aligned with no gaps between them.
-    VEC(NamedTensor) ordered = {0};
-    for (int size = 8; size; size /= 2) {
+// Tensors whose bytes are a multiple of a higher power of two come first, so that with no gaps
+// between them nearly all start on a cache line, and each is aligned to its elements.
+static const int *file_order(Arena *scratch, const NamedTensor *tensors, int count) {
+    int *order = NEW_ARRAY(scratch, int, count + 1), placed = 0;
+    for (size_t grain = LINE_BYTES; grain; grain /= 2) {
         for (int i = 0; i < count; i++) {
-            if (!strcmp(tensors[i].name, "__metadata__"))
-                fail(KF_BAD_INPUT, "safetensors keeps the name '__metadata__' for itself");
-            if (dtype_size(tensors[i].tensor.dtype) == size) PUSH(scratch, ordered, tensors[i]);
+            size_t bytes = tensor_bytes(&tensors[i].tensor) | LINE_BYTES;
+            if ((bytes & -bytes) == grain) order[placed++] = i;
         }
     }
+    return order;
+}
+
+// With the spaces that pad it.
+static const char *header_for(Arena *scratch, const NamedTensor *tensors, int count,
+                              const int *order) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(tensors[i].name, "__metadata__"))
+            fail(KF_BAD_INPUT, "safetensors keeps the name '__metadata__' for itself");
     json_t *header = json_object();
     size_t offset = 0;
     bool whole = true;
-    EACH (next, ordered) {
+    for (int i = 0; i < count; i++) {
+        const NamedTensor *next = &tensors[order[i]];
         whole &= !json_object_set_new(header, next->name, entry_for(&next->tensor, offset));
         offset += tensor_bytes(&next->tensor);
     }
-    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
+    size_t length = whole ? json_dumpb(header, NULL, 0, JSON_COMPACT) : 0;
+    size_t padded =
+        (LENGTH_BYTES + length + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES - LENGTH_BYTES;
+    char *text = memset(arena_alloc(scratch, padded + 1, 1), ' ', padded);
+    json_dumpb(header, text, length, JSON_COMPACT);
     json_decref(header);
-    if (!text) fail(KF_NO_RESOURCES, "out of memory");
-    uint64_t length = (strlen(text) + 7) / 8 * 8;
+    if (!length) fail(KF_NO_RESOURCES, "out of memory");
+    return text;
+}
+
+int64_t safetensors_places(Arena *scratch, const NamedTensor *tensors, int count,
+                           int64_t *offsets) {
+    const int *order = file_order(scratch, tensors, count);
+    size_t end = LENGTH_BYTES + strlen(header_for(scratch, tensors, count, order));
+    for (int i = 0; i < count; i++) {
+        offsets[order[i]] = (int64_t)end;
+        end += tensor_bytes(&tensors[order[i]].tensor);
+    }
+    return (int64_t)end;
+}
+
+void safetensors_write(Arena *scratch, FILE *file, const NamedTensor *tensors, int count) {
+    const int *order = file_order(scratch, tensors, count);
+    const char *header = header_for(scratch, tensors, count, order);
+    uint64_t length = strlen(header);
     fwrite(&length, 1, LENGTH_BYTES, file);
-    fprintf(file, "%-*s", (int)length, text);
-    free(text);
-    EACH (next, ordered) fwrite(next->tensor.data, 1, tensor_bytes(&next->tensor), file);
+    fputs(header, file);
+    for (int i = 0; i < count; i++) {
+        const kf_tensor *tensor = &tensors[order[i]].tensor;
+        fwrite(tensor->data, 1, tensor_bytes(tensor), file);
+    }
 }

@@ -135,7 +135,7 @@ static const Dialect cuda = {
             .positions = {"threadIdx.$0", "blockIdx.$0", "$2", "gridDim.$0", "lane_in_warp()"},
             .barriers = {"__syncthreads()", "cluster_sync()", "__cluster_barrier_arrive_relaxed()",
                          "__cluster_barrier_wait()"},
-            .fence = "__threadfence()",
+            .fence = "__threadfence()", .trap = "__trap()",
             .exchanges = {BOTH_WIDTHS("__shfl_sync(~0u, $0, $1)"),
                           BOTH_WIDTHS("__shfl_xor_sync(~0u, $0, $1)")},
             .atomic = BOTH_WIDTHS("atomic$2($0, $1)"),

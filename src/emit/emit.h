@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     const Kernel *kernel;
     const char *comment; // lines for readers, or NULL; it may hold any bytes
+    const Array *trap;   // a binding whose atomics become traps where a dialect has those, or NULL
 } NamedKernel;
 
 // Where a host puts one parameter.
@@ -34,6 +35,9 @@ extern const Printer llvm_printer, c_printer, cuda_printer, hip_printer, metal_p
     opencl_printer, ptx_printer;
 
 ParamPlace *param_places(Arena *arena, const Printer *printer, const Kernel *kernel);
+
+// In any dialect of C.
+bool is_c_keyword(const char *word);
 
 // What `--target` names.
 typedef struct {

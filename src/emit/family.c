@@ -242,6 +242,7 @@ static void print_kernel(Writer *w, NamedKernel named) {
     static const char *const usual[] = {
         [SPACE_SHARED] = "tile", [SPACE_CONSTANT] = "table", [SPACE_LOCAL] = "kept"};
     const Kernel *kernel = w->kernel = named.kernel;
+    w->trap = named.trap;
     w->facts = NEW_ARRAY(w->arena, Fact, kernel->value_count + 1);
     w->arrays = NEW_ARRAY(w->arena, const char *, kernel->arrays.count + 1);
     w->positions = w->temporaries = 0;

@@ -23,7 +23,7 @@ typedef struct {
     const char *zeros;          // the list for a vector of zeros
     const char *load, *store;   // a vector at the pointer $0
     const char *positions[5];   // by Position / 3, from an axis, its number and the block's size
-    const char *barriers[4], *fence;
+    const char *barriers[4], *fence, *trap;
     // Each pair is for 32 and for 64 bits. NULL: there is none.
     const char *exchanges[2][2];        // by Exchange
     const char *varying_xor[2];         // where the one above needs the same mask in all lanes
@@ -92,6 +92,7 @@ struct Writer {
     int indent;
     // Of the current kernel:
     const Kernel *kernel;
+    const Array *trap;
     Fact *facts;
     const char **arrays; // their names
     int positions;       // a bit for each Position / 3 in use

@@ -271,7 +271,10 @@ void print_gpu_inst(Writer *w, Val inst) {
     case I_POSITION: define(w, inst, position_text(w, (Position)inst->imm)); break;
     case I_BARRIER: print_line(w, "%s;", offered(w, gpu->barriers[inst->imm], "clusters")); break;
     case I_EXCHANGE: print_effect(w, inst, exchange_term(w, inst).text); break;
-    case I_ATOMIC: print_effect(w, inst, atomic_text(w, inst)); break;
+    case I_ATOMIC:
+        print_effect(w, inst,
+                     inst->array == w->trap && gpu->trap ? gpu->trap : atomic_text(w, inst));
+        break;
     default: offered(w, NULL, formatted(w->arena, "'%s' yet", inst_info[inst->kind].name));
     }
 }

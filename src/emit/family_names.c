@@ -21,6 +21,13 @@ static const char keywords[] =
     "uniform ushort vec_step vertex write_only "
     "I errno i386 linux math_errhandling stderr stdin stdout unix l";
 
+bool is_c_keyword(const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = keywords; (at = strstr(at, word)); at++)
+        if ((at == keywords || at[-1] == ' ') && (at[length] == ' ' || !at[length])) return true;
+    return false;
+}
+
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
 static bool is_letter(char c) { return is_capital(c) || (c >= 'a' && c <= 'z'); }

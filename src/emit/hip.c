@@ -117,6 +117,7 @@ static const Dialect hip = {
                           "$2", "__builtin_amdgcn_grid_size_$0() / $2", "lane_in_wave()"},
             .barriers = {"block_sync()"},
             .fence = "__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"agent\")",
+            .trap = "__builtin_trap()",
             .exchanges = {BOTH_WIDTHS("shuffle($0, $1)"), BOTH_WIDTHS("shuffle_xor($0, $1)")},
             .atomic = BOTH_WIDTHS(FETCH("$2")), .swap = BOTH_WIDTHS("swap_if($0, $1, $2)"),
             .real_add = {FETCH("add"), FETCH("add")}},

@@ -1,4 +1,4 @@
-// How to launch a plan's kernels on a GPU: as JSON for a host, and as comments for a reader.
+// How to launch a plan's kernels: as JSON for a host, and as comments for a reader.
 #include "runtime/source.h"
 
 #include "plan/plan.h"
@@ -44,18 +44,28 @@ static const char *map_text(Arena *arena, const Slot *slot) {
 
 static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
                                const Param *param) {
-    static const char *const kinds[] = {
-        [SLOT_BUFFER] = "tensor",    [SLOT_SYMBOL] = "size",           [SLOT_SCALAR] = "scalar",
-        [SLOT_SHARED] = "workspace", [SLOT_PHASE] = "phase",           [SLOT_FAULT] = "fault",
-        [SLOT_SIZE] = "size",        [SLOT_MULTIPLIER] = "multiplier", [SLOT_SHIFT] = "shift",
-        [SLOT_FORMULA] = "formula",  [SLOT_TENSOR_MAP] = "tensor_map"};
+    static const char *const kinds[] = {[SLOT_BUFFER] = "tensor",
+                                        [SLOT_SYMBOL] = "size",
+                                        [SLOT_SCALAR] = "scalar",
+                                        [SLOT_SHARED] = "workspace",
+                                        [SLOT_PHASE] = "phase",
+                                        [SLOT_FAULT] = "fault",
+                                        [SLOT_SIZE] = "size",
+                                        [SLOT_MULTIPLIER] = "multiplier",
+                                        [SLOT_SHIFT] = "shift",
+                                        [SLOT_FORMULA] = "formula",
+                                        [SLOT_TENSOR_MAP] = "tensor_map",
+                                        [SLOT_SCRATCH] = "workspace",
+                                        [SLOT_BEGIN] = "begin",
+                                        [SLOT_END] = "end"};
     const char *value = slot->size ? expr_string(arena, slot->size) : kinds[slot->kind];
     if (slot->kind == SLOT_BUFFER || slot->kind == SLOT_SCALAR)
         value = plan->graph->args.items[slot->source].name;
     if (slot->formula) value = formula_text(arena, slot->formula, plan->graph);
     if (slot->map) value = map_text(arena, slot);
     if (slot->kind == SLOT_SYMBOL) value = symbol_name(arena, plan, slot->source);
-    if (slot->kind == SLOT_SHARED) value = formatted(arena, "workspace%d", slot->source);
+    if (slot->kind == SLOT_SHARED || slot->kind == SLOT_SCRATCH)
+        value = formatted(arena, "workspace%d", slot->source);
     json_t *json =
         json_pack("{ss so ss}", "kind", kinds[slot->kind], "value", text_json(value), "dtype",
                   dtype_name(param->array ? param->array->dtype : param->scalar->type.dtype));
@@ -95,6 +105,10 @@ static json_t *kernel_facts(Arena *arena, const Printer *printer, const Plan *pl
         json_array_append_new(parameters, parameter_facts(arena, plan, &launch->slots.items[i],
                                                           &kernel->params.items[i]));
     add_places(arena, printer, kernel, parameters);
+    if (!plan->target.subgroup)
+        return json_pack("{ss so so si so}", "name", name, "schedule",
+                         text_json(launch->description), "tasks", expr_json(arena, launch->tasks),
+                         "phases", launch->phases, "parameters", parameters);
     return json_pack("{ss so so s[iii] si sI sI si so}", "name", name, "schedule",
                      text_json(launch->description), "grid", grid_facts(arena, launch), "block",
                      block[0], MAX(block[1], 1), MAX(block[2], 1), "cluster",
@@ -108,8 +122,8 @@ static json_t *lot_facts(Arena *arena, const Lot *lot, int index) {
     const char *bytes = expr_string(arena, lot->bytes);
     EACH (tenant, lot->tenants)
         bytes = formatted(arena, "max(%s, %s)", bytes, expr_string(arena, *tenant));
-    return json_pack("{ss so}", "name", formatted(arena, "workspace%d", index), "bytes",
-                     text_json(bytes));
+    return json_pack("{ss so}", "name", formatted(arena, "workspace%d", index),
+                     lot->per_thread ? "bytes_per_thread" : "bytes", text_json(bytes));
 }
 
 // Of `margin` >= 0, if that is a bound on one symbol: narrows that symbol's range.
@@ -165,7 +179,9 @@ json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
             tensors, json_pack("{so ss so so si}", "name", text_json(arg->name), "dtype",
                                dtype_name(arg->dtype), "shape", dims_json(arena, &arg->shape),
                                "strides", dims_json(arena, &plan->layouts.strides[a]), "alignment",
-                               misaligned ? dtype_size(arg->dtype) : plan->target.vector_bytes));
+                               !plan->target.subgroup ? 1
+                               : misaligned           ? dtype_size(arg->dtype)
+                                                      : plan->target.vector_bytes));
     }
     for (int i = 0; i < plan->lots.count; i++)
         json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));

@@ -28,6 +28,7 @@ static bool is_for(const Language *language, const Target *target) {
 static Target choose_target(Arena *arena, const Language *language, const SourceOrder *order) {
     if (!order->chip && order->own && is_for(language, order->own)) return *order->own;
     if (!order->chip && (!language || !language->chips)) return host_target();
+    if (language && language->printer == &c_printer) return cpu_target(order->chip);
     Text names = {arena};
     for (const Target *chip = gpu_chips; chip->isa; chip++) {
         if (!is_for(language, chip)) continue;
@@ -39,6 +40,15 @@ static Target choose_target(Arena *arena, const Language *language, const Source
              order->chip);
     fail(KF_BAD_INPUT, "the target '%s' has no architecture '%s'; choose from: %s", order->language,
          order->chip, names.chars);
+}
+
+Target source_target(Arena *arena, const char *language, const char *chip,
+                     const Printer **printer) {
+    const Language *found = language_named(arena, language);
+    Target target = choose_target(arena, found, &(SourceOrder){.language = language, .chip = chip});
+    *printer = found->printer;
+    found->printer->restrict_target(&target);
+    return target;
 }
 
 // A name that is safe in every target, whatever the user called the function.
@@ -107,7 +117,8 @@ const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts) {
     const Language *language = language_named(arena, order->language);
     Target target = choose_target(arena, language, order);
     if (language) language->printer->restrict_target(&target);
-    if (facts) json_object_set_new(facts, "arch", json_string(target.isa));
+    json_object_update_new(
+        facts, json_pack("{si ss}", "format_version", LAUNCH_FORMAT_VERSION, "arch", target.isa));
     const Plan *plan = plan_for(arena, order, target, true);
     Text text = {arena};
     if (!language) {

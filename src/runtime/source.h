@@ -16,6 +16,11 @@ typedef struct {
     const Target *own;    // may be NULL
 } SourceOrder;
 
+// Of the JSON that says how to launch kernels. It changes only if a reader could go wrong.
+enum { LAUNCH_FORMAT_VERSION = 1 };
+
+// The target for a language and one of its chips, or for NULL its first, with its printer.
+Target source_target(Arena *arena, const char *language, const char *chip, const Printer **printer);
 // Unless `facts` is NULL, this adds the chip and, for a GPU, its entries to that object.
 const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts);
 
@@ -23,7 +28,7 @@ const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts);
 
 typedef struct Plan Plan;
 
-// What a host needs to call a plan for a GPU. `names` are its kernels'.
+// What a host needs to call a plan. `names` are its kernels'.
 json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
                     const char *const *names);
 // The conditions on sizes that a call must meet, as an array of inequalities.

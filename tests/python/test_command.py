@@ -49,7 +49,7 @@ def test_version(kf):
         (["run", NORM, "--out", "y.npy"], 3, "NumPy has no bf16"),
         (["run", NORM, "--out", "y.txt"], 2, "must end in"),
         (["run", NORM, "--out", "absent/y.safetensors"], 2, "No such file"),
-        (["emit", NORM, "--arch", "sm_90"], 2, "is for this CPU"),
+        (["emit", NORM, "--arch", "sm_90"], 2, "a CPU has no architecture"),
         (["emit", NORM, "--target", "cobol"], 2, "unknown target"),
         (["explain", NORM, "--verify"], 2, "unknown flag"),
         (["run", EXAMPLES / "dequantize.kf", "--dim", "k=34"], 2, "must be a multiple of 32"),

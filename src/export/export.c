@@ -1,0 +1,190 @@
+// Puts the files of an export together.
+#include "export/library.h"
+
+#include "data/formats.h"
+#include "runtime/host.h"
+#include "runtime/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int weight_number(const Export *export, const char *name) {
+    int number = export->weights.count - 1;
+    while (number >= 0 && strcmp(export->weights.items[number].name, name) != 0) number--;
+    return number;
+}
+
+// Functions share those of the same name.
+static void place_weights(Library *library, Export *export) {
+    Arena *arena = library->arena;
+    EACH (f, library->functions) {
+        for (int a = 0; a < f->graph->param_count; a++) {
+            const char *name = f->graph->args.items[a].name;
+            if (origin_of(f, a) == FROM_WEIGHTS && weight_number(export, name) < 0)
+                PUSH(arena, export->weights, (NamedTensor){name, f->given->examples[a]});
+        }
+    }
+    if (!export->weights.count) return;
+    int64_t *offsets = NEW_ARRAY(arena, int64_t, export->weights.count);
+    library->weight_bytes =
+        safetensors_places(arena, export->weights.items, export->weights.count, offsets);
+    EACH (f, library->functions) {
+        for (int a = 0; a < f->graph->param_count; a++) {
+            if (origin_of(f, a) != FROM_WEIGHTS) continue;
+            if (!f->weight_offsets)
+                f->weight_offsets = NEW_ARRAY(arena, int64_t, f->graph->param_count);
+            f->weight_offsets[a] = offsets[weight_number(export, f->graph->args.items[a].name)];
+        }
+    }
+}
+
+static const char *symbol_for(Arena *arena, const ExportOrder *order, const char *name) {
+    return formatted(arena, "%s%s", order->prefix, c_identifier(arena, name));
+}
+
+static Library begin_library(Arena *arena, const ExportOrder *order) {
+    const char *sample = formatted(arena, "%sx", order->prefix);
+    if (strcmp(sample, c_identifier(arena, sample)) != 0)
+        fail(KF_BAD_INPUT,
+             "the prefix '%s' is not a letter, then letters, digits and single "
+             "underscores",
+             order->prefix);
+    Library library = {arena, symbol_for(arena, order, order->name),
+                       c_identifier(arena, order->name), host_named(arena, order->language)};
+    if (!strcasecmp(library.stem, "example") || !strcasecmp(library.stem, "self_test") ||
+        !strcasecmp(library.stem, "harness") || !strcasecmp(library.stem, "math") ||
+        !strcasecmp(library.stem, "string"))
+        library.stem = formatted(arena, "%s_kernels", library.stem);
+    library.target = source_target(arena, order->language, order->arch, &library.printer);
+    library.threads = library.target.subgroup ? 1
+                      : order->threads        ? order->threads
+                                              : host_threads();
+    EACH (given, order->functions) {
+        Function f = {given, given->graph, symbol_for(arena, order, given->name)};
+        EACH (other, library.functions)
+            if (!strcmp(other->name, f.name))
+                fail(KF_BAD_INPUT, "two functions would both be named '%s'", f.name);
+        graph_check_sizes_known(f.graph);
+        name_fields(arena, &f);
+        PUSH(arena, library.functions, f);
+    }
+    return library;
+}
+
+static void plan_library(Library *library, json_t *report) {
+    json_object_update_new(report, json_pack("{ss s[]}", "arch", library->target.isa, "functions"));
+    EACH (f, library->functions) {
+        choose_variants(library, f);
+        json_t *variants = json_array();
+        EACH (variant, f->variants)
+            json_array_append_new(variants,
+                                  json_pack("{sb si so}", "general", variant->plan->target.any_size,
+                                            "kernels", variant->plan->stages.count, "guards",
+                                            guard_facts(library->arena, variant->plan)));
+        json_array_append_new(json_object_get(report, "functions"),
+                              json_pack("{ss so}", "name", f->name, "variants", variants));
+    }
+}
+
+// Gives up the reference.
+static const char *dumped(Arena *arena, json_t *json) {
+    char *text = json_dumps(json, JSON_INDENT(2));
+    json_decref(json);
+    if (!text) fail(KF_NO_RESOURCES, "out of memory");
+    const char *copy = formatted(arena, "%s\n", text);
+    free(text);
+    return copy;
+}
+
+static json_t *function_facts(const Library *library, const Function *f) {
+    static const char *const roles[] = {
+        [KF_INPUT] = "input", [KF_MUT] = "mut", [KF_SCALAR] = "scalar", [KF_OUTPUT] = "output"};
+    json_t *sizes = json_array(), *args = json_array(), *variants = json_array();
+    EACH (symbol, f->graph->symbols) json_array_append_new(sizes, text_json((*symbol)->name));
+    for (int a = 0; a < f->graph->args.count; a++) {
+        const Arg *arg = &f->graph->args.items[a];
+        if (origin_of(f, a) == FROM_SHAPES) continue;
+        json_array_append_new(
+            args, json_pack("{so ss ss ss}", "name", text_json(arg->name), "field", f->fields[a],
+                            "role", origin_of(f, a) == FROM_WEIGHTS ? "weight" : roles[arg->role],
+                            "dtype", dtype_name(arg->dtype)));
+    }
+    EACH (variant, f->variants) {
+        json_t *entry =
+            entry_facts(library->arena, library->printer, variant->plan, variant->names);
+        json_object_set_new(entry, "name",
+                            json_string(variant->plan->target.any_size ? "general" : "tuned"));
+        json_array_append_new(variants, entry);
+    }
+    return json_pack("{ss so so so}", "name", f->name, "sizes", sizes, "arguments", args, "entries",
+                     variants);
+}
+
+static const char *launch_data(const Library *library) {
+    json_t *functions = json_array();
+    EACH (f, library->functions) json_array_append_new(functions, function_facts(library, f));
+    return dumped(library->arena, json_pack("{ss si ss ss so}", "comment", "Generated by kernfuse.",
+                                            "format_version", LAUNCH_FORMAT_VERSION, "target",
+                                            library->host->language, "arch", library->target.isa,
+                                            "functions", functions));
+}
+
+static void add_file(Arena *arena, Export *export, const char *stem, const char *ending,
+                     const char *text) {
+    PUSH(arena, export->files, (ExportFile){formatted(arena, "%s.%s", stem, ending), text});
+}
+
+Export export_library(Arena *arena, const ExportOrder *order, json_t *report) {
+    Library library = begin_library(arena, order);
+    Export export = {0};
+    place_weights(&library, &export);
+    plan_library(&library, report);
+    const Host *host = library.host;
+    add_file(arena, &export, library.stem, "h", header_text(&library));
+    add_file(arena, &export, library.stem, host->ending, launcher_text(&library));
+    if (has_buffers(&library))
+        add_file(arena, &export, library.stem, host->kernels_ending, kernels_text(&library));
+    add_file(arena, &export, "launch", "json", launch_data(&library));
+    Text harness = {arena};
+    print_section(&harness, &library, "harness", library.stem);
+    print_section(&harness, &library, "device", NULL);
+    print_section(&harness, &library, "harness end", NULL);
+    add_file(arena, &export, "harness", "h", harness.chars);
+    add_file(arena, &export, "example", host->ending, example_text(&library));
+    add_file(arena, &export, "self_test", host->ending, self_test_text(&library));
+    return export;
+}
+
+Export export_extension(Arena *arena, const ExportOrder *order, const Binding *binding,
+                        json_t *report) {
+    Library library = begin_library(arena, order);
+    // These need sm_90a, and a benchmark's evaluator chooses the architecture itself.
+    library.target.has_group_products = false;
+    plan_library(&library, report);
+    Export export = {0};
+    add_file(arena, &export, library.stem, "cu", launcher_text(&library));
+    add_file(arena, &export, library.stem, "h", header_text(&library));
+    add_file(arena, &export, "binding", "cpp", binding_text(&library, binding));
+    return export;
+}
+
+const char *solution_text(Arena *arena, Export extension, const char *definition,
+                          const char *author, const json_t *report) {
+    if (!*author || !*definition) fail(KF_BAD_INPUT, "an author or a definition's name is empty");
+    const char *arch = json_string_value(json_object_get(report, "arch"));
+    json_t *sources = json_array();
+    EACH (file, extension.files)
+        json_array_append_new(sources,
+                              json_pack("{ss ss}", "path", file->name, "content", file->text));
+    // Without flags of its own a solution would be built with fast-math.
+    json_t *spec = json_pack("{s[s] s[ss] ss s[] sb ss s{s[s] s[s] s[]}}", "languages", "cuda_cpp",
+                             "target_hardware", "B200", "LOCAL", "entry_point", "binding.cpp::run",
+                             "dependencies", "destination_passing_style", 1, "binding", "torch",
+                             "compile_options", "cflags", "-O1", "cuda_cflags", "-O3", "ld_flags");
+    return dumped(
+        arena, json_pack("{so so so ss so so}", "name",
+                         text_json(formatted(arena, "%s_kernfuse", definition)), "definition",
+                         text_json(definition), "author", text_json(author), "description",
+                         formatted(arena, "Generated by kernfuse %s for %s.", kf_version(), arch),
+                         "spec", spec, "sources", sources));
+}
