@@ -46,6 +46,9 @@ PyObject *raise_bad_input(const char *format, ...);
 PyObject *check_function(const kf_graph *graph, PyObject *examples, const char *settings,
                          PyObject *function);
 
+// export.c. `examples` is a list with a tuple for each graph. Returns the report as JSON.
+PyObject *export_graphs(int count, kf_graph **graphs, PyObject *examples, const char *settings);
+
 // Appends `item` and gives up its reference. After a failure the list is NULL.
 void append(PyObject **list, PyObject *item);
 // sizes.c: integer scalars as (slot, argument, default), the fields of each SizeSource, and the

@@ -4,6 +4,7 @@
 
 #include "api/host.h"
 #include "check/check.h"
+#include "graph/value.h"
 
 #define METHOD(name) static PyObject *name(PyObject *self __attribute__((unused)), PyObject *args)
 
@@ -121,6 +122,28 @@ METHOD(output) {
     kf_value value;
     if (!PyArg_ParseTuple(args, "O&si", as_graph, &graph, &name, &value)) return NULL;
     return kf_output(graph, name, value) ? raise_failure() : Py_NewRef(Py_None);
+}
+
+typedef struct {
+    kf_graph *graph;
+    kf_value margin;
+    const char *message;
+} Demand;
+
+static void add_requirement(void *context) {
+    const Demand *demand = context;
+    Graph *graph = demand->graph;
+    ENSURE(!graph->frozen && demand->margin >= 1 && demand->margin <= graph->handles.count);
+    const Value *margin = graph->handles.items[demand->margin - 1];
+    ENSURE(margin->kind == VALUE_INT);
+    graph_require(graph, margin->integer, formatted(&graph->arena, "%s", demand->message));
+}
+
+METHOD(require) {
+    Demand demand;
+    if (!PyArg_ParseTuple(args, "O&is", as_graph, &demand.graph, &demand.margin, &demand.message))
+        return NULL;
+    return attempt(add_requirement, &demand) ? raise_failure() : Py_NewRef(Py_None);
 }
 
 void append(PyObject **list, PyObject *item) {
@@ -279,20 +302,32 @@ METHOD(poison) {
                                               : NULL;
 }
 
+// ---- Export ----
+
+METHOD(export) {
+    enum { MOST = 4096 };
+    PyObject *list, *examples;
+    const char *settings;
+    kf_graph *graphs[MOST];
+    if (!PyArg_ParseTuple(args, "O!O!s", &PyList_Type, &list, &PyList_Type, &examples, &settings))
+        return NULL;
+    Py_ssize_t count = PyList_Size(list);
+    if (count > MOST || count != PyList_Size(examples))
+        return raise_bad_input("an export has at most %d functions, each with examples", MOST);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!as_graph(PyList_GetItem(list, i), &graphs[i])) return NULL;
+    return export_graphs((int)count, graphs, examples, settings);
+}
+
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph),  ROW(parse),
-    ROW(literal),    ROW(dtype),
-    ROW(named),      ROW(call),
-    ROW(parameter),  ROW(output),
-    ROW(signature),  ROW(output_shapes),
-    ROW(compile),    ROW(run),
-    ROW(fixed),      ROW(use_graphs),
-    ROW(use_timers), ROW(explain),
-    ROW(check),      ROW(size_names),
-    ROW(poison),     ROW(synchronize),
-    ROW(sizes),      {0},
+    ROW(new_graph), ROW(parse),         ROW(literal),    ROW(dtype),
+    ROW(named),     ROW(call),          ROW(parameter),  ROW(output),
+    ROW(signature), ROW(output_shapes), ROW(compile),    ROW(run),
+    ROW(fixed),     ROW(use_graphs),    ROW(use_timers), ROW(explain),
+    ROW(check),     ROW(size_names),    ROW(poison),     ROW(synchronize),
+    ROW(sizes),     ROW(export),        ROW(require),    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

@@ -188,6 +188,10 @@ class Builder:
         hinted = (tuple(map(self._symbols.hint, sizes)) for sizes in layout(tensor))
         return dtype_code(tensor.dtype), *hinted
 
+    def require(self, margin: Any, message: str) -> None:
+        """A call is refused where this expression of sizes is negative."""
+        _native.require(self.graph, self._handle(self._size(margin)), message)
+
     def resized(self, value: Any, tensor: Any) -> Any:
         """`value` with the tensor's own size expressions, which Dynamo's guards have simplified.
 

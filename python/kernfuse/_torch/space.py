@@ -30,6 +30,16 @@ class Space:
             self.names[size.node.expr] = name
         return size
 
+    def number(self, hint: float) -> Any:
+        """A new symbol for a number of any value: a SymFloat, or else a SymInt."""
+        environment = self.environment
+        source = ConstantSource(f"number{len(environment.var_to_range)}")
+        is_real = isinstance(hint, float)
+        hint = hint if is_real else int(hint)
+        symbol = environment.create_unspecified_symbol(hint, source, DimDynamic.DYNAMIC)
+        make: Any = environment.create_symfloatnode if is_real else environment.create_symintnode
+        return make(symbol, hint=hint, source=source)
+
     def tensor(self, shape: Sequence[Any], dtype: torch.dtype, device: Any = "cpu") -> Any:
         with self.mode:
             return torch.empty(shape, dtype=dtype, device=device)

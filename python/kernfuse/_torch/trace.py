@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,14 +17,15 @@ from torch.utils import _pytree as pytree
 
 from kernfuse._check import Reference
 from kernfuse._errors import BadInputError, Error, UnsupportedError
-from kernfuse._torch import ops
+from kernfuse._torch import numbers, ops
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
 from kernfuse._torch.capture import TRACING, Capture, is_traced
-from kernfuse._torch.record import RETURNS_A_VIEW, Recorder
+from kernfuse._torch.record import RETURNS_A_VIEW, Recorder, is_users
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import Symbols, expression
 
 _COPY = torch.ops.aten.copy_.default
+_LAYOUT_CODE = ("_refs", "_prims_common", "_subclasses")
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar")
 
 
@@ -41,7 +44,7 @@ class Traced:
     unmet: set[str]  # sizes of which tracing assumed something that the graph does not require
 
 
-def _names(function: Callable[..., Any], count: int) -> list[str]:
+def argument_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):
@@ -59,17 +62,29 @@ def _state_names(modules: Sequence[torch.nn.Module]) -> dict[int, str]:
     return names
 
 
+@contextmanager
+def _no_libraries() -> Iterator[None]:
+    """PyTorch would choose among them by sizes, and each such question would become a guard."""
+    was = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        with torch.backends.nnpack.flags(enabled=False):
+            yield
+    finally:
+        torch._C._set_mkldnn_enabled(was)
+
+
 def _recorded(
-    function: Callable[..., Any], args: Sequence[Any], space: Space
+    function: Callable[..., Any], args: Sequence[Any], space: Space, names: list[str]
 ) -> tuple[Recorder, dict[Node, Parameter], Any]:
-    recorder, names = Recorder(space.mode), _names(function, len(args))
+    recorder = Recorder(space.mode)
     given = {
         at: space.like(arg, True) if isinstance(arg, torch.Tensor) and not is_traced(arg) else arg
         for at, arg in enumerate(args)
-        if isinstance(arg, (torch.Tensor, torch.SymInt))
+        if isinstance(arg, (torch.Tensor, torch.SymInt, torch.SymFloat))
     }
     capture = Capture(lambda tensor: recorder.add_input(recorder.unseen(space.like, tensor)))
-    with TRACING, torch.inference_mode(False), torch.no_grad(), recorder.running():
+    with TRACING, _no_libraries(), torch.inference_mode(False), torch.no_grad(), recorder.running():
         inputs = [recorder.add_input(given[i]) if i in given else x for i, x in enumerate(args)]
         leaves, structure = capture.call(function, inputs, {})
         recorder.finish([leaf for leaf in leaves if isinstance(leaf, torch.Tensor)])
@@ -87,20 +102,28 @@ def _recorded(
     return recorder, parameters, pytree.tree_unflatten(leaves, structure)
 
 
-def _require(b: Builder, guard: Any) -> bool:
+def _is_about_layout(guard: Any, place: Any) -> bool:
+    """PyTorch asks whether sizes are 1 or equal in order to choose strides, which no value
+    depends on. `place` is the line that asked."""
+    if not isinstance(guard, sympy.Ne):
+        return False
+    filename = getattr(place, "filename", "")
+    by_layouts = any(f"torch{os.sep}{part}" in filename for part in _LAYOUT_CODE)
+    return by_layouts or (guard.rhs == 1 and not (filename and is_users(filename)))
+
+
+def _require(b: Builder, guard: Any, message: str) -> bool:
     """Makes what tracing assumed of the sizes a requirement of the graph, if it can."""
     if isinstance(guard, sympy.And):
-        return all(_require(b, part) for part in guard.args)
+        return all(_require(b, part, message) for part in guard.args)
     if not isinstance(guard, sympy.Rel):
         return guard is sympy.true
-    if isinstance(guard, sympy.Ne) and guard.rhs == 1:  # PyTorch asks this for every layout.
-        return True
     gap = guard.lhs - guard.rhs
     margins = {"==": [gap, -gap], "!=": [gap * gap - 1], ">=": [gap], ">": [gap - 1]}
     margins |= {"<=": [-gap], "<": [-gap - 1]}
     try:
         for margin in margins[guard.rel_op]:
-            b("zeros", [b._size(margin)])  # No size may be negative.
+            b.require(margin, message)
     except Error:
         return False
     return True
@@ -111,6 +134,7 @@ def _add_sizes(parameters: dict[Node, Parameter], symbols: Symbols, space: Space
     for node, (name, _, position) in list(parameters.items()):
         if isinstance(fake(node), torch.SymInt):
             parameters[node] = Parameter(name, symbols.hint(expression(fake(node))), position)
+        if not isinstance(fake(node), torch.Tensor):
             continue
         for dim, size in enumerate(map(expression, fake(node).shape)):
             if isinstance(size, sympy.Symbol):
@@ -120,9 +144,14 @@ def _add_sizes(parameters: dict[Node, Parameter], symbols: Symbols, space: Space
     return sizes
 
 
-def _lower(b: Builder, node: Node) -> None:
+def _lower(b: Builder, node: Node, reals: dict[Any, Node]) -> None:
     try:
-        if node.target is _COPY:
+        if isinstance(fake(node), torch.SymFloat):
+            if all(
+                symbol.is_integer or symbol in reals for symbol in fake(node).node.expr.free_symbols
+            ):
+                b.values[node] = numbers.real_number(b, fake(node).node.expr, reals.__getitem__)
+        elif node.target is _COPY:
             b.values[node] = b("copy_", b.storage[node.all_input_nodes[0]], node.args[1])
         elif isinstance(fake(node), (torch.Tensor, list, tuple)):
             b.values[node] = b.resized(ops.lower(b, node), fake(node))
@@ -131,13 +160,21 @@ def _lower(b: Builder, node: Node) -> None:
         raise UnsupportedError(f"{place}the function uses {node.target}: {error}") from None
 
 
-def trace(function: Callable[..., Any], args: Sequence[Any], space: Space | None = None) -> Traced:
-    """`args` may hold the space's sizes and tensors, and real tensors, whose sizes are all open.
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    space: Space | None = None,
+    keeps: Callable[[Parameter], bool] = lambda _: True,
+    names: list[str] | None = None,
+) -> Traced:
+    """`args` may hold the space's numbers and tensors, and real tensors, whose sizes are all open.
 
-    Weights and whatever other tensors the function reaches for become parameters of fixed shape.
+    Weights and whatever other tensors the function reaches for become parameters of fixed shape,
+    or constants of the graph where `keeps` says no. `names` are those of the arguments.
     """
     space = space or Space()
-    recorder, parameters, results = _recorded(function, args, space)
+    names = names or argument_names(function, len(args))
+    recorder, parameters, results = _recorded(function, args, space, names)
     graph, inputs = recorder.graph, recorder.inputs
     symbols = Symbols(graph)
     sizes = _add_sizes(parameters, symbols, space)
@@ -148,16 +185,26 @@ def trace(function: Callable[..., Any], args: Sequence[Any], space: Space | None
     device = next((d for d in map(device_of, inputs) if d != CPU), CPU)
     labels = {node: parameter.name for node, parameter in parameters.items()}
     b = Builder(symbols, [inputs[at] for at in recorder.updated], device, labels)
+    for node, p in parameters.items():
+        if p.position is None and isinstance(p.value, torch.Tensor) and not keeps(p):
+            if node in b.storage:
+                raise UnsupportedError("the function updates a tensor that it is not given")
+            b.values[node] = numbers.constant(b, p.value)
+    reals = {fake(n).node.expr: n for n in inputs if isinstance(fake(n), torch.SymFloat)}
     for node in inputs:
         b._handle(node)
     for node in graph.nodes:
         if node.op == "call_function" and node not in labels and ops.op_name(node) not in _CHECKS:
-            _lower(b, node)
+            _lower(b, node, reals)
 
     unmet = set()
-    for guard in (space.environment.simplify(guard.expr) for guard in space.environment.guards):
-        if not _require(b, guard):
-            unmet |= {labels[symbols.node(symbol)] for symbol in guard.free_symbols}
+    spelled = {s: sympy.Symbol(name, **s.assumptions0) for s, name in space.names.items()}
+    for asked in space.environment.guards:
+        guard = space.environment.simplify(asked.expr)
+        if _is_about_layout(guard, asked.sloc.framework_loc):
+            continue
+        if not _require(b, guard, f"the function was traced for {guard.xreplace(spelled)}"):
+            unmet |= {labels[reals.get(s) or symbols.node(s)] for s in guard.free_symbols}
     outputs: Any = graph.output_node().args[0]
     if not outputs and not recorder.updated:
         raise BadInputError("the function returns no tensor, and updates none")

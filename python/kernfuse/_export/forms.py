@@ -1,0 +1,239 @@
+"""A PyTorch function as graphs with open sizes. One trace is a form: Python that branches on a size
+or on a number needs several, and a call takes the first that accepts it."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch.fx import Node
+from torch.overrides import TorchFunctionMode
+
+from kernfuse import _native
+from kernfuse._errors import BadInputError, UnsupportedError
+from kernfuse._torch.builder import dtype_code, fake
+from kernfuse._torch.space import Space
+from kernfuse._torch.symbols import expression
+from kernfuse._torch.trace import Parameter, Traced, trace
+
+MOST_FORMS = 64
+_FAR_SIZES = (2, 65536)
+# Which of these a trace has depends on layouts alone.
+_VIEWS = "view _unsafe_view _reshape_alias expand clone alias detach t transpose permute slice"
+
+
+class Case(NamedTuple):
+    sizes: Mapping[str, int]
+    numbers: Mapping[str, Any]
+
+
+@dataclass
+class Signature:
+    function: Callable[..., Any]
+    dtypes: dict[str, torch.dtype]  # by argument
+    shapes: Callable[[Mapping[str, Any]], list[Any]]  # from sizes; None for a number
+    keeps: Callable[[Parameter], bool]  # which other tensors stay parameters
+
+
+@dataclass
+class Form:
+    signature: Signature
+    traced: Traced
+    case: Case  # that it was traced for
+    sizes: dict[str, Any]  # ints or SymInts
+    pinned: set[str]  # numbers that must be the case's
+    calls: list[Case] = field(default_factory=list)
+
+    def open_sizes(self) -> list[str]:
+        return [name for name, size in self.sizes.items() if not isinstance(expression(size), int)]
+
+    def sizes_like(self, name: str) -> list[str]:
+        """Those that tracing found to be equal to it."""
+        size = expression(self.sizes[name])
+        return [other for other in self.sizes if expression(self.sizes[other]) == size]
+
+    def name_of(self, parameter: Parameter) -> str:
+        at = parameter.position
+        return parameter.name if at is None else list(self.signature.dtypes)[at]
+
+    def examples(self, case: Case, weights: bool = False) -> tuple[Any, ...]:
+        """One for each parameter. Tensors have no data, but for weights on request."""
+        shapes = self.signature.shapes(case.sizes)
+        sizes = {**case.sizes, **case.numbers}
+        for label, shape in zip(self.signature.dtypes, shapes, strict=True):
+            sizes |= {f"{label}.shape[{dim}]": size for dim, size in enumerate(shape or ())}
+
+        def example(p: Parameter) -> Any:
+            if not isinstance(p.value, torch.Tensor):
+                value = sizes[self.name_of(p)]
+                return int(value) if isinstance(value, bool) else value
+            if weights and p.position is None:
+                return p.value.detach().cpu().contiguous()
+            shape = tuple(p.value.shape if p.position is None else shapes[p.position])
+            return dtype_code(p.value.dtype), shape, torch.empty(shape, device="meta").stride()
+
+        return tuple(map(example, self.traced.parameters))
+
+    def output_shapes(self, case: Case) -> list[list[int]] | None:
+        """None if it does not accept the case."""
+        if any(case.numbers[name] != self.case.numbers[name] for name in self.pinned):
+            return None
+        try:
+            return _native.output_shapes(self.traced.builder.graph, self.examples(case))
+        except BadInputError:
+            return None
+
+    def accepts(self, case: Case) -> bool:
+        return self.output_shapes(case) is not None
+
+
+class _OnHost(TorchFunctionMode):
+    """A reference may name the GPU that it expects. It is traced on the CPU all the same."""
+
+    def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(arg: Any) -> Any:
+            is_gpu = isinstance(arg, (str, torch.device)) and str(arg).partition(":")[0] == "cuda"
+            return "cpu" if is_gpu else arg
+
+        if f is torch.Tensor.cuda:
+            return args[0]
+        return f(*map(moved, args), **{key: moved(arg) for key, arg in (kwargs or {}).items()})
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Sizes are tried that a function may refuse, and PyTorch would log each refusal."""
+    log = logging.getLogger("torch._subclasses.fake_tensor")
+    with warnings.catch_warnings(), mock.patch.object(log, "disabled", True):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str]) -> Form:
+    space, numbers = Space(), case.numbers
+    sizes = {n: size if n in fixed else space.size(n, size) for n, size in case.sizes.items()}
+    args = {
+        name: space.number(numbers[name]) if shape is None else space.tensor(shape, dtype)
+        for (name, dtype), shape in zip(
+            signature.dtypes.items(), signature.shapes(sizes), strict=True
+        )
+    }
+
+    def called(*given: Any) -> Any:
+        values = (numbers[n] if n in pinned else arg for n, arg in zip(args, given, strict=True))
+        with _OnHost():
+            return signature.function(*values)
+
+    owner = getattr(signature.function, "__self__", signature.function)
+    called.__self__ = owner  # type: ignore[attr-defined]
+    with _quietly():
+        traced = trace(called, list(args.values()), space, signature.keeps, list(args))
+    lost = {n for n in numbers if n in traced.unmet or not args[n].node.expr.free_symbols}
+    if lost - pinned:
+        return _traced(signature, case, fixed, pinned | lost)
+    if unmet := traced.unmet - pinned:
+        more = unmet & set(sizes) or set(sizes)
+        if more <= fixed:
+            raise UnsupportedError(f"the function depends on {sorted(unmet)} in too complex a way")
+        return _traced(signature, case, fixed | more, pinned)
+    return Form(signature, traced, case, sizes, pinned)
+
+
+def _steps(form: Form) -> list[Node]:
+    return [
+        node
+        for node in form.traced.builder.values
+        if isinstance(node.target, torch._ops.OpOverload)
+        and isinstance(fake(node), (torch.Tensor, tuple, list))
+        and node.target.overloadpacket.__name__ not in _VIEWS.split()
+    ]
+
+
+def _alike(a: Any, b: Any) -> bool:
+    """Of two arguments. What is symbolic in either stands for anything but another rank."""
+    if isinstance(a, Node) and isinstance(b, Node):
+        return getattr(fake(a), "ndim", 0) == getattr(fake(b), "ndim", 0)
+    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    return isinstance(a, Node) or isinstance(b, Node) or repr(a) == repr(b)
+
+
+def computes_alike(a: Form, b: Form) -> bool:
+    def parts(form: Form) -> list[Any]:
+        return [[str(n.target), n, n.args, list(n.kwargs.values())] for n in _steps(form)]
+
+    return _alike(parts(a), parts(b))
+
+
+def form_for(signature: Signature, case: Case, fixed: set[str]) -> Form:
+    """Numbers stay open unless the function looks at their values or their types."""
+    flags = {name for name, value in case.numbers.items() if isinstance(value, bool)}
+    plain = _traced(signature, case, fixed, set(case.numbers))
+    if flags != set(case.numbers):
+        with suppress(Exception):  # Python refuses a symbolic number in all kinds of ways.
+            if computes_alike(form := _traced(signature, case, fixed, flags), plain):
+                return form
+    return plain
+
+
+def open_form_for(signature: Signature, case: Case) -> Form:
+    """PyTorch takes a size of 0 or 1 for a constant, so those are tried as 2 first."""
+    if any(size < 2 for size in case.sizes.values()):
+        with suppress(Exception):
+            larger = Case({name: max(size, 2) for name, size in case.sizes.items()}, case.numbers)
+            if (form := form_for(signature, larger, set())).accepts(case):
+                return form
+    return form_for(signature, case, set())
+
+
+def _with(case: Case, names: Sequence[str], size: int) -> Case:
+    return Case({**case.sizes, **dict.fromkeys(names, size)}, case.numbers)
+
+
+def forms_for_ones(form: Form, cases: Sequence[Case]) -> Iterator[Form]:
+    """Tracing takes an open size not to be 1, without a guard. These are the forms for sizes of 1
+    where the function then does something else, those with the most such sizes first."""
+    names = form.open_sizes()
+    patterns = {tuple(form.sizes_like(name)) for name in names} | {tuple(names)}
+    patterns |= {tuple(name for name in names if case.sizes[name] == 1) for case in cases}
+    for pattern in sorted(patterns - {()}, key=lambda pattern: (-len(pattern), pattern)):
+        case = _with(form.case, pattern, 1)
+        try:
+            other = _traced(form.signature, case, set(), form.pinned)
+        except Exception:  # The function itself refuses these sizes.
+            continue
+        if form.output_shapes(case) != other.output_shapes(case) or not computes_alike(form, other):
+            yield other
+
+
+def _further_cases(form: Form) -> Iterator[Case]:
+    """Where the function may well take another branch."""
+    for name in form.open_sizes():
+        yield from (_with(form.case, form.sizes_like(name), size) for size in _FAR_SIZES)
+    for name, value in form.case.numbers.items():
+        if isinstance(value, bool):
+            yield Case(form.case.sizes, {**form.case.numbers, name: not value})
+
+
+def forms_for(signature: Signature, cases: Sequence[Case]) -> list[Form]:
+    """Enough for every case, each of which is among the `calls` of the form that takes it."""
+    forms: list[Form] = []
+    for case in sorted(cases, key=lambda case: -min(case.sizes.values(), default=0)):
+        if not any(form.accepts(case) for form in forms):
+            if len(forms) == MOST_FORMS:
+                raise UnsupportedError(f"its workloads need more than {MOST_FORMS} traces")
+            forms.append(open_form_for(signature, case))
+    for case in _further_cases(forms[0]):
+        if not any(form.accepts(case) for form in forms):
+            with suppress(Exception):  # The function itself may refuse these.
+                forms.append(form_for(signature, case, set()))
+    forms = [each for form in forms for each in (*forms_for_ones(form, cases), form)]
+    for case in cases:
+        next(form for form in forms if form.accepts(case)).calls.append(case)
+    return forms

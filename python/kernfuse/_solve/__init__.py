@@ -1,0 +1,1 @@
+"""`kernfuse solve`: from a problem to a submission."""
