@@ -1,5 +1,6 @@
 """The backward ops of convolutions and attention, against eager."""
 
+import math
 import os
 import random
 
@@ -96,6 +97,17 @@ def test_random_attention(seed, device, tmp_path):
         step = 1e-5 if dtype == torch.float else 2**-6
         reach = max(right.abs().max().item(), (m * group) ** 0.5)
         torch.testing.assert_close(ours.double(), right, rtol=step, atol=step * reach)
+
+
+def test_a_size_may_be_rounded_up(device):
+    """As that of the logsumexp is, in the efficient attention of CUDA."""
+
+    def f(x):
+        return F.pad(x, [0, math.ceil(len(x) / 32) * 32 + 1 - len(x)]) + 1
+
+    ours = compiled(f, device, dynamic=True)
+    for x in torch.randn(5), torch.randn(64), torch.randn(65):
+        assert ours(x).equal(f(x))
 
 
 def test_training_under_strict(device):

@@ -77,6 +77,9 @@ def _is_size(size: Any) -> bool:
         return True
     if size.is_Symbol:
         return bool(size.is_integer)
+    if isinstance(size, functions.CeilToInt):
+        quotient = size.args[0]
+        return isinstance(quotient, functions.IntTrueDiv) and all(map(_is_size, quotient.args))
     if size.is_Pow:
         return bool(size.exp.is_Integer and size.exp > 0 and _is_size(size.base))
     return type(size) in _SIZE_FUNCTIONS and all(map(_is_size, size.args))
@@ -140,6 +143,9 @@ class Builder:
                 node, hint = self._symbols.node(size), self._symbols.hint(size)
                 self._sizes[size] = self._parameter(node, SCALAR, dtype, None, hint)
             return self._sizes[size]
+        if isinstance(size, functions.CeilToInt):
+            a, b = size.args[0].args
+            return self._size(functions.FloorDiv(a + b - 1, b))
         if size.is_Pow:
             function, operands = "mul", [size.base] * int(size.exp)
         else:
