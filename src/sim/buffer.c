@@ -63,6 +63,7 @@ void sim_buffer_free(Context *context, Buffer *buffer) {
     *(buffer->newer ? &buffer->newer->older : &context->newest) = buffer->older;
     if (!buffer->mapped) free(buffer->data);
     free(buffer->states);
+    free(buffer->places);
     free(buffer->name);
     free(buffer);
 }
@@ -79,6 +80,7 @@ void sim_buffer_reset(Buffer *buffer, uint8_t state) {
     free(buffer->states);
     buffer->states = fresh;
     buffer->fill = state;
+    buffer->place_count = 0;
     buffer->all_defined = state == BYTE_DEFINED;
 }
 

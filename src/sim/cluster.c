@@ -172,6 +172,10 @@ void sim_cluster_start(Cluster *cluster, uint64_t ordinal) {
 
 // Blames a thread that is running, or else one that waits.
 void sim_fault_endless(Cluster *cluster) {
+    if (cluster->launch->effort && !cluster->cycle.found) {
+        cluster->launch->result.counters.blocks_too_long++;
+        sim_give_up(cluster);
+    }
     Warp *culprit = NULL;
     const Path *where = NULL;
     EACH_WARP (warp, cluster) {

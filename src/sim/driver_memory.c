@@ -25,6 +25,7 @@ static Buffer *buffer_at(const DriverCall *call) {
 static uint8_t *overwrite(const DriverCall *call) {
     Range range = range_at(call, call->pointer);
     Buffer *buffer = range.buffer;
+    buffer->unreached = 0;
     if (!buffer->all_defined && call->size == buffer->size) sim_buffer_reset(buffer, BYTE_DEFINED);
     if (!buffer->all_defined) memset(buffer->states + range.offset, buffer->fill, call->size);
     return buffer->data + range.offset;
@@ -73,6 +74,7 @@ static void copy_across(DriverCall *call) {
         memmove(overwrite(call), bytes, call->size);
         return;
     }
+    to.buffer->unreached = 0;
     memmove(to.buffer->data + to.offset, bytes, call->size);
     uint8_t *states =
         memmove(to.buffer->states + to.offset, from.buffer->states + from.offset, call->size);
@@ -89,7 +91,18 @@ static void describe(DriverCall *call) {
     Buffer *buffer = buffer_at(call);
     if (call->in) sim_buffer_name(buffer, call->in);
     if (call->number & SIM_UNWRITTEN) sim_buffer_reset(buffer, BYTE_NEVER);
+    if (call->number & SIM_UNKNOWN) sim_buffer_reset(buffer, BYTE_UNKNOWN);
+    if (call->number & SIM_WRITTEN) sim_buffer_reset(buffer, BYTE_DEFINED);
+    buffer->unreached = call->number & (SIM_UNWRITTEN | SIM_BLANK) ? buffer->size : 0;
     buffer->flags = call->number;
+}
+
+static void tell_known(DriverCall *call) {
+    const Buffer *buffer = range_at(call, call->pointer).buffer;
+    *(SimKnown *)sim_given(call->out) = (SimKnown){
+        buffer->base,       buffer->size,      buffer->all_defined ? NULL : buffer->states,
+        buffer->fill,       buffer->unreached, buffer->places,
+        buffer->place_count};
 }
 
 static void list_written(DriverCall *call) {
@@ -133,6 +146,10 @@ CuResult sim_mem_set(CuPointer to, unsigned char value, size_t size, CuStream st
 
 CuResult sim_describe(CuPointer buffer, const char *name, unsigned flags) {
     return sim_in_context(describe, (DriverCall){.in = name, .pointer = buffer, .number = flags});
+}
+
+CuResult sim_known(CuPointer address, SimKnown *known) {
+    return sim_in_context(tell_known, (DriverCall){.out = known, .pointer = address});
 }
 
 CuResult sim_written(CuPointer start, size_t size, uint8_t *written) {

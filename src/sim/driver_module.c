@@ -198,6 +198,8 @@ static void configure(DriverCall *call) {
     SimOptions options = *(const SimOptions *)sim_given(call->in);
     if (options.threads < 0 || options.threads > MAX_THREADS)
         fail(KF_BAD_INPUT, "the simulator cannot use %d threads", options.threads);
+    if (options.effort && (options.blocks || options.unchecked))
+        fail(KF_BAD_INPUT, "an effort needs the checks, and chooses its own blocks");
     if (options.blocks) {
         uint64_t *blocks = sim_allocate(options.block_count, sizeof *blocks);
         memcpy(blocks, options.blocks, options.block_count * sizeof *blocks);

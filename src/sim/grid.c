@@ -72,6 +72,14 @@ static void guarded(Worker *worker, void (*step)(void *worker)) {
     Launch *launch = grid->launch;
     kf_status status = attempt(step, worker);
     Cluster *cluster = worker->cluster;
+    if (launch->effort && cluster) {
+        if (cluster->gave_up || (status == KF_OK && worker->result == RUN_FINISHED))
+            sim_account(cluster);
+        if (cluster->gave_up) {
+            worker->result = RUN_FINISHED;
+            return;
+        }
+    }
     if (status != KF_OK) {
         worker->result = RUN_ABANDONED;
         if (cluster) sim_unlock(cluster);

@@ -232,11 +232,27 @@ static void begin_run(Context *context) {
         memset(buffer->traffic, 0, sizeof buffer->traffic);
 }
 
-static void end_run(Context *context, bool undo) {
+void sim_end_run(Context *context, bool undo) {
     for (Buffer *buffer = context->oldest; buffer; buffer = buffer->newer) {
         sim_drop_pages(buffer, undo);
         buffer->needs_stamps = undo && (buffer->needs_stamps || buffer->watch == WATCH_STAMPED);
         buffer->watch = buffer->needs_stamps ? WATCH_STAMPED : WATCH_UNTOUCHED;
+    }
+}
+
+void sim_run_chosen(Launch *launch, int threads) {
+    if (launch->checked) sim_plan_stamps(launch);
+    threads = (int)MAX(1, MIN((uint64_t)threads, launch->cluster_count));
+    // Which side of a race is reported would depend on the host, so a race is run again in order.
+    for (GridResult *result = &launch->result;; sim_end_run(launch->context, true)) {
+        arena_free(&result->arena);
+        *result = (GridResult){0};
+        launch->spent = 0;
+        if (launch->effort) launch->ended = NEW_ARRAY(&result->arena, bool, launch->cluster_count);
+        begin_run(launch->context);
+        sim_run_grid(launch, threads, result);
+        if (!launch->restart && !(result->raced && threads > 1)) return;
+        if (!launch->restart) threads = 1;
     }
 }
 
@@ -250,21 +266,12 @@ void sim_launch(Launch *launch, void **params) {
     launch->checked = !options->unchecked;
     launch->counting = options->count;
     launch->budget = options->step_budget ? options->step_budget : DEFAULT_BUDGET;
-    if (launch->checked) sim_plan_stamps(launch);
-    int threads = options->threads ? options->threads : omp_get_max_threads();
-    threads = (int)MAX(1, MIN((uint64_t)threads, launch->cluster_count));
-
-    // Which side of a race is reported would depend on the host, so a race is run again in order.
-    GridResult *result = &launch->result;
-    for (bool again = true; again;) {
-        arena_free(&result->arena);
-        *result = (GridResult){0};
-        begin_run(context);
-        sim_run_grid(launch, threads, result);
-        again = launch->restart || (result->raced && threads > 1);
-        if (!launch->restart) threads = 1;
-        end_run(context, again);
-    }
+    if (options->effort)
+        sim_run_with_effort(launch);
+    else
+        sim_run_chosen(launch, options->threads ? options->threads : omp_get_max_threads());
+    sim_end_run(context, false);
+    const GridResult *result = &launch->result;
     context->counters = result->counters;
     context->counters.blocks_in_grid = in_grid;
     keep_traffic(context);

@@ -8,6 +8,9 @@
 // Runs a launch whose kernel, context and sizes are filled in. Fails with KF_FAULT after setting
 // the context's report.
 void sim_launch(Launch *launch, void **params);
+// Runs the chosen clusters. What they wrote can be taken back by sim_end_run, which must follow.
+void sim_run_chosen(Launch *launch, int threads);
+void sim_end_run(Context *context, bool undo);
 void sim_run_grid(Launch *launch, int threads, GridResult *result);
 uint64_t sim_static_shared(Arena *arena, const Function *kernel);
 void sim_list_lines(Arena *arena, const Function *kernel, SimPlace *lines, int count);
@@ -16,6 +19,14 @@ INLINE int sim_dynamic_shared_limit(const Function *kernel, uint64_t fixed) {
     return DEFAULT_SHARED_BYTES - (int)MIN(fixed, DEFAULT_SHARED_BYTES);
 }
 void sim_block_index(const Launch *launch, uint64_t ordinal, uint32_t index[3]);
+
+// ---- effort.c ----
+
+void sim_run_with_effort(Launch *launch);
+// Leaves the cluster out, by unwinding.
+_Noreturn void sim_give_up(Cluster *cluster);
+// Called when a cluster has ended or given up.
+void sim_account(Cluster *cluster);
 
 // ---- cluster.c, stuck.c, remote.c ----
 
@@ -137,6 +148,9 @@ void sim_stamp(Warp *warp, const Request *request, const Span *span, int kind, c
 void sim_check_stamps(Warp *warp, const Request *request, Buffer *buffer, uint32_t offset,
                       uint32_t size, unsigned lane, bool writes);
 void sim_plan_stamps(Launch *launch);
+INLINE uint64_t stamp_block(const Launch *launch, Stamp stamp) {
+    return (stamp & low_bits(launch->site_shift)) >> BLOCK_SHIFT;
+}
 // Lets go of the page that sim_stamp held when it failed.
 void sim_unlock(Cluster *cluster);
 // The latest write to a byte that has one on record.

@@ -7,7 +7,7 @@
 
 #include <sched.h>
 
-enum { THREAD_SHIFT = 2, WARP_SHIFT = 7, BLOCK_SHIFT = 12, KIND_MASK = 3 };
+enum { THREAD_SHIFT = 2, WARP_SHIFT = 7, KIND_MASK = 3 };
 enum { LEAST_TIME_BITS = 4 };
 
 static int bits_for(uint64_t count) { return count > 1 ? 64 - __builtin_clzll(count - 1) : 0; }
@@ -22,10 +22,6 @@ void sim_plan_stamps(Launch *launch) {
 }
 
 INLINE uint32_t stamp_thread(Stamp stamp) { return (stamp >> THREAD_SHIFT) % MAX_THREADS; }
-
-INLINE uint64_t stamp_block(const Launch *launch, Stamp stamp) {
-    return (stamp & low_bits(launch->site_shift)) >> BLOCK_SHIFT;
-}
 
 static const Inst *stamp_inst(const Launch *launch, Stamp stamp) {
     uint64_t site = (stamp & low_bits(launch->time_shift)) >> launch->site_shift;

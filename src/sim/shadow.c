@@ -83,6 +83,7 @@ void sim_clear_stamps(Buffer *buffer) {
 void sim_drop_pages(Buffer *buffer, bool undo) {
     Page *pages = buffer->pages;
     for (uint64_t i = 0; pages && i < page_count(buffer); i++) {
+        if (!pages[i].planes[0] && !pages[i].tracked && !pages[i].written) continue;
         if (undo && pages[i].written) restore_page(buffer, &pages[i]);
         for (int plane = 0; plane < PLANES; plane++) free(pages[i].planes[plane]);
         free(pages[i].tracked);

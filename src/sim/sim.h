@@ -57,7 +57,15 @@ enum {
     SIM_UNWRITTEN = 1, // forget that any byte was written; the contents stay
     SIM_READ_ONLY = 2, // a kernel's write is a fault
     SIM_OUTPUT = 4,    // a kernel's write of an unwritten value is a fault
+    // These matter to launches with an `effort`.
+    SIM_STEADY = 8,   // blocks that are left out are trusted not to write it
+    SIM_UNKNOWN = 16, // treat every byte as one that such blocks may have written
+    SIM_WRITTEN = 32, // treat every byte as written
+    SIM_BLANK = 64,   // nothing has been written since it was filled; SIM_UNWRITTEN implies it
 };
+
+// The state of a byte: never written, written with an unwritten value, or awaiting a copy.
+enum { BYTE_DEFINED = 0, BYTE_NEVER = 1, BYTE_SPOILED = 2, BYTE_PENDING = 4, BYTE_UNKNOWN = 8 };
 
 // A buffer that is the caller's memory, with no copy; it counts as written. Its device address is
 // `misalignment` past a multiple of 256. `mem_free` lets go of it.
@@ -66,6 +74,20 @@ CuResult sim_map(CuPointer *pointer, void *host, size_t size, unsigned misalignm
 CuResult sim_describe(CuPointer buffer, const char *name, unsigned flags);
 // Sets written[i] to 1 or 0 for each of `size` bytes from `start`. Works with the checks off too.
 CuResult sim_written(CuPointer start, size_t size, uint8_t *written);
+
+// What is known of a buffer's bytes. It is valid until the next call that changes the buffer.
+typedef struct {
+    CuPointer base;
+    uint64_t size;
+    uint8_t *states; // each xor `fill`; NULL if all are BYTE_DEFINED. The caller may change them
+    uint64_t fill;
+    uint64_t unreached;     // of a blank buffer: how many bytes its launches had too few blocks for
+    const uint64_t *places; // an offset in each page that the latest partial launch wrote
+    uint64_t place_count;
+} SimKnown;
+
+// Of the buffer that `address` lies in, or at the end of.
+CuResult sim_known(CuPointer address, SimKnown *known);
 
 // ---- Options ----
 
@@ -79,6 +101,9 @@ typedef struct {
     // are ignored, and each brings its whole cluster. NULL runs all. The list is copied.
     const uint64_t *blocks;
     size_t block_count;
+    // In place of the above: run as many blocks as take about this many warp instructions, on one
+    // thread and with the checks on. Whatever depends on the others becomes BYTE_UNKNOWN.
+    uint64_t effort, seed;
 } SimOptions;
 
 // For all later launches in the context.
@@ -178,6 +203,7 @@ typedef struct {
 // Only of the blocks that ran. Every field is a uint64_t.
 typedef struct {
     uint64_t blocks, blocks_in_grid;
+    uint64_t blocks_too_long; // left out, since each alone is beyond SimOptions.effort
     uint64_t warp_instructions, thread_instructions;
     // The rest needs SimOptions.count.
     uint64_t by_class[SIM_CLASS_COUNT];     // warp instructions

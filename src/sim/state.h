@@ -49,12 +49,9 @@ enum { WINDOW_SHARED = 1, WINDOW_LOCAL, WINDOW_FUNCTIONS, WINDOW_PARAMS, WINDOW_
 enum { RANK_SHIFT = 24 };
 #define RANK_BITS 0xff000000U
 
-// The state of a byte.
-enum { BYTE_DEFINED = 0, BYTE_NEVER = 1, BYTE_SPOILED = 2, BYTE_PENDING = 4 };
-
 // Who made an access, where and when. See race.c.
 typedef uint64_t Stamp;
-enum { STAMP_WRITE = 1, STAMP_STRONG = 2 };
+enum { STAMP_WRITE = 1, STAMP_STRONG = 2, BLOCK_SHIFT = 12 };
 
 enum { PAGE_BYTES = 4096, PLANES = 3 };
 
@@ -85,9 +82,11 @@ typedef struct Buffer {
     atomic_bool needs_stamps; // it was written after unstamped reads, so the launch starts again
     atomic_int watch;
     Page *_Atomic pages;
-    struct Block *owner;          // of shared memory
-    struct Buffer *older, *newer; // among a context's
-    SimTraffic traffic[2];        // loads and stores of the launch in hand
+    struct Block *owner;                      // of shared memory
+    struct Buffer *older, *newer;             // among a context's
+    uint64_t unreached, *places, place_count; // see SimKnown
+    bool exposed;                             // to blocks that were left out
+    SimTraffic traffic[2];                    // loads and stores of the launch in hand
 } Buffer;
 
 typedef struct CuContext {
@@ -289,7 +288,7 @@ typedef struct Cluster {
     uint64_t steps, thread_steps;
     uint64_t toil; // what large frames, copies and products cost, in steps
     int next_warp;
-    bool has_turn, progressed, has_copied, has_arrivals;
+    bool has_turn, progressed, has_copied, has_arrivals, gave_up;
     uint32_t clock, phase;
     uint64_t polls[POLLS_REMEMBERED];
     uint32_t impatience;
@@ -343,5 +342,9 @@ typedef struct Launch {
     Arena arena;              // only the cluster whose turn it is may use it
     _Atomic uint64_t stop_at; // clusters from this ordinal on give up
     atomic_bool restart;
+    // With an effort; see effort.c.
+    uint64_t effort, spent;
+    bool *ended;     // by ordinal
+    bool is_partial; // some clusters do not run to their end
     GridResult result;
 } Launch;

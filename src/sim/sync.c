@@ -82,6 +82,7 @@ void sim_publish(Warp *warp, Reach reach) {
 }
 
 void sim_acquire(Warp *warp, bool globally) {
+    if (globally && warp->launch->is_partial) sim_give_up(warp->cluster);
     warp->has_acquired = true;
     warp->knows->acquired = warp->cluster->clock;
     warp->knows->acquired_globally |= globally;
