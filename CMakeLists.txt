@@ -41,8 +41,8 @@ target_include_directories(kf_core PUBLIC include src)
 target_compile_definitions(kf_core PUBLIC _GNU_SOURCE KF_VERSION="${PROJECT_VERSION}"
                                           KF_HAVE_LLVM=$<BOOL:${KF_LLVM}>)
 target_link_libraries(kf_core PUBLIC kf_dependencies)
-set_source_files_properties(src/user/nvcc.c PROPERTIES OBJECT_DEPENDS
-                            ${PROJECT_SOURCE_DIR}/src/user/torch_stand_in.cuh) # It embeds this.
+file(GLOB embedded src/user/*.cuh)
+set_source_files_properties(src/user/nvcc.c PROPERTIES OBJECT_DEPENDS "${embedded}")
 
 file(GLOB host_texts src/export/hosts/*.txt)
 set_source_files_properties(src/export/hosts.c PROPERTIES OBJECT_DEPENDS "${host_texts}")

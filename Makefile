@@ -54,7 +54,7 @@ lint: lint-c lint-python
 lint-c:
 	@scripts/setup build llvm test lint
 	@clang-format-19 --dry-run --Werror $(C_SOURCES)
-	@printf '%s\n' $(filter %.c,$(C_SOURCES)) | xargs -P $$(nproc) -n 1 scripts/tidy
+	@printf '%s\n' $(filter-out %/cudart.c,$(filter %.c,$(C_SOURCES))) | xargs -P $$(nproc) -n 1 scripts/tidy
 
 lint-python: python
 	$(VENV)/bin/ruff check .

@@ -2,11 +2,14 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 python_add_library(_native MODULE native/arguments.c native/check.c native/export.c native/fixed.c
-                   native/module.c native/sizes.c)
+                   native/machine.c native/module.c native/sizes.c)
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_link_libraries(_native PRIVATE kf_core)
 install(TARGETS _native LIBRARY DESTINATION kernfuse)
+
+# The judge compiles these with each submission.
+install(FILES native/machine.h ../src/user/torch_elements.cuh DESTINATION kernfuse/_judge/stand_in)
 
 if(TARGET kernfuse_cli)
   install(TARGETS kernfuse_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})

@@ -46,6 +46,9 @@ def export(graphs: list[Graph], examples: list[tuple[object, ...]], settings: st
 def size_names(graph: Graph, /) -> list[str]: ...
 def poison(code: int, /) -> int: ...
 
+# Stores `content` in the cache of compiled code, or with None looks it up.
+def cached(key: bytes, content: bytes | None, /) -> bytes | None: ...
+
 # The candidate gets each argument's bytes, with their fences, and its shape, and whether to use the
 # last call's addresses. It returns None or its fault. The result is the report as JSON, in words
 # and as a page, then the smallest failing case as a safetensors file and as bytes and shapes.

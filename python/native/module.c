@@ -5,6 +5,7 @@
 #include "api/host.h"
 #include "check/check.h"
 #include "graph/value.h"
+#include "runtime/cache.h"
 
 #define METHOD(name) static PyObject *name(PyObject *self __attribute__((unused)), PyObject *args)
 
@@ -319,15 +320,41 @@ METHOD(export) {
     return export_graphs((int)count, graphs, examples, settings);
 }
 
+// ---- The cache ----
+
+typedef struct {
+    Arena arena;
+    CacheKey key;
+    Bytes content;
+} Entry;
+
+static void exchange(void *context) {
+    Entry *entry = context;
+    if (entry->content.data)
+        cache_write(&entry->arena, entry->key, entry->content);
+    else
+        entry->content = cache_read(&entry->arena, entry->key);
+}
+
+METHOD(cached) {
+    const char *key, *content;
+    Py_ssize_t key_size, size;
+    if (!PyArg_ParseTuple(args, "y#z#", &key, &key_size, &content, &size)) return NULL;
+    Entry entry = {.key = cache_key(key, (size_t)key_size), {content, (size_t)size}};
+    attempt(exchange, &entry); // The cache only ever saves time.
+    PyObject *found = Py_BuildValue("y#", entry.content.data, (Py_ssize_t)entry.content.size);
+    arena_free(&entry.arena);
+    return found;
+}
+
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph), ROW(parse),         ROW(literal),    ROW(dtype),
-    ROW(named),     ROW(call),          ROW(parameter),  ROW(output),
-    ROW(signature), ROW(output_shapes), ROW(compile),    ROW(run),
-    ROW(fixed),     ROW(use_graphs),    ROW(use_timers), ROW(explain),
-    ROW(check),     ROW(size_names),    ROW(poison),     ROW(synchronize),
-    ROW(sizes),     ROW(export),        ROW(require),    {0},
+    ROW(new_graph), ROW(parse),     ROW(literal),    ROW(dtype),      ROW(named),
+    ROW(call),      ROW(parameter), ROW(output),     ROW(signature),  ROW(output_shapes),
+    ROW(compile),   ROW(run),       ROW(fixed),      ROW(use_graphs), ROW(use_timers),
+    ROW(explain),   ROW(check),     ROW(size_names), ROW(poison),     ROW(synchronize),
+    ROW(sizes),     ROW(cached),    ROW(export),     ROW(require),    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

@@ -20,8 +20,11 @@
 #define INSTANCE "kernfuse_instance_"
 
 extern const char torch_stand_in[] __attribute__((visibility("hidden")));
+extern const char torch_elements[] __attribute__((visibility("hidden")));
 __asm__(".pushsection .rodata\n"
         "torch_stand_in: .incbin \"user/torch_stand_in.cuh\"\n"
+        ".byte 0\n"
+        "torch_elements: .incbin \"user/torch_elements.cuh\"\n"
         ".byte 0\n"
         ".popsection");
 
@@ -64,8 +67,8 @@ static CacheKey key_of(const Build *build) {
     if (!version.succeeded)
         fail(KF_UNSUPPORTED, "nvcc does not work: %s", (const char *)version.messages.data);
     Text text = {build->arena};
-    text_printf(&text, "%s%s%s%s%s", (const char *)version.messages.data, build->arch_flag,
-                build->main_text, torch_headers, torch_stand_in);
+    text_printf(&text, "%s%s%s%s%s%s", (const char *)version.messages.data, build->arch_flag,
+                build->main_text, torch_headers, torch_stand_in, torch_elements);
     for (int i = 0; i < COUNT_OF(flags); i++) text_printf(&text, "%s\n", flags[i]);
     for (int i = 0; i < COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);
@@ -167,6 +170,7 @@ static void compile(void *context) {
     Arena *arena = build->arena;
     write_inside(build, MAIN_FILE, build->main_text);
     write_inside(build, "torch_stand_in.cuh", torch_stand_in);
+    write_inside(build, "torch_elements.cuh", torch_elements);
     for (const char *name = torch_headers; *name; name = strchr(name, ' ') + 1)
         write_inside(build, arena_string(arena, name, strcspn(name, " ")),
                      "#include <torch_stand_in.cuh>\n");

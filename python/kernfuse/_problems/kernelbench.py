@@ -91,7 +91,6 @@ class BenchProblem:
         return best
 
     def _made_by(self, name: str) -> list[Any]:
-        """The evaluator casts every tensor, integers too."""
         function = self.namespace[name]
         if self.changed and isinstance(function, types.FunctionType):
             names = {**function.__globals__, **self.changed}
@@ -107,6 +106,14 @@ class BenchProblem:
 
     def _is_cast(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor) and (x.is_floating_point() or not self.keep_integers)
+
+    def runs(self) -> bool:
+        """Whether the model takes its inputs. The evaluator's cast of integers can stop that."""
+        try:
+            self._elements(self._meta_model(), with_weights=False)
+        except Exception:
+            return False
+        return True
 
     def _knobs(self) -> Iterator[tuple[Knob, int]]:
         for name, value in {**self.namespace, **self.changed}.items():

@@ -6,7 +6,7 @@ from __future__ import annotations
 import ast
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +97,15 @@ class SolProblem:
 
     def shape(self, spec: Spec, sizes: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(sizes[name] if name in sizes else int(name) for name in spec.shape or ())
+
+    def axes_of(self, inputs: Sequence[Any]) -> dict[str, int]:
+        """The variable axes that these inputs' shapes give."""
+        return {
+            axis: size
+            for spec, value in zip(self.inputs.values(), inputs, strict=True)
+            for axis, size in zip(spec.shape or (), getattr(value, "shape", ()), strict=False)
+            if axis in self.variables
+        }
 
     def make_inputs(self, workload: Workload, device: str = "cpu") -> list[Any]:
         """As the evaluator makes them, from torch's generator."""

@@ -22,7 +22,7 @@ _FP4_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 def convention(name: str, spec: Spec, shape: tuple[int, ...]) -> str:
-    """The key of `_MAKERS` for an input."""
+    """Normal, weights, or a key of `_MAKERS`."""
     if spec.dtype not in _WIDE_FLOATS or spec.shape is None:
         return "normal"
     said = spec.description.lower()
@@ -50,12 +50,15 @@ def convention(name: str, spec: Spec, shape: tuple[int, ...]) -> str:
 
 def random_input(name: str, spec: Spec, shape: tuple[int, ...], device: str) -> torch.Tensor:
     dtype, rule = spec.dtype, convention(name, spec, shape)
+    if dtype in _WIDE_FLOATS and rule in ("normal", "weights"):
+        normal = torch.randn(shape, dtype=dtype, device=device)
+        return normal if rule == "normal" else normal / math.sqrt(shape[-1])
     if dtype in _WIDE_FLOATS:
         return _MAKERS[rule](torch.empty(shape, dtype=dtype, device=device), name)
     if dtype == torch.float4_e2m1fn_x2:
         return _packed_fp4(torch.randn(shape, device=device))
     if dtype.is_floating_point:
-        return torch.randn(shape, device=device).clamp_(-2, 2).to(dtype)
+        return torch.randn(shape, device=device).clamp(-2, 2).to(dtype)
     ends = {torch.bool: (0, 2), torch.int8: (-128, 128), torch.uint8: (0, 256)}
     low, high = ends.get(dtype, (-1024, 1024))
     return torch.randint(low, high, shape, dtype=dtype, device=device)
@@ -77,7 +80,6 @@ def _decay(x: torch.Tensor, name: str) -> torch.Tensor:
 
 
 _MAKERS: dict[str, Callable[[torch.Tensor, str], torch.Tensor]] = {
-    "normal": lambda x, _: x.normal_(),
     "ones": lambda x, _: x.fill_(1),
     "zeros": lambda x, _: x.zero_(),
     "causal": lambda x, _: x.fill_(torch.finfo(x.dtype).min).triu_(1),
@@ -87,5 +89,4 @@ _MAKERS: dict[str, Callable[[torch.Tensor, str], torch.Tensor]] = {
     "positive": lambda x, _: x.normal_().abs_().add_(0.1),
     "decay": _decay,
     "probabilities": lambda x, _: x.copy_(_normal_f32(x).softmax(-1)),
-    "weights": lambda x, _: x.normal_().div_(math.sqrt(x.shape[-1])),
 }
