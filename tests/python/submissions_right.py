@@ -61,7 +61,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
 # The last block to arrive adds up the parts, and the host fetches the result.
 OWN_MEMORY = """
 __constant__ float scale;
-__device__ unsigned arrived;
+__device__ unsigned arrived = 0;
 __global__ void squares(const float *x, const float *y, long n, float *parts) {
     extern __shared__ float sums[];
     long i = blockIdx.x * (long)blockDim.x + threadIdx.x;

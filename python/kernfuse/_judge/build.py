@@ -33,6 +33,8 @@ _LIBRARY_USE = {
 # What torch.utils.cpp_extension always passes.
 _NVCC_FLAGS = "-D__CUDA_NO_HALF_OPERATORS__ -D__CUDA_NO_HALF_CONVERSIONS__ --expt-relaxed-constexpr"
 _NVCC_FLAGS += " -D__CUDA_NO_BFLOAT16_CONVERSIONS__ -D__CUDA_NO_HALF2_OPERATORS__"
+# Without the second, all modules of a process would share their inline variables.
+_HOST_FLAGS = ("-fPIC", "-fno-gnu-unique")
 # The real headers bring these along. Each is included only if one of its names is used.
 _STANDARD = {
     "iostream": "cout|cerr|clog",
@@ -155,10 +157,10 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
     folders = [".", "../headers", STAND_IN, *sources.include_paths, *_TORCH_FOLDERS * real]
     common = ["-w", f"-DTORCH_EXTENSION_NAME={sources.name}", *(f"-I{f}" for f in folders)]
     nvcc = ["nvcc", *_NVCC_FLAGS.split(), f"-gencode=arch=compute_{chip},code=compute_{chip}"]
-    nvcc += ["-lineinfo", "--no-compress", "-Xcompiler=-fPIC", *cuda_flags]
+    nvcc += ["-lineinfo", "--no-compress", f"-Xcompiler={','.join(_HOST_FLAGS)}", *cuda_flags]
     objects = [f"../{i}.o" for i in range(len(names))]
     for name, made in zip(names, objects, strict=True):
-        words = nvcc if name.endswith(".cu") else ["c++", "-fPIC", *_own_flags(sources.cflags)[0]]
+        words = nvcc if name.endswith(".cu") else ["c++", *_HOST_FLAGS, *_own_flags(sources.cflags)[0]]
         if not any(word.lstrip("-").startswith("std") for word in words):
             words = [*words, "-std=c++20" if real or _needs_cxx20(code) else "-std=c++17"]
         uses_torch = real and (re.search(_TORCH_HEADER + r'|include\s*"', sources.files[name]))

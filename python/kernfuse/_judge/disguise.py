@@ -17,6 +17,7 @@ from kernfuse._judge.watch import Watch, known_elements, on_host, put_on_host
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 MULTIPROCESSORS, MOST_SHARED_BYTES = 16, 97  # the driver's numbers for these attributes
 _Tensor: Any = torch.Tensor
+_ABOUT_DEVICES = (torch.device, torch._C._nn._parse_to)
 
 
 def _place(value: Any) -> str | None:
@@ -38,7 +39,7 @@ class WithoutGpu(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is _Tensor.cuda:
             return args[0]
-        if func is not torch.device and "cuda" in map(_place, (*args, *kwargs.values())):
+        if func not in _ABOUT_DEVICES and "cuda" in map(_place, (*args, *kwargs.values())):
             args, kwargs = _on_the_cpu(args, kwargs)
         return func(*args, **kwargs)
 
@@ -67,7 +68,7 @@ class Disguise(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if (answer := self._answers.get(func)) and not args[0].is_meta:
             return answer(*args, **kwargs)
-        if func in (torch.device, torch._C._nn._parse_to):
+        if func in _ABOUT_DEVICES:
             return func(*args, **kwargs)
         if type(kwargs.get("device")) is int:
             kwargs["device"] = CUDA
