@@ -16,10 +16,11 @@ enum {
 typedef struct {
     int cost, divisions;
     int spoilt_at;  // the first update of something that it reads
-    uint64_t reads; // a bit for each full-size tensor, by id modulo 64
+    uint64_t reads; // a bit for each full-size tensor, by its number modulo 64
     bool broadcast;
     bool multiplied; // it is the last arithmetic before a contraction, or comes after that
     bool follows;    // it is made from the results of a reduction
+    bool epilogue;   // it is all that needs a product's results, one for one
 } Estimate;
 
 static bool is_empty(Fuser *fuser, Tensor node) {
@@ -40,11 +41,15 @@ static bool repeats_elements(Fuser *fuser, Tensor view) {
     return times ? times->hi > 2 : count->lo / 2 > source->hi;
 }
 
+static bool keeps_count(Fuser *fuser, Tensor view) {
+    return shape_extent(fuser->pool, &view->shape) ==
+           shape_extent(fuser->pool, &view->args[0]->shape);
+}
+
 Tensor reduction_of(Fuser *fuser, Tensor node) {
     Tensor source = node->args[0];
     bool crops =
-        node->kind == NODE_VIEW && source->kind == NODE_CONTRACT &&
-        shape_extent(fuser->pool, &node->shape) != shape_extent(fuser->pool, &source->shape);
+        node->kind == NODE_VIEW && source->kind == NODE_CONTRACT && !keeps_count(fuser, node);
     return crops ? source : node->reduced ? node : NULL;
 }
 
@@ -124,9 +129,13 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
         own->cost += part->cost;
         own->reads |= part->reads;
         own->follows |= part->follows;
+        own->epilogue |= part->epilogue && fuser->facts[operand->id].uses == 1;
         own->divisions = MAX(own->divisions, part->divisions);
         own->spoilt_at = MIN(own->spoilt_at, part->spoilt_at);
     }
+    if (node->kind != NODE_OP &&
+        (node->kind != NODE_VIEW || node->args[1] || !keeps_count(fuser, node)))
+        own->epilogue = false;
     if (node->kind != NODE_VIEW) return;
     if (repeats_elements(fuser, node)) own->reads = 0;
     bool divides = false;
@@ -148,8 +157,9 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     // prologue.
     if (own->broadcast && (own->cost > BROADCAST_COST || (own->multiplied && own->follows)))
         return true;
-    return fuser->facts[node->id].uses > 1 &&
-           (own->cost > SHARED_COST || __builtin_popcountll(own->reads) > SHARED_READS);
+    // An epilogue is stored in place of its product, so keeping it costs nothing.
+    return fuser->facts[node->id].uses > 1 && (own->epilogue || own->cost > SHARED_COST ||
+                                               __builtin_popcountll(own->reads) > SHARED_READS);
 }
 
 Anchor *add_anchor(Fuser *fuser, Tensor node, int output) {
@@ -171,6 +181,7 @@ void choose_anchors(Fuser *fuser) {
         next_output[a] = *first;
         *first = a + 1;
     }
+    int stored = 0;
     EACH (next, graph->nodes) {
         Tensor node = *next;
         NodeFacts *facts = &fuser->facts[node->id];
@@ -189,11 +200,12 @@ void choose_anchors(Fuser *fuser) {
             facts->anchor->reduction = reduction_of(fuser, node);
             if (doubles) output = next_output[output] - 1;
         }
+        Tensor reduction = facts->anchor ? facts->anchor->reduction : NULL;
         if (facts->anchor || node->kind == NODE_INPUT)
             *own =
                 (Estimate){1, .spoilt_at = facts->next_version ? facts->next_version->id : INT_MAX,
-                           .reads = (uint64_t)1 << node->id % 64,
-                           .follows = facts->anchor && facts->anchor->reduction};
+                           .reads = (uint64_t)1 << stored++ % 64, .follows = reduction != NULL,
+                           .epilogue = reduction && reduction->kind == NODE_CONTRACT};
         for (; output >= 0; output = next_output[output] - 1) add_anchor(fuser, node, output);
     }
 }

@@ -29,7 +29,8 @@ struct Anchor {
     // the elements that it reduces, and the element that it defines.
     const Expr *row, *column, *defines;
     VEC(Access) accesses;
-    VEC(Anchor *) after; // it must not run before these
+    VEC(Anchor *) after;  // it must not run before these
+    VEC(Anchor *) before; // the reverse, for the anchors that have their groups
     // Attention: the axis of the product within it, and the statistics that others read.
     const Atom *depth;
     VEC(Anchor *) guests;
@@ -75,6 +76,7 @@ typedef struct {
     Arena *arena;
     NodeFacts *facts;      // by node id
     VEC(Anchor *) anchors; // each after those that it needs
+    VEC(Group *) pending;  // of a search
     int visits;
     Abilities abilities;
     Fusion result;

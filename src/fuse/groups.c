@@ -198,19 +198,20 @@ static bool shares_scores(Fuser *fuser, Overlay *overlay) {
 
 // ---- Merging ----
 
-// Whether `later` waits for `earlier` through some third group.
-static bool waits_through_another(Fuser *fuser, Group *later, const Group *earlier) {
-    VEC(Group *) pending = {0};
-    int visit = later->visit = ++fuser->visits;
-    for (Group *group = later; group;
-         group = pending.count ? pending.items[--pending.count] : NULL) {
+// Whether `later` waits for `earlier` through some third group. Both are mostly among the newest
+// groups, so the search goes forwards, where it soon ends.
+static bool waits_through_another(Fuser *fuser, const Group *later, Group *earlier) {
+    int visit = earlier->visit = ++fuser->visits;
+    fuser->pending.count = 0;
+    for (Group *group = earlier; group;
+         group = fuser->pending.count ? fuser->pending.items[--fuser->pending.count] : NULL) {
         EACH (member, group->members) {
-            EACH (needed, (*member)->after) {
-                Group *next = (*needed)->group;
-                if (next == earlier && group != later) return true;
-                if (next == earlier || next->visit == visit) continue;
+            EACH (waiting, (*member)->before) {
+                Group *next = (*waiting)->group;
+                if (next == later && group != earlier) return true;
+                if (next == later || next->visit == visit) continue;
                 next->visit = visit;
-                PUSH(fuser->arena, pending, next);
+                PUSH(fuser->arena, fuser->pending, next);
             }
         }
     }
@@ -284,6 +285,10 @@ static void join_groups(Fuser *fuser, Anchor *anchor) {
     }
 }
 
+static void note_waiting(Fuser *fuser, Anchor *anchor) {
+    EACH (needed, anchor->after) PUSH(fuser->arena, (*needed)->before, anchor);
+}
+
 void form_groups(Fuser *fuser) {
     EACH (anchor, fuser->anchors) {
         if ((*anchor)->host) { // Tracing its host has placed it.
@@ -293,9 +298,11 @@ void form_groups(Fuser *fuser) {
         }
         if ((*anchor)->group) {
             order_call(fuser, *anchor);
+            note_waiting(fuser, *anchor);
             continue;
         }
         start_group(fuser, *anchor);
+        note_waiting(fuser, *anchor);
         join_groups(fuser, *anchor);
     }
 }

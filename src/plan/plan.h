@@ -29,7 +29,13 @@ typedef struct {
     const Expr *bytes;
     VEC(const Expr *) tenants; // the bytes of each, if they may be more than `bytes`
     bool per_thread;
+    int last; // the last stage that uses it
 } Lot;
+
+// An output, which is free memory until the stage that first uses it.
+typedef struct {
+    int arg, first;
+} Vacancy;
 
 typedef struct Plan {
     const Graph *graph;
@@ -41,6 +47,7 @@ typedef struct Plan {
     // A slot of a buffer between kernels, of scratch or of partials has its lot as its `source`.
     VEC(Stage) stages;
     VEC(Lot) lots;
+    VEC(Vacancy) vacancies; // the largest few
 } Plan;
 
 // Whether a GPU cannot reach an argument by vectors. A plan is only for calls that agree on this.
@@ -54,6 +61,10 @@ void plan_workspace(Plan *plan);
 int64_t lot_bytes(const Lot *lot, const int64_t *sizes);
 // Lays the lots out, and returns the total. `offsets` has room for one more than there are lots.
 int64_t plan_place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets);
+// The same for host memory, where a lot may lodge in an output that is not yet written. It then has
+// its address in `lodged`, and takes no room in the workspace. The others have NULL.
+int64_t plan_lodge_lots(const Plan *plan, const kf_tensor *args, const int64_t *sizes, int threads,
+                        int64_t *offsets, char **lodged);
 // Whether a call fits. `sizes` has the graph's symbols, and room for the plan's, which it gets.
 bool plan_accepts(const Plan *plan, const kf_tensor *args, int64_t *sizes);
 // Every IR of the plan, for people.

@@ -1,21 +1,16 @@
 // Gives each intermediate a lot of the workspace, for the kernels from its first to its last.
 #include "plan/plan.h"
 
-enum { LOT_ALIGNMENT = 128 };
-
-typedef struct {
-    Plan *plan;
-    VEC(int) busy_until; // by lot: the last stage that uses it
-} Planner;
+enum { LOT_ALIGNMENT = 128, WORTH_LODGING = 1 << 16, MOST_VACANCIES = 8 };
 
 // Of the free lots, the smallest that is large enough, or else the largest.
-static int best_lot(const Planner *p, int64_t wanted, bool per_thread, int stage) {
+static int best_lot(const Plan *plan, int64_t wanted, bool per_thread, int stage) {
     int best = -1;
     int64_t best_size = 0;
-    for (int i = 0; i < p->plan->lots.count; i++) {
-        const Lot *lot = &p->plan->lots.items[i];
-        if (p->busy_until.items[i] >= stage || lot->per_thread != per_thread) continue;
-        int64_t size = size_hint(&p->plan->assumptions, lot->bytes);
+    for (int i = 0; i < plan->lots.count; i++) {
+        const Lot *lot = &plan->lots.items[i];
+        if (lot->last >= stage || lot->per_thread != per_thread) continue;
+        int64_t size = size_hint(&plan->assumptions, lot->bytes);
         if (best >= 0 &&
             (best_size >= wanted ? size < wanted || size >= best_size : size <= best_size))
             continue;
@@ -25,18 +20,16 @@ static int best_lot(const Planner *p, int64_t wanted, bool per_thread, int stage
     return best;
 }
 
-static int rent(Planner *p, const Expr *bytes, bool per_thread, int first, int last) {
-    Plan *plan = p->plan;
+static int rent(Plan *plan, const Expr *bytes, bool per_thread, int first, int last) {
     Arena *arena = plan->pool.arena;
     int64_t wanted = size_hint(&plan->assumptions, bytes);
-    int index = best_lot(p, wanted, per_thread, first);
+    int index = best_lot(plan, wanted, per_thread, first);
     if (index < 0) {
-        PUSH(arena, plan->lots, (Lot){bytes, .per_thread = per_thread});
-        PUSH(arena, p->busy_until, last);
+        PUSH(arena, plan->lots, (Lot){bytes, .per_thread = per_thread, .last = last});
         return plan->lots.count - 1;
     }
-    p->busy_until.items[index] = last;
     Lot *lot = &plan->lots.items[index];
+    lot->last = last;
     const Expr *other = bytes;
     if (wanted > size_hint(&plan->assumptions, lot->bytes)) {
         other = lot->bytes;
@@ -48,6 +41,34 @@ static int rent(Planner *p, const Expr *bytes, bool per_thread, int first, int l
     return index;
 }
 
+static int64_t bytes_hint(const Plan *plan, int buffer) {
+    const Buffer *facts = &plan->fusion.buffers.items[buffer];
+    return size_hint(&plan->assumptions, facts->count) * dtype_size(facts->dtype);
+}
+
+static void find_vacancies(Plan *plan) {
+    const Graph *graph = plan->graph;
+    bool *seen = NEW_ARRAY(plan->pool.arena, bool, graph->args.count);
+    for (int i = 0; i < plan->stages.count; i++) {
+        EACH (slot, plan->stages.items[i].launch.slots) {
+            int arg = slot->source;
+            if (slot->kind != SLOT_BUFFER || arg < graph->param_count || arg >= graph->args.count)
+                continue;
+            bool wanted = !seen[arg] && i && bytes_hint(plan, arg) >= WORTH_LODGING;
+            seen[arg] = true;
+            if (!wanted) continue;
+            if (plan->vacancies.count < MOST_VACANCIES) {
+                PUSH(plan->pool.arena, plan->vacancies, (Vacancy){arg, i});
+                continue;
+            }
+            Vacancy *least = plan->vacancies.items;
+            EACH (other, plan->vacancies)
+                if (bytes_hint(plan, other->arg) < bytes_hint(plan, least->arg)) least = other;
+            if (bytes_hint(plan, arg) >= bytes_hint(plan, least->arg)) *least = (Vacancy){arg, i};
+        }
+    }
+}
+
 void plan_workspace(Plan *plan) {
     Arena *arena = plan->pool.arena;
     int buffers = plan->fusion.buffers.count, args = plan->graph->args.count;
@@ -56,16 +77,16 @@ void plan_workspace(Plan *plan) {
     for (int i = 0; i < plan->stages.count; i++)
         EACH (slot, plan->stages.items[i].launch.slots)
             if (slot->kind == SLOT_BUFFER) last_use[slot->source] = i;
-    Planner planner = {plan};
+    find_vacancies(plan);
     for (int i = 0; i < plan->stages.count; i++) {
         EACH (slot, plan->stages.items[i].launch.slots) {
             if (slot->bytes)
-                slot->source = rent(&planner, slot->bytes, slot->kind == SLOT_SCRATCH, i, i);
+                slot->source = rent(plan, slot->bytes, slot->kind == SLOT_SCRATCH, i, i);
             if (slot->kind != SLOT_BUFFER || slot->source < args) continue;
             const Buffer *buffer = &plan->fusion.buffers.items[slot->source];
             const Expr *bytes = expr_scale(&plan->pool, buffer->count, dtype_size(buffer->dtype));
             int *lot = &lot_of[slot->source];
-            if (!*lot) *lot = 1 + rent(&planner, bytes, false, i, last_use[slot->source]);
+            if (!*lot) *lot = 1 + rent(plan, bytes, false, i, last_use[slot->source]);
             *slot = (Slot){SLOT_SHARED, *lot - 1, bytes};
         }
     }
@@ -77,15 +98,52 @@ int64_t lot_bytes(const Lot *lot, const int64_t *sizes) {
     return bytes;
 }
 
-int64_t plan_place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets) {
+static int64_t place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets,
+                          char *const *lodged) {
     offsets[0] = 0;
     for (int i = 0; i < plan->lots.count; i++) {
         const Lot *lot = &plan->lots.items[i];
         int64_t bytes = lot_bytes(lot, sizes);
-        int64_t copies = lot->per_thread ? threads : 1;
+        int64_t copies = lodged && lodged[i] ? 0 : lot->per_thread ? threads : 1;
         if (__builtin_mul_overflow(bytes / LOT_ALIGNMENT + 1, LOT_ALIGNMENT * copies, &bytes) ||
             __builtin_add_overflow(offsets[i], bytes, &offsets[i + 1]))
             fail(KF_NO_RESOURCES, "out of memory: the workspace would pass 2^63 bytes");
     }
     return offsets[plan->lots.count];
+}
+
+int64_t plan_place_lots(const Plan *plan, const int64_t *sizes, int threads, int64_t *offsets) {
+    return place_lots(plan, sizes, threads, offsets, NULL);
+}
+
+// 0 unless its elements fill all the memory from its first on. They do not overlap each other.
+static int64_t dense_bytes(const kf_tensor *tensor) {
+    int64_t strides[KF_MAX_RANK], count = 1, reach = 1;
+    tensor_strides(tensor, strides);
+    for (int d = 0; d < tensor->rank; d++) {
+        count *= tensor->shape[d];
+        if (strides[d] < 0) return 0;
+        reach += (tensor->shape[d] - 1) * strides[d];
+    }
+    return count == reach ? count * dtype_size(tensor->dtype) : 0;
+}
+
+int64_t plan_lodge_lots(const Plan *plan, const kf_tensor *args, const int64_t *sizes, int threads,
+                        int64_t *offsets, char **lodged) {
+    for (int i = 0; i < plan->lots.count; i++) lodged[i] = NULL;
+    EACH (vacancy, plan->vacancies) {
+        const kf_tensor *output = &args[vacancy->arg];
+        int64_t room = dense_bytes(output);
+        int64_t used = LOT_ALIGNMENT - (int64_t)((uintptr_t)output->data % LOT_ALIGNMENT);
+        for (int i = 0; i < plan->lots.count; i++) {
+            const Lot *lot = &plan->lots.items[i];
+            if (lodged[i] || lot->per_thread || lot->last >= vacancy->first) continue;
+            int64_t blocks = lot_bytes(lot, sizes) / LOT_ALIGNMENT + 1;
+            if (blocks > (room - used) / LOT_ALIGNMENT) continue;
+            lodged[i] = (char *)((uintptr_t)output->data +
+                                 (uintptr_t)used); // NOLINT(performance-no-int-to-ptr)
+            used += blocks * LOT_ALIGNMENT;
+        }
+    }
+    return place_lots(plan, sizes, threads, offsets, lodged);
 }

@@ -44,6 +44,7 @@ typedef struct {
     const kf_tensor *args;
     const int64_t *sizes, *offsets;
     const Bits *scalars; // by argument
+    char **lodged;       // by lot
     char *workspace;
     int threads; // that the workspace has room for
 } Run;
@@ -59,7 +60,10 @@ static void run_share(const Run *run, const Launch *launch, Entry entry, int64_t
         case SLOT_BUFFER: slots[i] = (uintptr_t)run->args[source].data; break;
         case SLOT_SYMBOL: slots[i] = (uint64_t)run->sizes[source]; break;
         case SLOT_SCALAR: slots[i] = run->scalars[source]; break;
-        case SLOT_SHARED: slots[i] = (uintptr_t)(run->workspace + run->offsets[source]); break;
+        case SLOT_SHARED:
+            slots[i] = (uintptr_t)(run->lodged[source] ? run->lodged[source]
+                                                       : run->workspace + run->offsets[source]);
+            break;
         case SLOT_SCRATCH: {
             int64_t own = (run->offsets[source + 1] - run->offsets[source]) / run->threads;
             slots[i] = (uintptr_t)(run->workspace + run->offsets[source] + thread * own);
@@ -113,9 +117,11 @@ static void run_variant(const Device *device, const Variant *variant, const kf_t
     for (int a = 0; a < graph->param_count; a++)
         if (graph->args.items[a].role == KF_SCALAR)
             scalars[a] = scalar_bits(&graph->args.items[a], &args[a]);
-    Run run = {args, sizes, offsets, scalars, NULL, variant->threads};
+    char *lodged[plan->lots.count + 1];
+    Run run = {args, sizes, offsets, scalars, lodged, NULL, variant->threads};
     if (plan->lots.count)
-        run.workspace = reserve_workspace(plan_place_lots(plan, sizes, run.threads, offsets));
+        run.workspace =
+            reserve_workspace(plan_lodge_lots(plan, args, sizes, run.threads, offsets, lodged));
     for (int i = 0; i < plan->stages.count; i++) {
         Loaded *loaded = &variant->kernels[i];
         double began = device->timed ? thread_ms() : 0;

@@ -94,7 +94,7 @@ static void explain(void *context) {
     Report *report = context;
     const Plan *plan = report->variant->plan;
     int variants = 0;
-    for (const Variant *variant = report->variant; variant; variant = variant->older) variants++;
+    for (const Variant *older = report->variant; older; older = older->older) variants++;
     json_t *json = report->json = json_pack(
         "{so ss ss ss si so s[] sf}", "name", text_json(plan->graph->name), "device",
         report->program->device.name, "isa", plan->target.isa, "codegen",
@@ -112,8 +112,14 @@ static void explain(void *context) {
     }
     for (int a = 0; a < plan->graph->args.count; a++)
         minimum += (a < plan->graph->param_count ? least[a][0] : 0) + least[a][1];
-    int64_t workspace = plan_place_lots(plan, plan->assumptions.sizes, report->variant->threads,
-                                        NEW_ARRAY(&report->arena, int64_t, plan->lots.count + 1));
+    const Variant *variant = report->variant;
+    int64_t *offsets = NEW_ARRAY(&report->arena, int64_t, plan->lots.count + 1);
+    const int64_t *sizes = plan->assumptions.sizes;
+    int64_t workspace =
+        report->program->device.kind == &cpu_kind
+            ? plan_lodge_lots(plan, variant->example, sizes, variant->threads, offsets,
+                              NEW_ARRAY(&report->arena, char *, plan->lots.count))
+            : plan_place_lots(plan, sizes, variant->threads, offsets);
     json_object_update_new(json,
                            json_pack("{sI sI sI sI}", "bytes_moved", (json_int_t)moved,
                                      "bytes_minimum", (json_int_t)minimum, "flops",
