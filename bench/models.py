@@ -120,7 +120,12 @@ def print_profile(ours: Contender) -> None:
     print(f"{len(report.kernels)} kernels, {spent.total():.1f} ms\n     ms  runs GFLOP/s   GB/s")
     for kind, ms in spent.most_common(24):
         flops, moved = (amount * counts[kind] / ms / 1e6 for amount in kind[:2])
-        print(f"{ms:7.1f} {counts[kind]:5} {flops:7.1f} {moved:6.1f}", *kind[2:], sep=" | ", flush=True)
+        print(
+            f"{ms:7.1f} {counts[kind]:5} {flops:7.1f} {moved:6.1f}",
+            *kind[2:],
+            sep=" | ",
+            flush=True,
+        )
 
 
 def inductor_times(inductor: Contender, folder: Path) -> float:
@@ -213,7 +218,9 @@ def call_overhead(clock: Clock) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m bench.models", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        prog="python -m bench.models",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
     )
     sweep.add_arguments(parser, timeout=3600)
     parser.add_argument("--no-inductor", action="store_true", help="the peer is then eager")

@@ -47,7 +47,7 @@ _RENAMED = {
     "unsafe_split": "split",
 }
 
-_PRIMS = {"broadcast_in_dim", "convert_element_type", "iota"}
+_PRIMS = {"broadcast_in_dim", "convert_element_type", "fma", "iota"}
 
 # These share storage with their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split"}
@@ -113,6 +113,7 @@ TABLE: dict[str, Row] = {
     "constant_pad_nd": _padded("constant"),
     "new_full": lambda b, out, x, size, value, **_: _full(b, out, size, value),
     "arange": _arange,
+    "fma": lambda b, out, x, y, z: b("addcmul", z, x, y),
     "copy": lambda b, out, x, source, *_: b("expand", b("to", source, out.dtype), out.shape),
     "expand": lambda b, out, x, size, **_: b("expand", x, out.shape),
     "embedding": lambda b, out, weight, indices, *_: b("embedding", indices, weight),
