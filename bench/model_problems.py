@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -179,6 +179,8 @@ def _training(family: str, model: Any, wrap: Wrap, tiny: bool) -> Step:
         _with_lora(model)
     if family == "gpt2":
         model.loss_type = "ForCausalLM"  # or it logs a warning, which breaks the graph
+    if family == "resnet":
+        model.config.problem_type = "single_label_classification"  # or the first step sets it
     learnt = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
     optimiser: torch.optim.Optimizer
     if family == "resnet":
@@ -246,7 +248,8 @@ def uncompiled(function: Any, **_: Any) -> Any:
     return function
 
 
-def results(problem: Problem, step: Step, first: Tensor | None = None) -> Tensor:
-    """`first` is the result of step 0, if that has been taken."""
-    first = step(0) if first is None else first
-    return torch.stack([first, *map(step, range(1, TRAINING_STEPS))]) if problem.trains else first
+def results(problem: Problem, step: Step, taken: Sequence[Tensor] = ()) -> Tensor:
+    """`taken` has the results of the steps so far."""
+    if not problem.trains:
+        return taken[0] if taken else step(0)
+    return torch.stack([*taken, *map(step, range(len(taken), TRAINING_STEPS))])

@@ -44,7 +44,7 @@ def cpu_time() -> float:
 
 class Contender:
     def __init__(self, name: str, problem: Problem, options: argparse.Namespace) -> None:
-        self.name, self._options = name, options
+        self.name, self._problem, self._options = name, problem, options
         self.clock: Clock = cpu_time if options.cpu_time else time.perf_counter
         self.backend_seconds = 0.0
         self.seconds: list[float] = []
@@ -65,18 +65,23 @@ class Contender:
     def _compiled(self, function: Any, fullgraph: bool = True) -> Any:
         return torch.compile(function, backend=self._backend, fullgraph=fullgraph)
 
-    def warm_up(self) -> None:
-        """Leaves out of the compile time what any first graph pays: imports and probes."""
+    def first_steps(self) -> tuple[float, list[torch.Tensor]]:
+        """The seconds and results of those that compile. An optimiser's second step may.
+
+        What any first graph pays, in imports and probes, is left out.
+        """
         x = torch.randn(64, 64, requires_grad=True)
         function = self._compiled(lambda x: (x.cos() @ x).softmax(0).sum())
         function(x).backward()
         function(x.detach())
-        self.backend_seconds = 0
+        self.backend_seconds, began = 0, self.clock()
+        taken = [self.step(number) for number in range(1 + self._problem.trains)]
+        return self.clock() - began, taken
 
-    def timed(self) -> tuple[float, torch.Tensor]:
+    def time_step(self) -> None:
         began = self.clock()
-        result = self.step(0)
-        return self.clock() - began, result
+        self.step(0)
+        self.seconds.append(self.clock() - began)
 
     def peak_bytes(self) -> int:
         """Weights, an optimiser's state, the most that a step allocates, and our workspace."""
@@ -135,26 +140,26 @@ def inductor_times(inductor: Contender, folder: Path) -> float:
         shutil.rmtree(folder, ignore_errors=True)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
     machine.inductor_isa()
-    inductor.warm_up()
-    inductor.step(0)
+    inductor.first_steps()
     if not note.exists():
         note.write_text(json.dumps(inductor.backend_seconds))
-    inductor.step(0)  # An optimiser's second step differs from its first.
     return float(json.loads(note.read_text()))
+
+
+def in_cold_cache(problem: Problem, options: argparse.Namespace) -> sweep.Outcome:
+    with tempfile.TemporaryDirectory() as cache, kernel_timers(options.profile):
+        os.environ["KERNFUSE_CACHE_DIR"] = cache
+        return measure(problem, options)
 
 
 def measure(problem: Problem, options: argparse.Namespace) -> sweep.Outcome:
     eager, ours = (Contender(name, problem, options) for name in ("eager", "kernfuse"))
-    contenders, outcome = [eager, ours], dict[str, Any]()
-    with tempfile.TemporaryDirectory() as cache, kernel_timers(options.profile):
-        os.environ["KERNFUSE_CACHE_DIR"] = cache
-        ours.warm_up()
-        first, got = ours.timed()
-        outcome["compile"] = ours.backend_seconds
-        if problem.trains and not options.speed_only:
-            got = results(problem, ours.step, first=got)
-    if not (problem.trains and options.speed_only):
-        if detail := problem.mismatch(got, results(problem, eager.step)):
+    contenders, checked = [eager, ours], not (problem.trains and options.speed_only)
+    first_seconds, taken = ours.first_steps()
+    outcome: sweep.Outcome = {"compile": ours.backend_seconds}
+    if checked:
+        got, wanted = results(problem, ours.step, taken), results(problem, eager.step)
+        if detail := problem.mismatch(got, wanted):
             return {"verdict": "wrong", "detail": detail}
     if not options.no_inductor:
         contenders.append(Contender("inductor", problem, options))
@@ -166,16 +171,17 @@ def measure(problem: Problem, options: argparse.Namespace) -> sweep.Outcome:
         ours.step(0)
     if not report.programs or report.fallbacks:
         return {"verdict": "wrong", "detail": f"it did not run in our programs alone: {report}"}
-    eager.step(0)
+    if not checked:
+        eager.step(0)
     for _ in range(options.rounds):
         for contender in contenders:
-            contender.seconds.append(contender.timed()[0])
+            contender.time_step()
     outcome["seconds"] = {contender.name: median(contender.seconds) for contender in contenders}
-    outcome["dynamo"] = first - outcome["compile"] - outcome["seconds"]["kernfuse"]
+    outcome["dynamo"] = first_seconds - outcome["compile"] - len(taken) * median(ours.seconds)
     outcome["bytes"] = {contender.name: contender.peak_bytes() for contender in (eager, ours)}
     if options.profile:
         print_profile(ours)
-    return {"verdict": "ran" if problem.trains and options.speed_only else "right", **outcome}
+    return {"verdict": "right" if checked else "ran", **outcome}
 
 
 def speedup(outcome: sweep.Outcome) -> float:
@@ -213,7 +219,7 @@ def call_overhead(clock: Clock) -> str:
                 function(x, y)
             spent.append((clock() - began) / calls * 1e6)
     eager, ours = map(median, times.values())
-    return f"Three ops on 64 floats: {eager:.2f} us in eager, {ours:.2f} us under jit ({ours / eager:.2f})."
+    return f"Three ops on 64 floats: jit {ours:.2f} us, eager {eager:.2f} us, {ours / eager:.2f}."
 
 
 def main() -> int:
@@ -243,7 +249,7 @@ def main() -> int:
     speedups: dict[bool, list[float]] = {False: [], True: []}
     failed = False
     for problem in PROBLEMS:  # Each has a new process, with nothing compiled.
-        case = {problem.name: functools.partial(measure, problem, options)}
+        case = {problem.name: functools.partial(in_cold_cache, problem, options)}
         for outcome in sweep.run(case, settings, options):
             print(f"| {' | '.join(row(outcome))} |", flush=True)
             failed |= outcome["verdict"] in sweep.FAILURES

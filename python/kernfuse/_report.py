@@ -74,7 +74,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Calls `f` once and reports what ran. A plain function or module is compiled for the call."""
     from kernfuse._load import Function
 
-    is_jitted = type(f).__module__ == "kernfuse._torch.jit"
+    is_jitted = hasattr(f, "_kernfuse_jit")
     if not (isinstance(f, Function) or is_jitted or hasattr(f, "_torchdynamo_orig_callable")):
         f = _compiled(f)
     with recording() as report:

@@ -2,6 +2,7 @@
 // sm_75.
 #include "testing.h"
 
+#include "api/host.h"
 #include "runtime/libcuda.h"
 #include "runtime/program.h"
 #include "stand_in/stand_in.h"
@@ -185,6 +186,55 @@ GUARDED_TEST(a_capture_survives_compiling_and_replays) {
     libcuda()->context_set(NULL);
 }
 
+GUARDED_TEST(a_call_that_repeats_replays_a_graph) {
+    const char *text = "fn f(x: f32[m, n], mut y: f32[m, n], k: f32) { y[:] = x - x.sum(0, true) * "
+                       "k + x.sum(1, true) }";
+    Case c = new_case(text, "cuda"), other = case_for(c.program, 3);
+    use_cuda_graphs(c.program);
+    CuStream stream = new_stream(0);
+    float k = 1;
+    kf_tensor args[] = {c.args[0], c.args[1], {&k, KF_F32}};
+    int replays = stand_in_calls("replay"), graphs = stand_in_calls("graph_instantiate");
+    for (int round = 0; round < 4; round++) {
+        int launches = stand_in_calls("launch");
+        c.x[5] += 3;
+        assert_ok(kf_run(c.program, args, 3, round % 2 ? stream : NULL));
+        assert_false(has_crossed(&c));
+        assert_ok(kf_synchronize(c.program, round % 2 ? stream : NULL));
+        assert_true(has_crossed(&c));
+        assert_int_equal(stand_in_calls("launch") > launches, round < 2);
+    }
+    assert_int_equal(stand_in_calls("graph_instantiate"), graphs + 1);
+
+    k = 2; // Another number, address or size is another call.
+    assert_ok(kf_run(c.program, args, 3, NULL));
+    assert_ok(kf_synchronize(c.program, NULL));
+    assert_false(has_crossed(&c));
+    k = 1;
+    assert_ok(kf_run(c.program, (kf_tensor[]){other.args[0], other.args[1], args[2]}, 3, NULL));
+    assert_ok(kf_synchronize(c.program, NULL));
+    assert_true(has_crossed(&other));
+    args[0].shape = args[1].shape = (const int64_t[]){ROWS - 1, COLUMNS};
+    assert_ok(kf_run(c.program, args, 3, NULL));
+    assert_ok(kf_synchronize(c.program, NULL));
+    args[0].shape = args[1].shape = shape;
+    stand_in_begin_capture(stream); // The caller's own capture gets the launches.
+    assert_ok(kf_run(c.program, args, 3, stream));
+    assert_non_null(stand_in_end_capture(stream));
+    assert_int_equal(stand_in_calls("replay"), replays + 3);
+
+    k = 3;
+    assert_ok(kf_run(c.program, args, 3, NULL));
+    assert_ok(kf_synchronize(c.program, NULL));
+    stand_in_refuse("graph_instantiate", CU_ERROR_OUT_OF_MEMORY);
+    assert_refused(kf_run(c.program, args, 3, NULL), KF_NO_RESOURCES, "capture a graph");
+    assert_ok(kf_synchronize(c.program, NULL));
+    assert_ok(kf_run(c.program, args, 3, NULL));
+    assert_ok(kf_synchronize(c.program, NULL));
+    assert_int_equal(stand_in_workspaces(), 0);
+    kf_program_free(c.program);
+}
+
 GUARDED_TEST(an_index_fault_is_masked_and_reported_once_afterwards) {
     Case c = new_case("fn f(x: f32[m, n], i: i64[m]) { return x[i] }", "cuda");
     int64_t *indices = memcpy(gpu_floats(c.program), (int64_t[]){1, 1L << 40, 0}, 24);
@@ -273,6 +323,7 @@ int main(void) {
         cmocka_unit_test(each_gpu_gets_its_own_code_and_the_caller_keeps_its_context),
         cmocka_unit_test(wrong_devices_and_pointers_are_refused),
         cmocka_unit_test(an_address_is_looked_up_once),
+        cmocka_unit_test(a_call_that_repeats_replays_a_graph),
         cmocka_unit_test(an_index_fault_is_masked_and_reported_once_afterwards),
         cmocka_unit_test(the_drivers_refusals_are_explained_and_leak_no_workspace),
         cmocka_unit_test(threads_share_a_program_on_their_own_streams),

@@ -7,8 +7,8 @@ from kernfuse._report import recording
 from torch.utils._pytree import tree_leaves
 
 
-def compiled(f, device, strict=True, dynamic=None):
-    options = {"strict": strict, "device": device}
+def compiled(f, device, strict=True, dynamic=None, **options):
+    options |= {"strict": strict, "device": device}
     return torch.compile(f, backend="kernfuse", fullgraph=True, dynamic=dynamic, options=options)
 
 

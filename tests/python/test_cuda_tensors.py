@@ -58,9 +58,10 @@ class StandIn:
             address = ctypes.c_void_p(tensor.untyped_storage().data_ptr())
             self.driver.stand_in_adopt(address, ctypes.c_size_t(0), 0)
 
-    def call(self, f, *args, strict=True):
+    def call(self, f, *args, strict=True, mode="default"):
         """Tensors with dimensions go to the GPU. They must be `f`'s inputs in the order of use."""
         programs, compile_aten = [], training._compile_aten
+        self.programs = programs
 
         def keep(module, *settings):
             programs.append(compile_aten(module, *settings))
@@ -74,7 +75,7 @@ class StandIn:
                 )
                 for a in args
             ]
-            compiled(f, "cpu", strict)(*fakes)
+            compiled(f, "cpu", strict, mode=mode)(*fakes)
         self.patch.setattr(training, "_compile_aten", compile_aten)
         with recording() as report:
             results = programs[0]([self.adopt(a) if a.dim() else a for a in args])
@@ -259,6 +260,34 @@ def test_a_loaded_function_follows_its_tensors(gpu, monkeypatch, tmp_path):
 
 def crossing(x, scale):
     return (x - x.mean(0) + x.mean(1, keepdim=True)) * scale
+
+
+@pytest.mark.skipif(REAL, reason="it counts the stand-in's calls")
+def test_reduce_overhead_replays_a_graph(gpu):
+    def f(x, w):
+        return [crossing(x @ w, 2)]
+
+    x, w, y = torch.randn(9, 33), torch.randn(33, 17), gpu.adopt(torch.empty(9, 17))
+    gpu.patch.setattr(_cuda, "empty", lambda *_, device: y)  # as a caching allocator would
+    before = gpu.driver.stand_in_calls(b"replay")
+    _, report = gpu.call(f, x, w, strict=False, mode="reduce-overhead")
+    assert len(report.programs) == 1 and not report.fallbacks
+    for _ in range(3):
+        gpu.programs[0]([x.normal_(), w])
+        gpu.wait()
+        torch.testing.assert_close(y, f(x, w)[0], rtol=1e-4, atol=1e-4)
+    assert gpu.driver.stand_in_calls(b"replay") == before + 3
+
+
+@needs_gpu
+def test_reduce_overhead_follows_its_inputs():
+    model = torch.nn.Sequential(torch.nn.Linear(70, 70), torch.nn.Softmax(0)).cuda()
+    ours = torch.compile(model, backend="kernfuse", mode="reduce-overhead")
+    inputs = [torch.empty(rows, 70, device="cuda") for rows in (30, 30, 45)]
+    with torch.no_grad():
+        for x in inputs * 6:
+            torch.testing.assert_close(ours(x.normal_()), model(x))
+        assert not kernfuse.explain(ours, x).fallbacks
 
 
 @needs_gpu

@@ -75,12 +75,12 @@ def test_a_function_traced_too_often_warns(monkeypatch):
             ours(torch.ones(2), k)
 
 
-def test_the_quick_call_reads_each_new_tensor_and_reports_faults():
+def test_the_quick_call_reads_each_new_tensor_and_reports_faults(monkeypatch):
     ours = strictly(lambda unused, i, x: (x[i] + 1, x.sum()))
     for _ in range(3):
         x, i = torch.randn(5), torch.randint(5, [3])
         assert_close(ours(x, i, x), (x[i] + 1, x.sum()))
-    assert ours._quick
+    monkeypatch.setattr("kernfuse._native.output_shapes", None)  # It is not traced again.
     with pytest.raises(IndexError):
         ours(x, i + 5, x)
     assert len(kernfuse.explain(ours, x, i, x).programs) == 1

@@ -1,39 +1,86 @@
-"""Whole models: eager's logits, with every norm and activation in our kernels."""
+"""The benchmark's models in their tiny forms, under `strict`: inference and training."""
 
+import kernfuse
 import pytest
 import torch
 import transformers
 from kernfuse._report import recording
 from support import compiled
 
-MATRIX_OPS = {"addmm", "mm", "bmm", "_scaled_dot_product_flash_attention_for_cpu"}
+from bench.model_problems import PROBLEMS, generating, model_of, results, uncompiled
 
 
-def assert_eager_logits(model, lengths, device, **tolerance):
-    ours = compiled(model.eval(), device, strict=False)
-    for length in lengths:
-        tokens = torch.randint(model.config.vocab_size, (2, length))
-        with torch.no_grad(), recording() as report:
-            got, wanted = ours(tokens).logits, model(tokens).logits
-        torch.testing.assert_close(got, wanted, **tolerance)
-        assert {op.split(".")[1] for op, _ in report.fallbacks} <= MATRIX_OPS, str(report)
-        if device != "reference":
-            ops = [op for kernel in report.kernels for op in kernel["ops"]]
-            assert ops.count("tanh") == model.config.n_layer
-            assert ops.count("native_layer_norm") == 2 * model.config.n_layer + 1
-
-
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
-@pytest.mark.usefixtures("library")
-def test_small_gpt2(attention, device):
-    sizes = {"n_layer": 2, "n_head": 3, "n_embd": 48, "vocab_size": 101, "n_positions": 32}
-    config = transformers.GPT2Config(
-        **sizes, bos_token_id=0, eos_token_id=0, attn_implementation=attention
+def strictly(device):
+    options = {"strict": True, "device": device}
+    return lambda f, fullgraph=True: torch.compile(
+        f, backend="kernfuse", fullgraph=fullgraph, options=options
     )
-    assert_eager_logits(transformers.GPT2LMHeadModel(config), [7, 19], device)
+
+
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
+def test_a_model_matches_eager(problem, device):
+    _, ours = problem.start(strictly(device), tiny=True)
+    _, eager = problem.start(uncompiled, tiny=True)
+    got, wanted = results(problem, ours), results(problem, eager)
+    assert problem.mismatch(got, wanted) is None
+    assert problem.mismatch(got.flip(0) * 1.01, wanted)
+    with recording() as report:
+        ours(0)
+    # One call into C for each token, or for the forward pass, the backward and the optimiser.
+    assert len(report.programs) == (3 if problem.trains else 4 if "generate" in problem.name else 1)
+
+
+def test_generating_with_a_cache_that_grows(device):
+    logits = []
+    for wrap in strictly(device), uncompiled:
+        model = model_of("gpt2", tiny=True)
+        with recording() as report:
+            logits.append(generating("gpt2", model, wrap, tiny=True, cache="dynamic")(0))
+        assert len(report.programs) == 4 * (wrap is not uncompiled)
+    torch.testing.assert_close(*logits)
+
+
+def test_a_token_writes_only_its_own_part_of_the_cache(device):
+    model, length = model_of("llama", tiny=True), 4096
+    ours, cache = compiled(model, device), transformers.StaticCache(model.config, length)
+    tokens = torch.randint(1, 101, (1, 6))
+    with torch.no_grad():
+        model(tokens[:, :4], past_key_values=cache)
+        keys = cache.layers[0].keys
+        ours(tokens[:, 4:5], past_key_values=cache)
+        with torch.profiler.profile(profile_memory=True) as profile, recording() as report:
+            got = ours(tokens[:, 5:], past_key_values=cache).logits
+        torch.testing.assert_close(got, model(tokens).logits[:, 5:])
+    assert cache.layers[0].keys is keys
+    events = profile.profiler.kineto_results.events()
+    assert max(e.nbytes() for e in events if e.name() == "[memory]") < keys.nbytes / 8
+    large = [kernel["pattern"] for kernel in report.kernels if kernel["bytes"] >= keys.nbytes]
+    assert large == ["attention"], str(report)
+
+
+def test_one_program_serves_all_batches_and_lengths(device):
+    model = model_of("gpt2", tiny=True)
+    model.set_attn_implementation("eager")
+    ours = compiled(model, device, dynamic=True)
+    for at, shape in enumerate([(3, 7), (2, 19), (5, 4)]):
+        tokens = torch.randint(101, shape)
+        with torch.no_grad(), torch.compiler.set_stance("fail_on_recompile" if at else "default"):
+            got = ours(tokens, use_cache=False).logits
+            torch.testing.assert_close(got, model(tokens).logits)
+
+
+def test_repeated_layers_compile_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNFUSE_CACHE_DIR", str(tmp_path))
+    sizes = {"hidden_size": 40, "num_attention_heads": 2, "intermediate_size": 56, "vocab_size": 9}
+    model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=5, **sizes)).eval()
+    with torch.no_grad():
+        report = kernfuse.explain(kernfuse.jit(model, strict=True), torch.randint(9, (2, 11)))
+    each = len(report.kernels) // 5
+    assert each <= sum(not kernel["cached"] for kernel in report.kernels) + 4 < 2 * each + 4
 
 
 @pytest.mark.hub
-def test_distilgpt2(device):
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    assert_eager_logits(model, [33], device, rtol=1e-5, atol=1e-4)
+@pytest.mark.parametrize("problem", PROBLEMS[:7], ids=lambda problem: problem.name)
+def test_a_published_model_matches_eager(problem, device):
+    got, wanted = (problem.start(wrap, tiny=False)[1](0) for wrap in (strictly(device), uncompiled))
+    assert problem.mismatch(got, wanted) is None

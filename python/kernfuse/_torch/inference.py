@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch._guards import TracingContext
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from kernfuse._torch.record import Recorder
@@ -16,7 +16,13 @@ from kernfuse._torch.schedule import Schedule
 from kernfuse._torch.settings import Settings
 
 # Any other node with no value is there for an effect that a recording would miss.
-_VALUELESS = (operator.setitem, torch._check, torch._C._log_api_usage_once, torch._assert)
+_VALUELESS = (
+    operator.setitem,
+    torch._check,
+    torch._C._log_api_usage_once,
+    torch._assert,
+    torch._C._set_grad_enabled,
+)
 
 
 class Recorded:
@@ -25,28 +31,46 @@ class Recorded:
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         self.schedule = Schedule(recorder.root, recorder.graph, settings, training=False)
         self._updated = recorder.updated
-        self._autocast = torch._C._is_any_autocast_enabled()
+        self._in_modes = torch._C._is_any_autocast_enabled() or torch.is_grad_enabled()
 
     def __call__(self, *args: Any) -> Any:
         if self._updated:
             torch.autograd.graph.increment_version([args[at] for at in self._updated])
-        if not self._autocast:
+        if not self._in_modes:
             return self.schedule(list(args))
-        with torch._C._DisableAutocast():  # Its casts are in the graph.
-            return self.schedule(list(args))
+        enabled = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)
+        try:
+            with torch._C._DisableAutocast():  # Its casts are in the graph.
+                return self.schedule(list(args))
+        finally:
+            torch._C._set_grad_enabled(enabled)
 
 
-def _is_plain(node: Node, gradients: bool) -> bool:
-    if node.op == "output":
-        return True
+def _is_plain(node: Node) -> bool:
     if node.op in ("call_module", "get_attr") or node.meta.get("unbacked_bindings"):
         return False
     if isinstance(node.target, torch._ops.HigherOrderOperator) or node.target == "item":
         return False
-    if (value := node.meta.get("example_value")) is None:
-        return any(node.target is target for target in _VALUELESS)
-    leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
-    return not gradients or not any(getattr(leaf, "requires_grad", False) for leaf in leaves)
+    if node.op == "output" or node.meta.get("example_value") is not None:
+        return True
+    on_lists = getattr(node.target, "__name__", "").startswith("_foreach_")
+    return on_lists or any(node.target is target for target in _VALUELESS)
+
+
+def _needs_no_gradient(graph: Graph) -> bool:
+    """Also, the graph must leave the mode as it finds it."""
+    enabled = torch.is_grad_enabled()
+    for node in graph.nodes:
+        if node.target is torch._C._set_grad_enabled:
+            enabled = bool(node.args[0])
+        elif enabled and node.op not in ("placeholder", "output"):
+            values = tree_leaves(
+                [n.meta.get("example_value") for n in (node, *node.all_input_nodes)]
+            )
+            if any(getattr(value, "requires_grad", False) for value in values):
+                return False
+    return enabled == torch.is_grad_enabled()
 
 
 def _is_plain_input(value: Any) -> bool:
@@ -69,10 +93,10 @@ def compile_plain(
     module: GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Callable[..., Any] | None:
     """For a graph from Dynamo. None if it takes AOTAutograd."""
-    context, gradients = TracingContext.try_get(), torch.is_grad_enabled()
+    context, graph = TracingContext.try_get(), module.graph
     if not context or not all(map(_is_plain_input, inputs)):
         return None
-    if not all(_is_plain(node, gradients) for node in module.graph.nodes):
+    if not all(map(_is_plain, graph.nodes)) or not _needs_no_gradient(graph):
         return None
     recorder = Recorder(context.fake_mode)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -34,29 +35,21 @@ def _signature(leaf: Any) -> Any:
 class Jitted:
     """Attributes that it lacks are those of the function or module."""
 
+    _kernfuse_jit = True
+
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings = function, settings
         self._traces: dict[Any, list[Specialised]] = {}
         self._count = 0
-        self._quick: Specialised | None = None  # the latest, if it has a fixed call
+        self.latest: list[Specialised] = []  # that has a fixed call, for `_with_shortcut`
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return self._function(*args, **kwargs)
-        quick = self._quick
-        if (
-            quick
-            and len(args) == quick.arity
-            and not (kwargs or recordings)
-            and quick.same_tensors(*args)
-            and quick.same_switches()
-            and forward_ad._current_level < 0
-        ):
-            return quick.rebuild(quick.fixed_call(args))
-        return self._call(args, kwargs)
+        return self.call(args, kwargs)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_tracing():
             return self._function(*args, **kwargs)
         flat = not kwargs and all(isinstance(a, (torch.Tensor, float, *_SCALARS)) for a in args)
@@ -76,7 +69,7 @@ class Jitted:
             found = self._trace(args, kwargs, tensors)
             traces[:] = [found, *traces][:_TRACES_PER_SIGNATURE]
         if flat and len(tensors) == len(args) and found.is_quick:
-            self._quick = found
+            self.latest[:] = [found]
         return found.run(tensors)
 
     def _trace(self, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Specialised:
@@ -129,10 +122,32 @@ class _Bound(Jitted):
         return type(None), ()
 
 
+def _with_shortcut(function: Callable[..., Any], general: Jitted) -> Callable[..., Any]:
+    """As a plain function, which Python calls faster than an object."""
+    latest = general.latest
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
+        if latest and not (kwargs or recordings) and forward_ad._current_level < 0:
+            trace = latest[0]
+            if len(args) == trace.arity and trace.same_tensors(*args) and trace.same_switches():
+                return trace.rebuild(trace.fixed_call(args))
+        return general.call(args, kwargs)
+
+    call._kernfuse_jit = True  # type: ignore[attr-defined]
+    return call
+
+
 def jitted(target: Any, settings: Settings) -> Any:
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
         target.forward = Jitted(target.forward, settings)  # type: ignore[method-assign]
         return target
     if not callable(target):
         raise BadInputError(f"jit takes a function or a module, not {type(target).__name__}")
-    return Jitted(target, settings)
+    general = Jitted(target, settings)
+    is_method = "." in getattr(target, "__qualname__", "").rpartition("<locals>.")[2]
+    return (
+        _with_shortcut(target, general) if inspect.isfunction(target) and not is_method else general
+    )

@@ -110,8 +110,6 @@ class Specialised:
             self._function = self._through_aot(call, tensors, settings)
             return
         self._function = recorded = Recorded(recorder, settings)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            self._function = torch.no_grad()(recorded)
         if recorded.schedule.fixed_call:
             self.fixed_call = recorded.schedule.fixed_call
             self.is_quick = not self._found and not self._tables

@@ -9,9 +9,12 @@ enum { PAGE = 2 << 20 };
 
 Arena forever;
 Allocation *allocations;
+static char *spare; // A pool hands out again the workspace that it got back last.
 
 Allocation *allocation_new(void *start, size_t bytes, int gpu) {
-    char *memory = start ? start : aligned_alloc(PAGE, (bytes / PAGE + 1) * PAGE);
+    char *memory = start;
+    if (!start && spare && bytes < PAGE) memory = spare, spare = NULL;
+    if (!memory) memory = aligned_alloc(PAGE, (bytes / PAGE + 1) * PAGE);
     if (!memory) return NULL;
     if (!start) memset(memory, 0xCD, bytes);
     Allocation *allocation = NEW(&forever, Allocation);
@@ -30,7 +33,9 @@ void allocation_free(Allocation *allocation) {
     Allocation **link = &allocations;
     while (*link != allocation) link = &(*link)->next;
     *link = allocation->next;
-    if (allocation->owned) free(allocation->start);
+    if (!allocation->owned) return;
+    free(allocation->is_workspace ? spare : allocation->start);
+    if (allocation->is_workspace) spare = allocation->start;
 }
 
 // A value that points into memory that the GPU can reach becomes an address of the simulator.
