@@ -75,15 +75,14 @@ def test_a_function_traced_too_often_warns(monkeypatch):
             ours(torch.ones(2), k)
 
 
-def test_the_quick_call_reads_each_new_tensor_and_reports_faults(monkeypatch):
-    ours = strictly(lambda unused, i, x: (x[i] + 1, x.sum()))
-    for _ in range(3):
+def test_the_quick_call_reads_each_new_tensor_and_reports_faults():
+    ours, traces = counted(lambda unused, i, x: (x[i] + 1, x.sum()))
+    for repeated in True, False, False, True:
         x, i = torch.randn(5), torch.randint(5, [3])
-        assert_close(ours(x, i, x), (x[i] + 1, x.sum()))
-    monkeypatch.setattr("kernfuse._native.output_shapes", None)  # It is not traced again.
+        assert_close(ours(x if repeated else -x, i, x), (x[i] + 1, x.sum()))
     with pytest.raises(IndexError):
-        ours(x, i + 5, x)
-    assert len(kernfuse.explain(ours, x, i, x).programs) == 1
+        ours(-x, i + 5, x)
+    assert len(kernfuse.explain(ours, -x, i, x).programs) == len(traces) == 1
 
 
 def test_updates_of_arguments():

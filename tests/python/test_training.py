@@ -17,9 +17,14 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 
-def network():
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(6, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 3))
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.norm, self.last = nn.Linear(6, 16), nn.LayerNorm(16), nn.Linear(16, 3)
+
+    def forward(self, x):
+        return self.last(F.gelu(self.norm(self.first(x))))
 
 
 def saved_by(f, *args):
@@ -77,7 +82,7 @@ def test_a_backward_pass_frees_saved_tensors_as_it_goes(device, monkeypatch):
 
 
 def test_autocast(device):
-    model, x, labels = network(), torch.randn(9, 6), torch.randint(3, [9])
+    model, x, labels = Network(), torch.randn(9, 6), torch.randint(3, [9])
 
     def loss(x):
         with torch.autocast("cpu", torch.bfloat16):
@@ -171,11 +176,12 @@ def rank(number, folder):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", KERNFUSE_CACHE_DIR=str(folder / "cache"))
     dist.init_process_group("gloo", f"file://{folder}/store", rank=number, world_size=2)
     # Small buckets make Dynamo cut the graph, so that reducing overlaps the backward pass.
-    model = nn.parallel.DistributedDataParallel(network(), bucket_cap_mb=1e-4)
+    dist._DEFAULT_FIRST_BUCKET_BYTES = 100
+    model = nn.parallel.DistributedDataParallel(Network(), bucket_cap_mb=1e-4)
     with recording() as report:
         ours = torch.compile(model, backend="kernfuse", options={"strict": True})
         learnt = train(ours, slice(4 * number, 4 * number + 4))
-    assert len(report.programs) >= 6 and not report.fallbacks
+    assert len(report.programs) > 6 and not report.fallbacks, str(report)
 
     # What one rank has compiled, the other finds.
     for turn in range(2):
@@ -189,7 +195,7 @@ def rank(number, folder):
 
 def test_two_ddp_processes_on_loopback_match_one(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kernfuse._torch.backend"])
+    context.set_forkserver_preload(["kernfuse._torch.jit", "torch._inductor.debug"])
     ranks = [context.Process(target=rank, args=(number, tmp_path)) for number in range(2)]
     for process in ranks:
         process.start()
@@ -197,6 +203,6 @@ def test_two_ddp_processes_on_loopback_match_one(tmp_path):
         process.join(300)
         process.kill()
     assert [process.exitcode for process in ranks] == [0, 0]
-    wanted = train(network(), slice(None))
+    wanted = train(Network(), slice(None))
     for number in range(2):
         assert_close(torch.load(tmp_path / f"{number}.pt"), wanted)

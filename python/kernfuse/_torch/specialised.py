@@ -103,6 +103,7 @@ class Specialised:
         tensors = given + self._found
         self._watch(list(capture.modules.values()))
         self.arity, self.same_tensors = len(tensors), _guards(tensors)
+        self._each = [_guards([tensor]) for tensor in tensors]
         self.same_switches = GlobalStateGuard().check
         self.is_quick = False
         self._function: Callable[..., Any]
@@ -133,9 +134,15 @@ class Specialised:
         except (RuntimeError, ValueError):  # A list of tensors or an array has changed.
             return False
 
+    def _same_with_repeats(self, tensors: list[torch.Tensor]) -> bool:
+        """PyTorch's guard refuses a tensor that comes twice."""
+        repeats = len(set(map(id, tensors))) < len(tensors)
+        return repeats and all(same(x) for same, x in zip(self._each, tensors, strict=True))
+
     def accepts(self, given: list[torch.Tensor]) -> bool:
+        tensors = given + self._found
         return (
-            self.same_tensors(*given, *self._found)
+            (self.same_tensors(*tensors) or self._same_with_repeats(tensors))
             and self.same_switches()
             and forward_ad._current_level < 0
             and (not self._tables or self._same_modules())
