@@ -8,11 +8,11 @@
 
 void for_each_function(void (*visit)(const Function *function, void *context), void *context) {
     static const Function *const tables[] = {
-        arithmetic_functions,  activation_functions, view_functions,      joining_functions,
-        reduction_functions,   norm_functions,       creation_functions,  contraction_functions,
-        convolution_functions, attention_functions,  selection_functions, pooling_functions,
-        resample_functions,    loss_functions,       scatter_functions,   scan_functions,
-        sort_functions,        random_functions};
+        arithmetic_functions,  activation_functions, view_functions,       joining_functions,
+        reduction_functions,   norm_functions,       creation_functions,   contraction_functions,
+        convolution_functions, attention_functions,  selection_functions,  pooling_functions,
+        resample_functions,    loss_functions,       fractional_functions, scatter_functions,
+        scan_functions,        sort_functions,       random_functions};
     for (int t = 0; t < COUNT_OF(tables); t++)
         for (const Function *row = tables[t]; row->names; row++) visit(row, context);
     for (int op = 0; op < OP_COUNT; op++) {

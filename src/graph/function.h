@@ -38,7 +38,7 @@ extern const Function arithmetic_functions[], activation_functions[], view_funct
     joining_functions[], reduction_functions[], norm_functions[], creation_functions[],
     contraction_functions[], convolution_functions[], attention_functions[];
 extern const Function selection_functions[], pooling_functions[], resample_functions[],
-    loss_functions[];
+    loss_functions[], fractional_functions[];
 extern const Function scatter_functions[], scan_functions[], sort_functions[], random_functions[];
 
 // Keyword arguments are those with `keyword` set. A dtype's name casts to that dtype.

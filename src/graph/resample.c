@@ -1,6 +1,6 @@
 // Resizing, one dimension after another. Positions are computed in floats as eager computes them.
 #include "graph/elementwise.h"
-#include "graph/view.h"
+#include "graph/reduction.h"
 
 #include <math.h>
 #include <string.h>
@@ -78,22 +78,69 @@ static Tensor sampled(const Resizing *r, Tensor x, Tensor places) {
     return node_gather(x, places, r->dim, &at);
 }
 
+// How far the input moves for each position of the result, in the dtype of `like`.
+static Tensor step_of(const Resizing *r, Tensor like) {
+    Tensor from = size_tensor(like, r->size), to = size_tensor(like, r->result), one = lit(like, 1);
+    if (!r->aligned) return r->factor ? lit(like, 1 / r->factor) : divide(from, to);
+    return where(less(one, to), divide(sub(from, one), sub(to, one)), lit(like, 0));
+}
+
+static Tensor position_along(Graph *graph, const Dims *shape, int dim, kf_dtype dtype) {
+    return node_cast(node_index(graph, shape, node_position(graph, shape).at[dim]), dtype);
+}
+
 // Where each position of the result lies in the input.
 static Tensor source_places(const Resizing *r, Graph *graph, kf_dtype dtype) {
-    Dims shape = {1, {r->result}};
-    Tensor own = node_cast(node_index(graph, &shape, node_position(graph, &shape).at[0]), dtype);
-    Tensor from = size_tensor(own, r->size), to = size_tensor(own, r->result), one = lit(own, 1);
-    if (r->aligned) return mul(own, divide(sub(from, one), op2(OP_MAX, sub(to, one), one)));
-    Tensor step = r->factor ? lit(own, 1 / r->factor) : divide(from, to), half = lit(own, 0.5);
-    if (r->filter == NEAREST) return mul(own, step);
-    Tensor centre = mul(add(own, half), step);
+    Tensor own = position_along(graph, &(Dims){1, {r->result}}, 0, dtype), half = lit(own, 0.5);
+    if (r->aligned || r->filter == NEAREST) return mul(own, step_of(r, own));
+    Tensor centre = mul(add(own, half), step_of(r, own));
     return r->filter == NEAREST_EXACT ? centre : sub(centre, half);
 }
 
-// Keys' kernel with a = -0.75, at a distance of at most 1, or else from 1 to 2.
-static Tensor cubic_weight(Tensor t, bool near) {
-    if (near) return add(mul(mul(sub(mul(lit(t, 1.25), t), lit(t, 2.25)), t), t), lit(t, 1));
-    return add(mul(sub(mul(add(mul(lit(t, -0.75), t), lit(t, 3.75)), t), lit(t, 6)), t), lit(t, 3));
+// Keys' kernel, at a distance t of at most 1, or else from 1 to 2.
+static Tensor cubic_weight(Tensor t, double a, bool near) {
+    if (near) return add(mul(mul(sub(mul(lit(t, a + 2), t), lit(t, a + 3)), t), t), lit(t, 1));
+    Tensor inner = add(mul(sub(mul(lit(t, a), t), lit(t, 5 * a)), t), lit(t, 8 * a));
+    return sub(mul(inner, t), lit(t, 4 * a));
+}
+
+// When shrinking, the filter widens by the step. Its part within the input is scaled to sum to 1.
+static Tensor smoothed(const Resizing *r, Tensor x) {
+    Graph *graph = x->graph;
+    ExprPool *pool = &graph->pool;
+    int half = r->filter == LINEAR ? 1 : 2;
+    const Expr *one = expr_const(pool, 1);
+    const Expr *steps = expr_max(pool, expr_offset(pool, r->result, -r->aligned), one);
+    const Expr *longest = r->factor && !r->aligned
+                              ? expr_const(pool, (int64_t)fmin(ceil(1 / r->factor), 0x1p31))
+                              : expr_ceil_div(pool, r->size, steps);
+    Dims table = {2, {r->result, expr_offset(pool, expr_scale(pool, longest, 2L * half), 1)}};
+    Tensor step = step_of(r, x), width = op2(OP_MAX, step, lit(x, 1)), middle = lit(x, 0.5);
+    Tensor centre = mul(add(position_along(graph, &table, 0, x->dtype), middle), step);
+    Tensor support = mul(width, lit(x, half));
+    Tensor first = op2(OP_MAX, op1(OP_FLOOR, add(sub(centre, support), middle)), lit(x, 0));
+    Tensor end =
+        op2(OP_MIN, op1(OP_FLOOR, add(add(centre, support), middle)), size_tensor(x, r->size));
+    Tensor places = add(first, position_along(graph, &table, 1, x->dtype));
+    Tensor gap = op1(OP_ABS, divide(add(sub(places, centre), middle), width));
+    Tensor weights = r->filter == LINEAR
+                         ? sub(lit(x, 1), gap)
+                         : where(less(gap, lit(x, 1)), cubic_weight(gap, -0.5, true),
+                                 cubic_weight(gap, -0.5, false));
+    weights = where(op2(OP_AND, less(places, end), less(gap, lit(x, half))), weights, lit(x, 0));
+    weights = divide(weights, sum_over(weights, 2));
+
+    Dims shape = x->shape;
+    shape.at[r->dim] = r->result;
+    dims_append(&shape, table.at[1]);
+    Dims at = node_position(graph, &shape);
+    Dims own = {2, {at.at[r->dim], at.at[x->shape.rank]}};
+    at.rank--;
+    Tensor within = node_view(less(places, end), &shape, &own);
+    places = node_cast(where(less(places, end), places, lit(x, 0)), KF_I64);
+    Tensor terms = mul(node_gather(x, node_view(places, &shape, &own), r->dim, &at),
+                       node_view(weights, &shape, &own));
+    return squeezed(sum_over(where(within, terms, lit(x, 0)), 1U << at.rank), 1U << at.rank);
 }
 
 static Tensor resized(const Resizing *r, Tensor x) {
@@ -119,7 +166,7 @@ static Tensor resized(const Resizing *r, Tensor x) {
     int half = r->filter == LINEAR ? 1 : 2;
     for (int tap = 1 - half; tap <= half; tap++) {
         Tensor gap = tap > 0 ? sub(lit(x, tap), past) : sub(past, lit(x, tap));
-        Tensor weight = r->filter == CUBIC ? cubic_weight(gap, tap == 0 || tap == 1)
+        Tensor weight = r->filter == CUBIC ? cubic_weight(gap, -0.75, tap == 0 || tap == 1)
                         : tap              ? past
                                            : sub(one, past);
         Tensor term = mul(sampled(r, x, add(before, lit(x, tap))), along(r, x, weight));
@@ -140,6 +187,9 @@ static Value build_interpolate(Call *call) {
     if (r.filter >= LINEAR) x = widened(float_arg(call, 0));
     if (r.filter < LINEAR && is_given(call, 4))
         fail(KF_BAD_INPUT, "'align_corners' is only for the modes that interpolate");
+    bool smooths = flag_arg(call, 5);
+    if (smooths && r.filter < LINEAR)
+        fail(KF_BAD_INPUT, "'antialias' is only for the modes that interpolate");
     for (int d = rank - 1; d >= 0; d--) {
         r.dim = d + 2;
         r.size = x->shape.at[r.dim];
@@ -149,13 +199,14 @@ static Value build_interpolate(Call *call) {
         graph_require(graph,
                       expr_offset(&graph->pool, expr_min(&graph->pool, r.size, r.result), -1),
                       "a resized dimension is empty");
-        x = resized(&r, x);
+        x = !smooths ? resized(&r, x) : r.result == r.size ? x : smoothed(&r, x);
     }
     return value_tensor(node_cast(x, dtype));
 }
 
 const Function resample_functions[] = {
-    {"interpolate", "input, size=none, scale_factor=none, mode='nearest', align_corners=none",
+    {"interpolate",
+     "input, size=none, scale_factor=none, mode='nearest', align_corners=none, antialias=false",
      build_interpolate},
     {0},
 };

@@ -54,6 +54,11 @@ RESIZING = """
     interpolate(x[0], scale_factor=1.7, mode='linear'); interpolate(x, [3, 11], mode='bicubic')
     interpolate(x, [9, 1], mode='bilinear', align_corners=true)
     interpolate(x[None], scale_factor=[0.5, 2, 1], mode='trilinear')
+    interpolate(to(x, f32), [2, 7], mode='bicubic', antialias=true)
+    interpolate(to(x, f32), scale_factor=0.6, mode='bilinear', antialias=true)
+    interpolate(to(x, f32), [3, 2], mode='bilinear', align_corners=true, antialias=true)
+    fractional_max_pool2d(x, 2, [3, 3], _random_samples=p[:, :, 0, :2], return_indices=true)
+    fractional_max_pool3d(x, [2, 1, 2], [3, 2, 3], _random_samples=p[:1, :3, 0, :3])
 """
 
 
@@ -90,7 +95,7 @@ _POOLS = [
 ]
 _OTHERS = """batch_norm instance_norm interpolate l1_loss mse_loss soft_margin_loss smooth_l1_loss
     huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits nll_loss
-    cross_entropy"""
+    cross_entropy fractional_max_pool2d fractional_max_pool3d"""
 NAMESPACE = {
     **{name: getattr(F, name) for name in _POOLS + _OTHERS.split()},
     **{f"{name}_backward": _gradient(getattr(F, name)) for name in _POOLS},

@@ -27,6 +27,7 @@ def _pooling(rank: int) -> dict[str, Row]:
         f"{most}_with_indices": _calling(most, return_indices=True),
         f"{most}_with_indices_backward": _calling(f"{most}_backward"),
         f"adaptive_{most}": _calling(f"adaptive_{most}", return_indices=True),
+        f"fractional_{most}": _calling(f"fractional_{most}", return_indices=True),
         f"_adaptive_{mean}": _calling(f"adaptive_{mean}"),
         f"_adaptive_{mean}_backward": _calling(f"adaptive_{mean}_backward"),
         **{
@@ -97,13 +98,14 @@ def _nll_backward(b: Builder, out: Any, grad: Any, x: Node, target: Node, *rest:
     return b("expand", b("where", chosen, b("neg", grad), 0), out.shape)
 
 
-def _resizing(mode: str) -> Row:
+def _resizing(mode: str, antialias: bool = False) -> Row:
     def row(b: Builder, out: Any, x: Node, size: Any, *rest: Any) -> Value:
         aligned, *scales = (None, *rest) if mode.startswith("nearest") else rest
         if scales and isinstance(scales[0], (list, tuple)):
             scales = list(scales[0])
         scales += [None] * (fake(x).dim() - 2 - len(scales))
-        return b("interpolate", x, out.shape[2:], [s or None for s in scales], mode, aligned)
+        factors = [scale or None for scale in scales]
+        return b("interpolate", x, out.shape[2:], factors, mode, aligned, antialias)
 
     return row
 
@@ -129,4 +131,6 @@ TABLE: dict[str, Row] = {
     "upsample_bilinear2d": _resizing("bilinear"),
     "upsample_trilinear3d": _resizing("trilinear"),
     "upsample_bicubic2d": _resizing("bicubic"),
+    "_upsample_bilinear2d_aa": _resizing("bilinear", antialias=True),
+    "_upsample_bicubic2d_aa": _resizing("bicubic", antialias=True),
 }
