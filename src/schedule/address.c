@@ -178,9 +178,30 @@ static Place place_of(Body *body, int buffer, const Expr *index, const RValue *m
     return place;
 }
 
+// Every other element, out of two vectors that overlap by one so as to end at the last of them.
+static Val load_alternate(Body *body, const RValue *load, Val mask) {
+    int lanes = body->lanes, half = lanes / 2;
+    uint8_t picks[MAX_LANES];
+    Val parts[2], none = k_splat(k_const(body->kernel, KF_BOOL, 0), lanes);
+    for (int side = 0; side < 2; side++) {
+        Val own = mask;
+        for (int i = 0; i < lanes; i++)
+            picks[i] = (uint8_t)(i % 2 == side ? side * half + i / 2 : lanes + side * half + i / 2);
+        if (mask && mask->type.lanes > 1) own = k_shuffle(mask, none, lanes, picks);
+        Val offset = k_offset(body_index(body, load->index), (int64_t)side * (lanes - 1));
+        parts[side] = k_load(body_buffer(body, load->source), offset, lanes, own);
+    }
+    for (int i = 0; i < lanes; i++) picks[i] = (uint8_t)(2 * i + (i >= half));
+    return k_shuffle(parts[0], parts[1], lanes, picks);
+}
+
 Val body_load(Body *body, const RValue *load) {
     Place place = place_of(body, load->source, load->index, load->mask, load->axes, false);
-    Val value = k_load(body_buffer(body, load->source), place.offset, place.lanes, place.mask);
+    const Expr *stride = lane_stride(body, load->index);
+    bool alternates = stride && expr_is(stride, 2) && !body->kernel->target->subgroup;
+    Val value =
+        alternates ? load_alternate(body, load, place.mask)
+                   : k_load(body_buffer(body, load->source), place.offset, place.lanes, place.mask);
     return k_convert(place.reversed ? k_reverse(value) : value, load->dtype);
 }
 
