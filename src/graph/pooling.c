@@ -103,6 +103,14 @@ static const Expr *flat_place(const Pooling *p, const Dims *coords) {
     return shape_flatten(p->pool, &sizes, &place);
 }
 
+// What `op` leaves unchanged, where the tap does not count.
+static Tensor masked(const Tap *tap, Op op, Tensor term) {
+    Tensor nothing = node_const(term->graph, term->dtype, reduction_identity(op, term->dtype));
+    for (int m = 0; m < tap->margin_count; m++)
+        term = node_choose(tap->margins[m], term, node_broadcast(nothing, &tap->shape));
+    return term;
+}
+
 typedef Tensor Summand(const Pooling *p, const Tap *tap);
 
 static Tensor fold(const Pooling *p, Op op, Summand *summand, bool backward) {
@@ -129,9 +137,6 @@ static Tensor fold(const Pooling *p, Op op, Summand *summand, bool backward) {
             (backward ? reach_result : reach_input)(p, &tap, d,
                                                     unrolled ? fixed.at[d] : at.at[shape.rank + d]);
         Tensor term = summand(p, &tap);
-        Tensor nothing = node_const(p->graph, term->dtype, reduction_identity(op, term->dtype));
-        for (int m = 0; m < tap.margin_count; m++)
-            term = node_choose(tap.margins[m], term, node_broadcast(nothing, &tap.shape));
         total = total ? op2(op, total, term) : term;
     }
     ENSURE(total);
@@ -143,26 +148,48 @@ static Tensor element(const Pooling *p, const Tap *tap) {
     return node_view(p->operand, &tap->shape, &tap->coords);
 }
 
-static Tensor place_tensor(const Pooling *p, const Tap *tap, const Dims *coords) {
+static Tensor addend(const Pooling *p, const Tap *tap) {
+    return masked(tap, OP_ADD, element(p, tap));
+}
+static Tensor contender(const Pooling *p, const Tap *tap) {
+    return masked(tap, OP_MAX, element(p, tap));
+}
+
+static const Expr *window_place(const Pooling *p, Dims at) {
+    for (int d = 0; d < p->rank; d++)
+        at.at[p->first + d] = window_start(p, &p->spans[d], at.at[p->first + d]);
+    return flat_place(p, &at);
+}
+
+// In 32 bits where they are enough, even for a window that is mostly padding.
+static Tensor place_tensor(const Pooling *p, const Tap *tap, const Expr *place) {
     int64_t plane = 1;
     for (int d = 0; d < p->rank; d++)
-        if (__builtin_mul_overflow(plane, p->spans[d].size->hi, &plane)) plane = INT64_MAX;
-    return node_cast(node_index(p->graph, &tap->shape, flat_place(p, coords)),
-                     plane < INT32_MAX ? KF_I32 : KF_I64);
+        if (__builtin_mul_overflow(
+                plane, expr_add(p->pool, p->spans[d].size, p->spans[d].padding)->hi, &plane))
+            plane = INT64_MAX;
+    return node_cast(node_index(p->graph, &tap->shape, place), plane < INT32_MAX ? KF_I32 : KF_I64);
 }
 
 // The least of these is the place of the first maximum, or the complement of that of the last NaN.
+// It counts from the window's start, which makes it a constant in an unrolled fold.
 static Tensor ranked_place(const Pooling *p, const Tap *tap) {
-    Tensor x = element(p, tap), place = place_tensor(p, tap, &tap->coords);
+    // Unrolled, it shares the maximum's terms. A reduction that did might put them all in memory.
+    bool unrolled = tap->shape.rank == tap->own.rank;
+    Tensor x = unrolled ? contender(p, tap) : element(p, tap);
+    Tensor place = place_tensor(
+        p, tap, expr_sub(p->pool, flat_place(p, &tap->coords), window_place(p, tap->own)));
     Tensor never = node_const(p->graph, place->dtype, bits_highest(place->dtype));
-    Tensor key = where(equal(x, node_view(p->beside, &tap->shape, &tap->own)), place, never);
-    return where(equal(x, x), key, sub(lit(place, -1), place));
+    Tensor key = where(equal(x, node_view(p->beside, &tap->shape, &tap->own)),
+                       masked(tap, OP_MIN, place), never);
+    key = where(equal(x, x), key, sub(lit(place, -1), place));
+    return unrolled ? key : masked(tap, OP_MIN, key);
 }
 
 static Tensor gradient_if_chosen(const Pooling *p, const Tap *tap) {
-    Tensor own = place_tensor(p, tap, &tap->own), gradient = element(p, tap);
+    Tensor own = place_tensor(p, tap, flat_place(p, &tap->own)), gradient = element(p, tap);
     Tensor chosen = node_cast(node_view(p->beside, &tap->shape, &tap->coords), own->dtype);
-    return where(equal(chosen, own), gradient, lit(gradient, 0));
+    return masked(tap, OP_ADD, where(equal(chosen, own), gradient, lit(gradient, 0)));
 }
 
 // ---- Arguments ----
@@ -262,14 +289,16 @@ static Value build_pool(Call *call) {
     p.operand = widened(p.input);
     if (call->function->variant & AVERAGE) {
         if (!is_float(dtype)) p.operand = node_cast(p.operand, KF_I64);
-        Tensor sums = fold(&p, OP_ADD, element, false);
+        Tensor sums = fold(&p, OP_ADD, addend, false);
         return value_tensor(node_cast(over_window_size(call, &p, sums), dtype));
     }
-    p.beside = fold(&p, OP_MAX, element, false);
+    p.beside = fold(&p, OP_MAX, contender, false);
     Value maxima = value_tensor(node_cast(p.beside, dtype));
     if (!flag_arg(call, call->count - 1)) return maxima;
     Tensor key = fold(&p, OP_MIN, ranked_place, false);
     Tensor places = node_cast(op2(OP_MAX, key, sub(lit(key, -1), key)), KF_I64);
+    places =
+        add(places, node_index(p.graph, &key->shape, window_place(&p, node_own_position(key))));
     return value_list(p.graph, 2, (Value[]){maxima, value_tensor(places)});
 }
 
@@ -288,7 +317,7 @@ static Value build_backward(Call *call) {
     } else {
         p.beside = shaped_as_result(call, &p, call->count - 1);
     }
-    Tensor sums = fold(&p, OP_ADD, averages ? element : gradient_if_chosen, true);
+    Tensor sums = fold(&p, OP_ADD, averages ? addend : gradient_if_chosen, true);
     return value_tensor(node_cast(sums, tensor_arg(call, 0)->dtype));
 }
 
