@@ -35,7 +35,7 @@ OPS = frozenset(
 
     elu_backward gelu_backward glu_backward hardsigmoid_backward hardswish_backward
     hardtanh_backward leaky_relu_backward log_sigmoid_backward logit_backward mish_backward
-    _prelu_kernel_backward sigmoid_backward silu_backward softplus_backward softshrink_backward
+    _prelu_kernel_backward sigmoid_backward silu_backward softplus_backward
     tanh_backward
 
     binary_cross_entropy_backward huber_loss_backward mse_loss_backward smooth_l1_loss_backward
@@ -50,7 +50,8 @@ OPS = frozenset(
     deg2rad heaviside ldexp logaddexp2 rad2deg sinc special_entr special_xlog1py isin
     hann_window logspace tril_indices triu_indices
 
-    _chunk_cat _unsafe_masked_index affine_grid_generator block_diag channel_shuffle col2im
+    _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate
+    affine_grid_generator block_diag channel_shuffle col2im
     grid_sampler_2d im2col pixel_shuffle pixel_unshuffle rot90
 
     alias_copy diagonal_copy expand_copy narrow_copy permute_copy

@@ -21,6 +21,23 @@ def _calling(function: str, **fixed: Any) -> Row:
     return lambda b, out, *args, **kwargs: b(function, *args, **kwargs, **fixed)
 
 
+def _fractional_backward(b: Builder, out: Any, grad: Node, x: Node, *rest: Any) -> Value:
+    kernel, _, places = rest
+    zeros = b("zeros", out.shape, dtype=out.dtype)
+    planes = [b("flatten", part, -len(kernel)) for part in (zeros, places, grad)]
+    return b("view", b("scatter_add", planes[0], -1, *planes[1:]), out.shape)
+
+
+def _replication_backward(b: Builder, out: Any, grad: Node, x: Node, pad: list[Any]) -> Value:
+    wide = torch.promote_types(out.dtype, torch.float32)
+    sums, shape = b("to", grad, wide), list(fake(grad).shape)
+    for dim, before in zip(range(-1, -4, -1), pad[::2], strict=False):
+        sources = b("clamp", b("sub", b("arange", shape[dim]), before), 0, out.shape[dim] - 1)
+        shape[dim] = out.shape[dim]
+        sums = b("index_add", b("zeros", shape, dtype=wide), dim, sources, sums)
+    return b("to", sums, out.dtype)
+
+
 def _pooling(rank: int) -> dict[str, Row]:
     most, mean = f"max_pool{rank}d", f"avg_pool{rank}d"
     return {
@@ -28,6 +45,7 @@ def _pooling(rank: int) -> dict[str, Row]:
         f"{most}_with_indices_backward": _calling(f"{most}_backward"),
         f"adaptive_{most}": _calling(f"adaptive_{most}", return_indices=True),
         f"fractional_{most}": _calling(f"fractional_{most}", return_indices=True),
+        f"fractional_{most}_backward": _fractional_backward,
         f"_adaptive_{mean}": _calling(f"adaptive_{mean}"),
         f"_adaptive_{mean}_backward": _calling(f"adaptive_{mean}_backward"),
         **{
@@ -110,6 +128,24 @@ def _resizing(mode: str, antialias: bool = False) -> Row:
     return row
 
 
+def _smoothing_backward(mode: str) -> Row:
+    """Resizing the identity gives each dimension's matrix of weights."""
+
+    def row(
+        b: Builder, out: Any, grad: Node, _: Any, __: Any, aligned: bool, *scales: Any
+    ) -> Value:
+        wide = torch.promote_types(out.dtype, torch.float32)
+        sums = b("to", grad, wide)
+        for dim, scale in reversed(list(zip((2, 3), (*scales, None, None), strict=False))):
+            size, result = out.shape[dim], fake(grad).shape[dim]
+            identity = b("view", b("eye", size, dtype=wide), [1, 1, size, size])
+            weights = b("interpolate", identity, [result, size], [scale, None], mode, aligned, True)
+            sums = b("transpose", b("matmul", sums, weights), 2, 3)
+        return b("to", sums, out.dtype)
+
+    return row
+
+
 TABLE: dict[str, Row] = {
     **_pooling(2),
     **_pooling(3),
@@ -133,4 +169,11 @@ TABLE: dict[str, Row] = {
     "upsample_bicubic2d": _resizing("bicubic"),
     "_upsample_bilinear2d_aa": _resizing("bilinear", antialias=True),
     "_upsample_bicubic2d_aa": _resizing("bicubic", antialias=True),
+    "_upsample_bilinear2d_aa_backward": _smoothing_backward("bilinear"),
+    "_upsample_bicubic2d_aa_backward": _smoothing_backward("bicubic"),
+    **{f"replication_pad{rank}d_backward": _replication_backward for rank in (1, 2, 3)},
+    **dict.fromkeys(
+        ["hardshrink_backward", "softshrink_backward"],
+        lambda b, out, grad, x, limit: b("where", b("le", b("abs", x), limit), 0, grad),
+    ),
 }
