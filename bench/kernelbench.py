@@ -94,7 +94,7 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
 
 
 # One problem's InstanceNorm2d warns in every call, which would otherwise break Dynamo's graph.
-@torch._dynamo.config.patch(reorderable_logging_functions={warnings.warn})
+@torch._dynamo.config.patch(ignore_logger_methods={warnings.warn})
 @torch.no_grad()
 def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
     with warnings.catch_warnings():

@@ -192,7 +192,6 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     sweep.add_arguments(parser, timeout=600)
     parser.add_argument("--dtypes", default=",".join(DTYPES), help="default: %(default)s")
     parser.add_argument("--samples", type=int, help="of each entry, chosen by seed (default: all)")
-    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gradients", action="store_true", help="run the backward pass too")
     parser.add_argument(
         "--front",
@@ -223,7 +222,7 @@ def main() -> int:
     for verdict, meaning in VERDICTS.items():
         print(f"| {meaning} | {' | '.join(str(c[verdict]) for c in counts.values())} |")
     print(f"| all | {' | '.join(str(c.total()) for c in counts.values())} |")
-    if "f32" in counts and not options.only and not options.gradients:
+    if "f32" in counts and not options.only and options.share >= 1 and not options.gradients:
         print(f"\nf32 entries in our kernels: {counts['f32']['strict']} (target: {TARGET})")
     return any(c[verdict] for c in counts.values() for verdict in sweep.FAILURES)
 

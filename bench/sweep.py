@@ -10,6 +10,7 @@ import faulthandler
 import json
 import multiprocessing
 import os
+import random
 import re
 import signal
 import traceback
@@ -31,6 +32,8 @@ def state_folder() -> Path:
 def add_arguments(parser: argparse.ArgumentParser, timeout: int) -> None:
     parser.add_argument("--device", default="cpu", help="cpu (the default), sim or another")
     parser.add_argument("--only", metavar="PATTERN", default="", help="a regular expression")
+    parser.add_argument("--share", type=float, default=1, help="of the cases, such as 0.1")
+    parser.add_argument("--seed", type=int, default=0, help="of every choice among them")
     parser.add_argument(
         "--record", type=Path, metavar="FILE", help="keep outcomes here, and resume"
     )
@@ -112,6 +115,7 @@ def run(
     """Every chosen case's outcome, in order. Those recorded under other settings do not count."""
     again = FAILURES if options.again == "failed" else options.again.split(",")
     names = [name for name in cases if re.search(options.only, name)]
+    names = [n for n in names if random.Random(f"{options.seed} {n}").random() < options.share]
     known = {
         name: outcome
         for name, outcome in read_record(options.record).items()
