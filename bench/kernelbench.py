@@ -22,20 +22,11 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from bench import agreement, machine, sweep
-from bench.kernelbench_sizes import sized
+from bench.kernelbench_sizes import sized, without_dropout
 from bench.speed import interleaved, restart_with
 
 SMALL = 20_000
 STRICT_TARGETS = {"level1": 100, "level2": 100, "level3": 42}
-
-
-def without_dropout(model: nn.Module) -> nn.Module:
-    for module in model.modules():
-        if isinstance(module, nn.modules.dropout._DropoutNd):
-            module.p = 0.0
-        elif isinstance(module, (nn.MultiheadAttention, nn.RNNBase)):
-            module.dropout = 0.0
-    return model
 
 
 def _twin(model: nn.Module) -> nn.Module:

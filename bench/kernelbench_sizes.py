@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 from kernfuse._problems.kernelbench import BenchProblem, Knob
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
@@ -58,8 +59,17 @@ class _Meter(TorchDispatchMode):
         return result
 
 
+def without_dropout(model: nn.Module) -> nn.Module:
+    for module in model.modules():
+        if isinstance(module, nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+        elif isinstance(module, (nn.MultiheadAttention, nn.RNNBase)):
+            module.dropout = 0.0
+    return model
+
+
 def _estimated(problem: BenchProblem) -> Size:
-    model, inputs = problem._meta_model(), problem.meta_inputs()
+    model, inputs = without_dropout(problem._meta_model()), problem.meta_inputs()
     with torch.no_grad(), torch.device("meta"), _Meter([inputs, *model.parameters()]) as meter:
         if not all(x.numel() for x in tree_leaves(model(*inputs))):
             raise ValueError("the result is empty")
@@ -101,7 +111,7 @@ def halvings(problem: BenchProblem) -> Iterator[Size]:
 
 def _eager_seconds(problem: BenchProblem) -> float:
     """The calling thread works throughout, so its CPU time is what an idle machine would take."""
-    model, inputs = problem.model(), problem.make_inputs()
+    model, inputs = without_dropout(problem.model()), problem.make_inputs()
     start = time.thread_time()
     with torch.no_grad():
         model(*inputs)
