@@ -168,7 +168,7 @@ class Run(NamedTuple):
 def source(kind: Kind, dtype: str, depth: int | None = None) -> str:
     values = {"T": dtype}
     if depth:
-        values.update(pair.split("=") for pair in f"{kind.sizes} K={depth}".split())
+        values.update(re.findall(r"(\w)=(\d+)", f"{kind.sizes} K={depth}"))
     text = f"fn f({kind.parameters}) {{\n{kind.body}\n}}\n"
     return re.sub(r"(?<![.\w])[A-Z]\b", lambda size: values.get(size[0], size[0]), text)
 

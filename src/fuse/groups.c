@@ -84,7 +84,8 @@ static bool solve(Fuser *fuser, Overlay *overlay, Access link, const Expr *own, 
     overlay->own = own;
     overlay->link = link.flat;
     if (!guest->column) return true;
-    if (guest->order && overlay->to[overlay->count - 1] != host->column->self) return false;
+    if (guest->order && overlay->to[overlay->count - 1] != position(fuser, host->column))
+        return false;
     return extent(fuser, guest->row) == extent(fuser, host->row) &&
            guest->column->a == extent(fuser, host->column) &&
            !uses(overlay->to[overlay->count - 1], host->row) &&

@@ -60,7 +60,7 @@ static int64_t most_streams(const Products *p) {
         load ? region_stride(p->chooser.region, load->index, innermost(p->depth)) : NULL;
     int64_t pitch = 1, streams = MOST_STREAMS;
     if (step && expr_is_const(step, &pitch)) pitch *= dtype_size(load->dtype);
-    while (streams > WAYS && pitch % (2 * PAGE_BYTES * WAYS / streams) == 0) streams /= 2;
+    while (streams > WAYS && pitch % (2L * PAGE_BYTES * WAYS / streams) == 0) streams /= 2;
     return streams;
 }
 

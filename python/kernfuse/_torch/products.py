@@ -119,7 +119,7 @@ TABLE: dict[str, Row] = {
 
 def _typical(size: int | torch.SymInt) -> int:
     """With no guard, since only speed depends on it."""
-    return size if isinstance(size, int) else size.node.hint or 0
+    return size if isinstance(size, int) else int(size.node.hint or 0)
 
 
 def _is_slow_shape(name: str, node: Node) -> bool:
