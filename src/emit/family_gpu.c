@@ -44,12 +44,14 @@ static bool is_first_shared(const Kernel *kernel, const Array *array) {
     return false;
 }
 
-// It stands before the kernels, so its name stays taken. They share equal ones.
+// It stands before the kernels, so its name stays taken, and must be no built-in function's. They
+// share equal ones.
 static void print_table(Writer *w, const Array *array) {
     const char *type = scalar_type(w, table_dtype(array)), *values = table_values(w, array);
     const char *key = formatted(w->arena, "%s %s", type, values), **name = &w->arrays[array->id];
     void **known = table_slot(&w->defined, w->arena, key, strlen(key));
     if (!*known) {
+        *name = take_name(w, formatted(w->arena, "table_%s", *name), NULL);
         *known = (void *)*name;
         collect_words(&w->reserved, w->arena, *name);
         const char *sized = formatted(w->arena, "%s[%" PRId64 "]", *name, array->length);
