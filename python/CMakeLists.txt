@@ -1,8 +1,8 @@
 # What goes into the wheel beside the Python sources: the extension and the command.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-python_add_library(_native MODULE native/arguments.c native/check.c native/export.c native/fixed.c
-                   native/machine.c native/module.c native/sizes.c)
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
+python_add_library(_native MODULE ${native_sources})
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_link_libraries(_native PRIVATE kf_core)

@@ -37,7 +37,10 @@ class Report:
         ]
         for kernel in self.kernels:
             apart = f" (apart: {kernel['reason']})" if kernel["reason"] else ""
-            lines.append(f"  {kernel['pattern']} kernel: {', '.join(kernel['ops'])}{apart}")
+            time = ""
+            if "run_ms" in kernel:
+                time = f"{kernel['run_ms']:8.3f} ms, {kernel['share']:4.0%} of its limit  "
+            lines.append(f"  {time}{kernel['pattern']} kernel: {', '.join(kernel['ops'])}{apart}")
         for (op, reason), count in Counter(self.fallbacks).items():
             lines.append(f"  PyTorch: {count} x {op}: {reason}")
         return "\n".join(lines)
@@ -47,13 +50,17 @@ recordings: list[Report] = []
 
 
 @contextmanager
-def recording() -> Iterator[Report]:
-    """Gathers what runs meanwhile, on any thread."""
+def recording(timed: bool = False) -> Iterator[Report]:
+    """Gathers what runs meanwhile, on any thread. To be timed, a program runs several times."""
     report = Report()
     recordings.append(report)
+    if timed:
+        _native.timing(True)
     try:
         yield report
     finally:
+        if timed:
+            _native.timing(False)
         recordings[:] = [other for other in recordings if other is not report]
 
 
@@ -71,13 +78,13 @@ def record(programs: Sequence[_native.Program], fallbacks: Sequence[Fallback]) -
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Calls `f` once and reports what ran. A plain function or module is compiled for the call."""
+    """Calls `f` once and reports what ran, and how fast. A plain function is compiled for it."""
     from kernfuse._load import Function
 
     is_jitted = hasattr(f, "_kernfuse_jit")
     if not (isinstance(f, Function) or is_jitted or hasattr(f, "_torchdynamo_orig_callable")):
         f = _compiled(f)
-    with recording() as report:
+    with recording(timed=True) as report:
         f(*args, **kwargs)
     return report
 

@@ -38,6 +38,12 @@ bool read_address(PyObject *object, kf_tensor *tensor);
 PyObject *fixed_call(PyObject *owner, const kf_graph *graph, kf_program *program, PyObject *like,
                      PyObject *sources, PyObject *empty, PyObject *layouts);
 
+// watching.c. Without a `stream`, the tensors are in host memory. It releases the GIL meanwhile.
+kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count,
+                      void *const *stream);
+// While more have begun than ended, each call is profiled first.
+void time_calls(bool begins);
+
 // These set an exception and return NULL: the library's latest failure, or the caller's mistake.
 PyObject *raise_failure(void);
 PyObject *raise_bad_input(const char *format, ...);

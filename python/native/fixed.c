@@ -1,8 +1,6 @@
 // A call whose sizes and strides are known, and checked by the caller: only addresses are read.
 #include "arguments.h"
 
-#include "api/host.h"
-
 static const char FIXED[] = "kernfuse fixed call";
 
 typedef struct {
@@ -45,10 +43,7 @@ static PyObject *call_fixed(PyObject *capsule, PyObject *inputs) {
         Py_XDECREF(outputs);
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    kf_status status = run_from_host(fixed->program, tensors, fixed->like.count);
-    PyEval_RestoreThread(thread);
-    if (status == KF_OK) return outputs;
+    if (run_watched(fixed->program, tensors, fixed->like.count, NULL) == KF_OK) return outputs;
     Py_DECREF(outputs);
     return raise_failure();
 }

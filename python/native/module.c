@@ -226,10 +226,7 @@ METHOD(run) {
         return NULL;
     void *queue = stream ? PyLong_AsVoidPtr(stream) : NULL;
     if ((stream && PyErr_Occurred()) || !arguments_read(&given, graph, tuple, false)) return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    kf_status status = stream ? kf_run(program, given.tensors, given.count, queue)
-                              : run_from_host(program, given.tensors, given.count);
-    PyEval_RestoreThread(thread);
+    kf_status status = run_watched(program, given.tensors, given.count, stream ? &queue : NULL);
     arguments_free(&given);
     return status ? raise_failure() : Py_NewRef(Py_None);
 }
@@ -248,6 +245,20 @@ METHOD(use_graphs) {
     kf_program *program;
     if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
     use_cuda_graphs(program);
+    return Py_NewRef(Py_None);
+}
+
+METHOD(autotune) {
+    kf_program *program;
+    if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
+    use_tuning(program);
+    return Py_NewRef(Py_None);
+}
+
+METHOD(timing) {
+    int begins;
+    if (!PyArg_ParseTuple(args, "p", &begins)) return NULL;
+    time_calls(begins);
     return Py_NewRef(Py_None);
 }
 
@@ -350,11 +361,15 @@ METHOD(cached) {
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph), ROW(parse),     ROW(literal),    ROW(dtype),      ROW(named),
-    ROW(call),      ROW(parameter), ROW(output),     ROW(signature),  ROW(output_shapes),
-    ROW(compile),   ROW(run),       ROW(fixed),      ROW(use_graphs), ROW(use_timers),
-    ROW(explain),   ROW(check),     ROW(size_names), ROW(poison),     ROW(synchronize),
-    ROW(sizes),     ROW(cached),    ROW(export),     ROW(require),    {0},
+    ROW(new_graph),     ROW(parse),       ROW(literal),
+    ROW(dtype),         ROW(named),       ROW(call),
+    ROW(parameter),     ROW(output),      ROW(signature),
+    ROW(output_shapes), ROW(compile),     ROW(run),
+    ROW(fixed),         ROW(use_graphs),  ROW(use_timers),
+    ROW(explain),       ROW(check),       ROW(size_names),
+    ROW(poison),        ROW(synchronize), ROW(sizes),
+    ROW(cached),        ROW(export),      ROW(require),
+    ROW(autotune),      ROW(timing),      {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

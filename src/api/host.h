@@ -12,5 +12,11 @@ kf_status find_output_shapes(const kf_graph *graph, const kf_tensor *inputs, siz
 void use_cuda_graphs(kf_program *program);
 // On the CPU, kf_explain then has each kernel's "run_ms" in the latest call.
 void time_kernels(kf_program *program);
+// Later calls are tuned first, where the device has real times. No call may be under way.
+void use_tuning(kf_program *program);
+// Times the kernels of such a call, if the device has real times, and changes no argument. The next
+// kf_explain gives that profile. Without a `stream`, the tensors are in host memory.
+kf_status profile_next(kf_program *program, const kf_tensor *args, size_t count,
+                       void *const *stream);
 // As kf_synchronize of the default stream, for any program of that device.
 kf_status synchronize_device(const char *name);

@@ -2,7 +2,10 @@
 #include "runtime/program.h"
 
 #include "api/host.h"
+#include "profile/profile.h"
+#include "runtime/rehearsal.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -99,6 +102,24 @@ kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count
                    &(Request){.program = program, .args = args, .count = count});
 }
 
+static void profile(void *context) {
+    const Request *r = context;
+    check_count(r->program->graph, r);
+    json_t *json = profile_call(r->program, r->args, r->stream, device_limits(&r->program->device));
+    json_decref(atomic_exchange(&r->program->profile, json));
+}
+
+kf_status profile_next(kf_program *program, const kf_tensor *args, size_t count,
+                       void *const *stream) {
+    const Device *device = &program->device;
+    if (!can_be_timed(device) || (device->kind->allocate && !stream)) return KF_OK;
+    return attempt(profile, &(Request){.program = program,
+                                       .args = args,
+                                       .count = count,
+                                       .stream = stream ? *stream : NULL});
+}
+
+void use_tuning(kf_program *program) { program->tunes = can_be_timed(&program->device); }
 void use_cuda_graphs(kf_program *program) { program->device.replays = true; }
 void time_kernels(kf_program *program) { program->device.timed = true; }
 

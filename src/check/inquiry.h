@@ -3,7 +3,7 @@
 
 #include "check/check.h"
 
-#include <jansson.h>
+#include "data/fields.h"
 
 // A case that has been run.
 typedef struct {
@@ -45,9 +45,6 @@ NamedTensor *trial_tensors(Trial *trial, int *count);
 
 // ---- tell.c: a report in words ----
 
-// A field, or "" or 0 if there is none.
-const char *json_text(const json_t *object, const char *key);
-long long json_count(const json_t *object, const char *key);
 // "rows = 3, n = 7"
 const char *sizes_in_words(Arena *arena, const json_t *sizes);
 const char *finding_in_words(Arena *arena, const json_t *finding);

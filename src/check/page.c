@@ -1,36 +1,14 @@
-// A check's report as one HTML page, with no script and nothing to fetch.
+// A check's report as one HTML page.
 #include "check/inquiry.h"
+
+#include "data/page.h"
 
 #include <string.h>
 
 static const char style[] =
-    ":root{color-scheme:light dark;--ink:#1d2330;--paper:#fff;--faint:#eef0f4;--dim:#667085;"
-    "--good:#1a7f4b;--warn:#a15c00;--bad:#c62f2f;--kill:#2f6fc6}"
-    "@media(prefers-color-scheme:dark){:root{--ink:#e4e7ec;--paper:#14171c;--faint:#252a33;"
-    "--dim:#98a2b3;--good:#5fd08f;--warn:#f0b254;--bad:#ff7b72;--kill:#3f7fd6}}"
-    "body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);"
-    "max-width:70em;margin:2em auto;padding:0 1em}h1{margin-bottom:0}h2{margin-top:1.6em}"
-    "pre{background:var(--faint);padding:.7em;border-radius:6px;white-space:pre-wrap;"
-    "overflow-wrap:anywhere;font-size:13px}.note,figcaption{color:var(--dim);font-size:13px}"
-    ".passed{color:var(--good)}.warned{color:var(--warn)}.failed{color:var(--bad)}"
-    ".skipped{color:var(--dim)}.grid{display:grid;gap:.5em 1.2em;padding:0;list-style:none;"
-    "grid-template-columns:repeat(auto-fill,minmax(var(--least),1fr))}"
     "li b{display:inline-block;min-width:6.5em}figure{margin:0 0 1em}"
     "svg{width:100%;height:11em;background:var(--faint);fill:var(--bad)}"
-    ".wide{overflow-x:auto}table{border-collapse:collapse;font-size:13px}"
-    "td,th{padding:.25em .45em;border:1px solid var(--faint);text-align:right}"
-    ".left td,.left th,th[scope=row]{text-align:left}"
     ".turned{writing-mode:vertical-rl;transform:rotate(180deg);text-align:left;border:0}";
-
-static const char *escaped(Arena *arena, const char *raw) {
-    Text text = {arena};
-    for (; *raw; raw++) text_printf(&text, strchr("<>&\"'", *raw) ? "&#%d;" : "%c", *raw);
-    return text_string(&text);
-}
-
-static const char *field(const Text *page, const json_t *object, const char *key) {
-    return escaped(page->arena, json_text(object, key));
-}
 
 // Runs of equal cells are one rectangle.
 static void draw_map(Text *page, const json_t *map) {
@@ -62,11 +40,11 @@ static void show_failures(Text *page, const json_t *suites) {
     json_array_foreach(suites, i, suite) {
         const json_t *failure = json_object_get(suite, "failure");
         if (!failure) continue;
-        text_printf(page, "<figure><b>%s</b> %s", field(page, suite, "name"),
-                    escaped(arena, sizes_in_words(arena, json_object_get(failure, "sizes"))));
+        text_printf(page, "<figure><b>%s</b> %s", html_field(page, suite, "name"),
+                    html_escaped(arena, sizes_in_words(arena, json_object_get(failure, "sizes"))));
         if (json_object_get(failure, "map")) draw_map(page, json_object_get(failure, "map"));
         text_printf(page, "<pre>%s</pre></figure>\n",
-                    escaped(arena, finding_in_words(arena, failure)));
+                    html_escaped(arena, finding_in_words(arena, failure)));
     }
     text_printf(page, "</div>\n");
 }
@@ -77,8 +55,9 @@ static void show_suites(Text *page, const json_t *suites) {
     json_t *suite;
     json_array_foreach(suites, i, suite) text_printf(
         page, "<li><b>%s</b> <span class=%s>%s</span> <span class=note>%lld case%s</span>\n",
-        field(page, suite, "name"), field(page, suite, "result"), field(page, suite, "result"),
-        json_count(suite, "cases"), json_count(suite, "cases") == 1 ? "" : "s");
+        html_field(page, suite, "name"), html_field(page, suite, "result"),
+        html_field(page, suite, "result"), json_count(suite, "cases"),
+        json_count(suite, "cases") == 1 ? "" : "s");
     text_printf(page, "</ul>\n");
 }
 
@@ -97,11 +76,11 @@ static void show_kill_matrix(Text *page, const json_t *mutants) {
     text_printf(page,
                 "<div class=wide><table><tr><td><th class=turned>mutants<th class=turned>all suites"
                 "<th class=turned>plain, 1e-2<th class=turned>plain, 1e-4");
-    json_array_foreach(json_object_get(mutants, "suites"), i, item)
-        text_printf(page, "<th class=turned>%s", escaped(page->arena, json_string_value(item)));
+    json_array_foreach(json_object_get(mutants, "suites"), i, item) text_printf(
+        page, "<th class=turned>%s", html_escaped(page->arena, json_string_value(item)));
     json_array_foreach(json_object_get(mutants, "families"), i, item) {
         long long total = json_count(item, "total");
-        text_printf(page, "\n<tr><th scope=row>%s<td>%lld", field(page, item, "name"), total);
+        text_printf(page, "\n<tr><th scope=row>%s<td>%lld", html_field(page, item, "name"), total);
         show_kills(page, json_object_get(item, "killed"), total);
         json_array_foreach(json_object_get(item, "plain"), j, kills) show_kills(page, kills, total);
         json_array_foreach(json_object_get(item, "by_suite"), j, kills)
@@ -118,13 +97,13 @@ static void show_mutants(Text *page, const json_t *mutants) {
     show_kill_matrix(page, mutants);
     text_printf(page, "<p>The smallest set of suites that kills as many:");
     json_array_foreach(json_object_get(mutants, "smallest_set"), i, item) text_printf(
-        page, "%s <b>%s</b>", i ? "," : "", escaped(page->arena, json_string_value(item)));
+        page, "%s <b>%s</b>", i ? "," : "", html_escaped(page->arena, json_string_value(item)));
     if (!json_array_size(survivors)) return;
     text_printf(
         page, "<h2>Survivors</h2><table class=left><tr><th>Family<th>Change<th>Place<th>PTX line");
     json_array_foreach(survivors, i, item) {
-        text_printf(page, "\n<tr><td>%s<td><code>%s</code><td>%s", field(page, item, "family"),
-                    field(page, item, "change"), field(page, item, "file"));
+        text_printf(page, "\n<tr><td>%s<td><code>%s</code><td>%s", html_field(page, item, "family"),
+                    html_field(page, item, "change"), html_field(page, item, "file"));
         if (json_count(item, "line")) text_printf(page, ":%lld", json_count(item, "line"));
         text_printf(page, "<td>%lld", json_count(item, "ptx_line"));
     }
@@ -132,18 +111,17 @@ static void show_mutants(Text *page, const json_t *mutants) {
 }
 
 const char *report_page(Arena *arena, const json_t *report) {
-    Text page = {arena};
-    const char *name = field(&page, report, "name"), *kernel = field(&page, report, "kernel");
+    const char *name = html_escaped(arena, json_text(report, "name"));
     const char *result = json_is_true(json_object_get(report, "passed")) ? "passed" : "failed";
+    Text page = page_start(arena, formatted(arena, "%s %s", name, result), style);
+    const char *kernel = html_field(&page, report, "kernel");
     text_printf(&page,
-                "<!doctype html>\n<html lang=en><meta charset=utf-8>"
-                "<meta name=viewport content='width=device-width,initial-scale=1'>"
-                "<title>%s %s</title>\n<style>%s</style>\n<h1>%s <span class=%s>%s</span></h1>"
+                "<h1>%s <span class=%s>%s</span></h1>"
                 "<p class=note>%s on %s, judged by the rule '%s'</p>\n<pre>%s</pre>\n",
-                name, result, style, name, result, result, *kernel ? kernel : "Generated kernels",
-                field(&page, report, "device"),
-                field(&page, json_object_get(report, "rule"), "name"),
-                escaped(arena, verdict_in_words(arena, report)));
+                name, result, result, *kernel ? kernel : "Generated kernels",
+                html_field(&page, report, "device"),
+                html_field(&page, json_object_get(report, "rule"), "name"),
+                html_escaped(arena, verdict_in_words(arena, report)));
     show_suites(&page, json_object_get(report, "suites"));
     if (json_object_get(report, "smallest"))
         show_failures(&page, json_object_get(report, "suites"));

@@ -3,15 +3,6 @@
 
 #include <string.h>
 
-const char *json_text(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-long long json_count(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
 const char *sizes_in_words(Arena *arena, const json_t *sizes) {
     Text text = {arena};
     const char *name;

@@ -2,62 +2,16 @@
 #include "cli/command.h"
 
 #include "data/median.h"
+#include "profile/profile.h"
 #include "runtime/host.h"
+#include "runtime/rehearsal.h"
 
 #include <math.h>
 #include <omp.h>
-#include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
-enum { WARM_UPS = 2, FEWEST_ROUNDS = 7, MOST_ROUNDS = 51, CACHES_PER_COPY = 4, LINE = 64 };
+enum { WARM_UPS = 2, FEWEST_ROUNDS = 7, MOST_ROUNDS = 51 };
 
 static const double seconds_in_all = 1, seconds_per_sample = 2e-3;
-
-typedef struct {
-    char *from, *to;
-    size_t bytes;
-} Copy;
-
-// A plain store first reads its line from memory, so on most machines this is the faster copy.
-static void copy_streaming(char *to, const char *from, size_t bytes) {
-#ifdef __SSE2__
-    for (size_t at = 0; at < bytes; at += LINE)
-        for (size_t part = at; part < at + LINE; part += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(to + part),
-                             _mm_load_si128((const __m128i *)(from + part)));
-    _mm_sfence();
-#else
-    memcpy(to, from, bytes);
-#endif
-}
-
-static double time_copy(const Copy *copy, bool streaming) {
-    double start = omp_get_wtime();
-#pragma omp parallel
-    {
-        size_t threads = (size_t)omp_get_num_threads(), thread = (size_t)omp_get_thread_num();
-        size_t lines = copy->bytes / LINE, begin = lines * thread / threads * LINE;
-        size_t bytes = lines * (thread + 1) / threads * LINE - begin;
-        if (streaming)
-            copy_streaming(copy->to + begin, copy->from + begin, bytes);
-        else
-            memcpy(copy->to + begin, copy->from + begin, bytes);
-    }
-    return omp_get_wtime() - start;
-}
-
-static Copy new_copy(Arena *arena, int64_t bytes) {
-    kf_tensor from = tensor_shaped(arena, KF_U8, 1, &bytes), to = from;
-    tensor_allocate(arena, &from);
-    tensor_allocate(arena, &to);
-    // Pages that were never written would all be one page of zeros, which stays in the cache.
-#pragma omp parallel for
-    for (int64_t at = 0; at < bytes; at += 1024) ((char *)from.data)[at] = 1;
-    return (Copy){from.data, to.data, (size_t)bytes};
-}
 
 static double time_calls(const Job *job, int calls) {
     double start = omp_get_wtime();
@@ -95,17 +49,48 @@ static void repeat_program(void *context, int times) {
     program_synchronize(job->program, NULL);
 }
 
+// Adds each kernel's figures to the whole function's, against the same limit.
+static void list_kernels(Job *job, const kf_tensor *args) {
+    const Device *device = &job->program->device;
+    if (!can_be_timed(device)) return;
+    Limits limits =
+        device->kind == &opencl_kind
+            ? device_limits(device)
+            : (Limits){json_amount(job->report, "limit_bytes_per_second"), product_rate(device)};
+    json_decref(job->plan);
+    job->plan = NULL;
+    job->plan = profile_call(job->program, args, NULL, limits);
+    json_t *kernels = json_object_get(job->plan, "kernels"), *kernel;
+    REPORT(job, "{s:O, s:f}", "kernels", kernels, "limit_flops_per_second",
+           limits.flops_per_second);
+    say(job, "\nkernel       time      floor  share  (a large product does %s)\n",
+        with_prefix(job, limits.flops_per_second, "FLOP/s"));
+    size_t i;
+    json_array_foreach(kernels, i, kernel) {
+        say(job, "%6zu %10s %10s  %4.0f%%  %s: %s\n", i + 1,
+            with_prefix(job, json_amount(kernel, "run_ms") / 1e3, "s"),
+            with_prefix(job, json_amount(kernel, "floor_ms") / 1e3, "s"),
+            100 * json_amount(kernel, "share"), json_text(kernel, "pattern"),
+            json_words(job->arena, kernel, "ops"));
+    }
+    if (job->options.html) write_text(job, job->options.html, profile_page(job->arena, job->plan));
+}
+
 void command_bench(Job *job) {
     job_prepare(job, on_simulator(&job->options) ? ELEMENTS_TO_SIMULATE : ELEMENTS_TO_TIME);
+    if (job->options.html) check_writable(job, job->options.html);
     job_allocate(job);
     job_compile(job);
+    if (job->options.html && (job->options.kernel || !can_be_timed(&job->program->device)))
+        fail(KF_BAD_INPUT, "--html draws the times of generated kernels, so it needs a real device "
+                           "and no --kernel");
     report_heading(job);
     if (job->options.kernel) {
         bench_own_kernel(job);
         return;
     }
     job_explain(job);
-    double bytes = number_in(job->plan, "bytes_minimum"), flops = number_in(job->plan, "flops");
+    double bytes = json_amount(job->plan, "bytes_minimum"), flops = json_amount(job->plan, "flops");
     const Device *device = &job->program->device;
     if (device->kind == &sim_kind) {
         bench_on_sim(job);
@@ -114,11 +99,12 @@ void command_bench(Job *job) {
     if (device->kind->copy) {
         stage_tensors(&job->staging, job->arena, job->program, job->args);
         bench_on_gpu(job, device, repeat_program, bytes);
+        list_kernels(job, job->staging.args);
         return;
     }
     int64_t cache = host_target().shared_cache;
     bool fits_in_cache = bytes <= (double)cache;
-    Copy copy = new_copy(job->arena, CACHES_PER_COPY * cache);
+    Copy copy = new_copy(job->arena);
     Timing timing = measure(job, &copy, fits_in_cache);
     double rate = bytes / timing.seconds, copied = 2 * (double)copy.bytes;
     double plain = copied / timing.memcpy_seconds,
@@ -141,4 +127,5 @@ void command_bench(Job *job) {
            "limit_bytes_per_second", limit, "share_of_limit", rate / limit, "fits_in_cache",
            fits_in_cache);
     REPORT(job, "{s:f}", "memcpy_bytes_per_second", plain);
+    list_kernels(job, job->args);
 }

@@ -116,7 +116,7 @@ void bench_on_sim(Job *job) {
                    job->options.seed,
                    report_launch,
                    job};
-    double bytes = number_in(job->plan, "bytes_minimum");
+    double bytes = json_amount(job->plan, "bytes_minimum");
     REPORT(job, "{s:I, s:[]}", "bytes", (json_int_t)bytes, "launches");
     say(job, "  %s must move\n", with_prefix(job, bytes, "B"));
     job->program->device.watch = &watch;

@@ -17,7 +17,7 @@ typedef struct {
     Words launches, zeroed, scratch;
     uint64_t seed, sample;
     Words ranges, multiples, symmetric, suites, skipped;
-    const char *rule, *atol, *rtol, *html, *save;
+    const char *rule, *atol, *rtol, *html, *save, *budget;
     bool verify, json, strict, mutants;
 } Options;
 
@@ -53,6 +53,7 @@ void command_explain(Job *job);
 void command_bench(Job *job);
 void command_check(Job *job);
 void command_emit(Job *job);
+void command_tune(Job *job);
 void command_export(Job *job);
 void command_devices(Job *job);
 void command_cache(Job *job);
@@ -61,10 +62,8 @@ void command_cache(Job *job);
 
 Options read_options(Arena *arena, const Command *command, int count, char *const *words);
 void print_command_help(const Command *command);
-// Fails unless `name` is one of `built`: as something that kernfuse cannot do if it is one of
-// `planned`, and otherwise as a mistake.
-void check_choice(Arena *arena, const char *what, const char *name, const char *built,
-                  const char *planned);
+// Fails unless `name` is one of these words.
+void check_choice(Arena *arena, const char *what, const char *name, const char *choices);
 
 typedef struct {
     const char *name, *value; // `name` is NULL if there is none
@@ -162,4 +161,3 @@ const char *sizes_text(const Job *job);
 void report_heading(const Job *job);
 // "12.3 MB", from 12300000 and "B".
 const char *with_prefix(const Job *job, double amount, const char *unit);
-double number_in(const json_t *object, const char *key);

@@ -5,29 +5,17 @@
 
 #include <math.h>
 
-static const char *text_in(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static const char *joined(const Job *job, const json_t *texts) {
-    Text text = {job->arena};
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        text_printf(&text, "%s%s", i ? ", " : "", json_string_value(json_array_get(texts, i)));
-    return text_string(&text);
-}
-
 static void describe_kernel(const Job *job, const json_t *kernel, size_t number) {
-    say(job, "\nkernel %zu: %s (%s)\n", number, text_in(kernel, "name"),
-        text_in(kernel, "pattern"));
-    if (*text_in(kernel, "reason")) say(job, "  not fused  %s\n", text_in(kernel, "reason"));
-    say(job, "  ops        %s\n", joined(job, json_object_get(kernel, "ops")));
-    say(job, "  schedule   %s\n", text_in(kernel, "schedule"));
-    say(job, "  work       %s, %s\n", with_prefix(job, number_in(kernel, "bytes"), "B"),
-        with_prefix(job, number_in(kernel, "flops"), "FLOP"));
+    say(job, "\nkernel %zu: %s (%s)\n", number, json_text(kernel, "name"),
+        json_text(kernel, "pattern"));
+    if (*json_text(kernel, "reason")) say(job, "  not fused  %s\n", json_text(kernel, "reason"));
+    say(job, "  ops        %s\n", json_words(job->arena, kernel, "ops"));
+    say(job, "  schedule   %s\n", json_text(kernel, "schedule"));
+    say(job, "  work       %s, %s\n", with_prefix(job, json_amount(kernel, "bytes"), "B"),
+        with_prefix(job, json_amount(kernel, "flops"), "FLOP"));
     say(job, "  code       %s in %.1f ms\n",
         json_is_true(json_object_get(kernel, "cached")) ? "loaded from the cache" : "compiled",
-        number_in(kernel, "compile_ms"));
+        json_amount(kernel, "compile_ms"));
 }
 
 void command_explain(Job *job) {
@@ -38,14 +26,14 @@ void command_explain(Job *job) {
     const json_t *plan = job->plan, *kernels = json_object_get(plan, "kernels");
     json_object_update(job->report, job->plan);
     size_t count = json_array_size(kernels);
-    double moved = number_in(plan, "bytes_moved"), least = number_in(plan, "bytes_minimum");
+    double moved = json_amount(plan, "bytes_moved"), least = json_amount(plan, "bytes_minimum");
     say(job, "%zu kernel%s for %s, through %s\n", count, count == 1 ? "" : "s",
-        text_in(plan, "isa"), text_in(plan, "codegen"));
+        json_text(plan, "isa"), json_text(plan, "codegen"));
     for (size_t k = 0; k < count; k++) describe_kernel(job, json_array_get(kernels, k), k + 1);
     say(job, "\nbytes moved  %s, %.2fx the minimum of %s\n", with_prefix(job, moved, "B"),
         fmax(moved, 1) / fmax(least, 1), with_prefix(job, least, "B"));
-    say(job, "workspace    %s\n", with_prefix(job, number_in(plan, "workspace_bytes"), "B"));
-    const char *guards = joined(job, json_object_get(plan, "guards"));
+    say(job, "workspace    %s\n", with_prefix(job, json_amount(plan, "workspace_bytes"), "B"));
+    const char *guards = json_words(job->arena, plan, "guards");
     if (*guards) say(job, "valid while  %s\n", guards);
 }
 

@@ -135,7 +135,7 @@ static void tell(const Job *job) {
 void command_export(Job *job) {
     const Options *options = &job->options;
     const char *format = options->format ? options->format : "c";
-    check_choice(job->arena, "format", format, "c sol", "");
+    check_choice(job->arena, "format", format, "c sol");
     bool solves = !strcmp(format, "sol");
     check_flags(job, solves);
     int64_t threads = options->threads ? read_integer(options->threads, "--threads") : 0;

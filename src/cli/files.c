@@ -127,7 +127,7 @@ static void read_named(Job *job, Setting setting) {
         text_printf(&names, "%s%s", a ? " " : "", graph->args.items[a].name);
         if (!strcmp(graph->args.items[a].name, setting.name)) found = a;
     }
-    check_choice(job->arena, "parameter", setting.name, text_string(&names), "");
+    check_choice(job->arena, "parameter", setting.name, text_string(&names));
     const Arg *arg = &graph->args.items[found];
     if (is_safetensors(setting.value)) {
         read_file(job, setting.value, read_safetensors, found, 1);
@@ -165,7 +165,7 @@ static Transfer output_for(const Job *job, const char *word) {
         if (!setting.name || !strcmp(setting.name, arg->name))
             PUSH(job->arena, results, (NamedTensor){arg->name, job->args[a]});
     }
-    if (setting.name) check_choice(job->arena, "output", setting.name, text_string(&names), "");
+    if (setting.name) check_choice(job->arena, "output", setting.name, text_string(&names));
     ENSURE(results.items);
     const char *path = setting.value;
     if (!is_npy(path) && !is_safetensors(path))

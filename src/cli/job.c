@@ -30,7 +30,7 @@ static void read_dim(Job *job, const char *word) {
         if (!strcmp((*symbol)->name, setting.name))
             set_size(job, *symbol, read_integer(setting.value, setting.name));
     }
-    check_choice(job->arena, "size", setting.name, text_string(&names), "");
+    check_choice(job->arena, "size", setting.name, text_string(&names));
 }
 
 static void settle_sizes(Job *job, int64_t elements) {

@@ -19,7 +19,7 @@ void command_devices(Job *job) {
 void command_cache(Job *job) {
     const char *action = job->options.operand;
     if (action) {
-        check_choice(job->arena, "action", action, "clear", "");
+        check_choice(job->arena, "action", action, "clear");
         cache_trim(job->arena, 0);
     }
     CacheUsage usage = cache_usage(job->arena);

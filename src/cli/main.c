@@ -15,8 +15,11 @@ static const Command commands[] = {
     {"explain", command_explain, true, PROBLEM_FLAGS, "F.kf [flags]",
      "Show the kernels, what fused and why the rest did not, and the bytes moved",
      "add_rms_norm.kf --dim rows=512"},
-    {"bench", command_bench, true, RUNNING_FLAGS, "F.kf [flags]",
+    {"bench", command_bench, true, RUNNING_FLAGS " --html", "F.kf [flags]",
      "Time a function against this machine's memory bandwidth, or count a simulated kernel's work",
+     "add_rms_norm.kf --dim rows=8192"},
+    {"tune", command_tune, true, PROBLEM_FLAGS " --seed --budget", "F.kf [flags]",
+     "Time other schedules for each kernel, and keep those that are faster",
      "add_rms_norm.kf --dim rows=8192"},
     {"check", command_check, true,
      KERNEL_FLAGS
@@ -57,7 +60,7 @@ static const Command *find_command(Arena *arena, const char *name) {
         if (!strcmp(name, commands[i].name)) return &commands[i];
         text_printf(&names, "%s%s", i ? " " : "", commands[i].name);
     }
-    check_choice(arena, "command", name, text_string(&names), "tune");
+    check_choice(arena, "command", name, text_string(&names));
     fail(KF_BAD_INPUT, "'%s' is not a command", name);
 }
 

@@ -41,6 +41,7 @@ typedef enum {
     MUTANTS,
     SAVE,
     HTML,
+    BUDGET,
     JSON,
     FLAG_COUNT
 } Flag;
@@ -82,7 +83,8 @@ static const struct {
     [MUTANTS] = {"--mutants", NULL, "plant faults in the kernel, and count those that are found"},
     [STRICT] = {"--strict", NULL, "fail on NaN and infinite inputs and on the sign of zero too"},
     [SAVE] = {"--save", "FILE", "where a failing case goes (default: NAME.failure.safetensors)"},
-    [HTML] = {"--html", "FILE", "write the report as a page, with maps of the errors"},
+    [HTML] = {"--html", "FILE", "write the report as a page, with pictures"},
+    [BUDGET] = {"--budget", "SECONDS", "the most time to spend for each kernel (default: 4)"},
     [JSON] = {"--json", NULL, "print the report as JSON"},
 };
 
@@ -105,12 +107,8 @@ void print_command_help(const Command *command) {
     printf("\nExample: kernfuse %s %s\n", command->name, command->example);
 }
 
-void check_choice(Arena *arena, const char *what, const char *name, const char *built,
-                  const char *planned) {
-    if (word_among(name, built)) return;
-    if (word_among(name, planned))
-        fail(KF_UNSUPPORTED, "this version does not have the %s '%s'", what, name);
-    refuse_choice(arena, what, name, built);
+void check_choice(Arena *arena, const char *what, const char *name, const char *choices) {
+    if (!word_among(name, choices)) refuse_choice(arena, what, name, choices);
 }
 
 Setting read_setting(Arena *arena, const char *word) {
@@ -179,6 +177,7 @@ static void set_option(Arena *arena, Options *options, Flag flag, const char *va
     case STRICT: options->strict = true; break;
     case SAVE: options->save = value; break;
     case HTML: options->html = value; break;
+    case BUDGET: options->budget = value; break;
     default: options->json = true;
     }
 }
@@ -189,7 +188,7 @@ static int read_flag(Arena *arena, const Command *command, Options *options, int
     size_t length = strcspn(words[0], "=");
     const char *name = arena_string(arena, words[0], length);
     const char *value = words[0][length] ? words[0] + length + 1 : NULL;
-    check_choice(arena, "flag", name, command->flags, "");
+    check_choice(arena, "flag", name, command->flags);
     Flag flag = 0;
     while (flag < FLAG_COUNT - 1 && strcmp(name, flags[flag].name) != 0) flag++;
     bool follows = flags[flag].value && !value;

@@ -42,7 +42,7 @@ static void launch_current(void *context) {
 
 // Returns whether blocks were left out.
 static bool run_call(Job *job, const KernelCall *call, bool counting) {
-    const Launch *launch = call->launch;
+    const LaunchLine *launch = call->launch;
     kf_status status = attempt(launch_current, job);
     if (status != KF_OK && status != KF_FAULT)
         fail(status, "%s: %s", job->options.kernel, failure_message());

@@ -40,7 +40,3 @@ const char *with_prefix(const Job *job, double amount, const char *unit) {
     for (; amount > 0 && amount < 0.9995 && at > 0; at--) amount *= 1000;
     return formatted(job->arena, "%.3g %s%s", amount, prefixes[at], unit);
 }
-
-double number_in(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "check/inputs.h"
+#include "runtime/records.h"
 
 #include <string.h>
 
@@ -67,7 +68,7 @@ static void add_variant(void *context) {
     }
     Target target = s->library->target;
     target.any_size = s->general;
-    Choice variant = {plan_build(arena, graph, args, sizes, target, s->library->threads)};
+    Choice variant = {plan_with_records(arena, graph, args, sizes, target, s->library->threads)};
     int count = variant.plan->stages.count;
     variant.names = NEW_ARRAY(arena, const char *, count + 1);
     variant.numbers = NEW_ARRAY(arena, int, count + 1);

@@ -211,7 +211,8 @@ static RValue *lower(Lowering *l, Tensor node, const Dims *coords, RValue *mask)
     *slot = within && node->reduced    ? lower_nested(l, node, coords, mask)
             : facts->anchor && !within ? fetch(l, node, coords, mask)
                                        : compute(l, node, coords, mask);
-    if (!facts->anchor) note_label(l, node->label);
+    // Equal constants are one node, with the label of whichever function made it first.
+    if (!facts->anchor && ((RValue *)*slot)->kind != R_CONST) note_label(l, node->label);
     return *slot;
 }
 

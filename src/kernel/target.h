@@ -22,8 +22,9 @@ typedef struct Target {
     // Attention is one region if a query and a value each take at most so many bytes, as f32 or
     // f64. It is 0 for a target with no schedule for that.
     int64_t widest_attention;
-    int64_t own_cache; // on a CPU, bytes of a core's second level
-    bool any_size;     // plans are to fit every size that they can; see index/shape.h
+    int64_t own_cache;           // on a CPU, bytes of a core's second level
+    bool any_size;               // plans are to fit every size that they can; see index/shape.h
+    const struct Tuning *tuning; // or NULL; see schedule/tuning.h
     // GPUs only:
     int subgroup;            // threads that exchange values; 0 on a CPU
     int generation;          // NVIDIA's compute capability times ten, or 0

@@ -12,13 +12,17 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
         plan->fusion.buffers.items[a].name = graph->args.items[a].name;
         plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);
     }
-    ScheduleContext context = {&plan->target, threads, plan->fusion.buffers.items,
-                               &plan->assumptions};
-    EACH (region, plan->fusion.regions)
-        PUSH(arena, plan->stages,
-             (Stage){*region, ((*region)->call   ? schedule_call
-                               : target.subgroup ? schedule_for_gpu
-                                                 : schedule_for_cpu)(*region, &context)});
+    const Buffer *buffers = plan->fusion.buffers.items;
+    EACH (region, plan->fusion.regions) {
+        Stage stage = {*region, .dials = find_dials(target.tuning, *region, buffers,
+                                                    &plan->assumptions, target.isa, threads)};
+        ScheduleContext context = {&plan->target, threads, buffers, &plan->assumptions,
+                                   &stage.dials};
+        stage.launch = ((*region)->call   ? schedule_call
+                        : target.subgroup ? schedule_for_gpu
+                                          : schedule_for_cpu)(*region, &context);
+        PUSH(arena, plan->stages, stage);
+    }
     plan_workspace(plan);
     return plan;
 }

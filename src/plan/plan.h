@@ -22,6 +22,7 @@ Layouts classify_layouts(const Graph *graph, const kf_tensor *args, ExprPool *po
 typedef struct {
     Region *region;
     Launch launch;
+    Dials dials;
 } Stage;
 
 // A stretch of the workspace, which buffers that are never alive together share.

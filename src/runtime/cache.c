@@ -98,6 +98,13 @@ static Folder open_folder(bool create) {
     return folder;
 }
 
+const char *cache_folder(Arena *arena, bool create) {
+    Folder folder = open_folder(create);
+    if (folder.fd < 0) return NULL;
+    close(folder.fd);
+    return arena_string(arena, folder.path, strlen(folder.path));
+}
+
 // ---- Entries ----
 
 typedef struct {

@@ -12,6 +12,8 @@ typedef struct {
 } CacheUsage;
 
 CacheUsage cache_usage(Arena *arena);
+// Its path, or NULL if it is absent or must not be used.
+const char *cache_folder(Arena *arena, bool create);
 // Removes abandoned temporaries, then the entries used longest ago until the rest fit in `limit`.
 // Files that the cache did not make are left alone. Writes call this from time to time.
 void cache_trim(Arena *scratch, int64_t limit);

@@ -2,6 +2,7 @@
 
 #include "runtime/code.h"
 #include "runtime/host.h"
+#include "runtime/observer.h"
 #include "runtime/variant.h"
 
 #include <omp.h>
@@ -125,7 +126,9 @@ static void run_variant(const Device *device, const Variant *variant, const kf_t
     for (int i = 0; i < plan->stages.count; i++) {
         Loaded *loaded = &variant->kernels[i];
         double began = device->timed ? thread_ms() : 0;
+        notify_observer(variant, i, false);
         run_stage(&run, &plan->stages.items[i].launch, ((const Code *)loaded->code)->entry);
+        notify_observer(variant, i, true);
         if (device->timed) loaded->run_ms = thread_ms() - began;
     }
 }

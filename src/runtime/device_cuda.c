@@ -2,6 +2,7 @@
 // A run only queues work, and does nothing that the capture of a graph forbids.
 #include "runtime/gpu.h"
 #include "runtime/libcuda.h"
+#include "runtime/observer.h"
 #include "runtime/replay.h"
 
 #include "graph/reference.h"
@@ -175,6 +176,13 @@ static void check_address(Cuda *cuda, const Arg *arg, const kf_tensor *tensor) {
     atomic_store_explicit(known, page, memory_order_relaxed);
 }
 
+static void notify(const GpuCall *call, int stage, bool ended) {
+    const Gpu *gpu = call->device->state;
+    if (observer && observer->waits)
+        gpu_check(gpu, gpu->driver->stream_synchronize(call->stream), "finish a stream's work");
+    notify_observer(call->variant, stage, ended);
+}
+
 static void launch_stages(void *context) {
     const GpuCall *call = context;
     const Plan *plan = call->variant->plan;
@@ -182,14 +190,16 @@ static void launch_stages(void *context) {
         const Launch *launch = &plan->stages.items[i].launch;
         int64_t grid[3];
         if (!launch_grid(launch, call->sizes, grid)) continue;
+        notify(call, i, false);
         for (int phase = 0; phase < launch->phases; phase++)
             gpu_check(call->device->state, gpu_launch(call, i, phase, grid), "launch a kernel");
+        notify(call, i, true);
     }
 }
 
 static void queue_stages(void *context) {
     const GpuCall *call = context;
-    if (call->device->replays)
+    if (call->device->replays && !observer)
         replay_or_launch(&((Cuda *)call->device->state)->replays, call, launch_stages);
     else
         launch_stages(context);

@@ -2,6 +2,7 @@
 // and has brought the results back when it returns.
 #include "runtime/gpu.h"
 #include "runtime/libopencl.h"
+#include "runtime/observer.h"
 #include "runtime/source.h"
 
 #include "graph/reference.h"
@@ -352,7 +353,12 @@ static void run_stages(void *context) {
     Run *run = context;
     const Plan *plan = run->variant->plan;
     add_memories(run);
-    for (int i = 0; i < plan->stages.count; i++) launch_stage(run, i);
+    for (int i = 0; i < plan->stages.count; i++) {
+        notify_observer(run->variant, i, false);
+        launch_stage(run, i);
+        if (observer && observer->waits) cl.finish(run->opened->queue);
+        notify_observer(run->variant, i, true);
+    }
     int32_t fault;
     download(run, &run->memories.items[run->memories.count - 1], &fault, sizeof fault);
     report_fault(fault);

@@ -1,7 +1,8 @@
 #include "runtime/program.h"
 
 #include "runtime/host.h"
-#include "runtime/variant.h"
+#include "runtime/records.h"
+#include "runtime/tune.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@ static int threads_for(const Device *device) {
     return device->target.subgroup ? 1 : host_threads();
 }
 
-static void variant_free(const Device *device, Variant *variant) {
+void variant_free(const Device *device, Variant *variant) {
     for (int i = 0; variant->kernels && i < variant->plan->stages.count; i++)
         if (variant->kernels[i].code) device->kind->unload(device, variant->kernels[i].code);
     arena_free(&variant->arena);
@@ -20,9 +21,10 @@ static void variant_free(const Device *device, Variant *variant) {
 }
 
 typedef struct {
-    Program *program;
+    const Program *program;
     const kf_tensor *args;
     const int64_t *sizes;
+    const Tuning *tuning;
     Variant *variant;
     Arena scratch;
 } Build;
@@ -51,8 +53,10 @@ static void compile_variant(void *context) {
     variant->serial = ++serials;
     variant->threads = threads_for(device);
     variant->example = copy_example(&variant->arena, program->graph, build->args);
-    variant->plan = plan_build(&variant->arena, program->graph, variant->example, build->sizes,
-                               device->target, variant->threads);
+    Target target = device->target;
+    if (build->tuning) target.tuning = build->tuning;
+    variant->plan = plan_with_records(&variant->arena, program->graph, variant->example,
+                                      build->sizes, target, variant->threads);
     int count = variant->plan->stages.count;
     variant->kernels = NEW_ARRAY(&variant->arena, Loaded, count);
     double planning = omp_get_wtime() - start;
@@ -61,23 +65,33 @@ static void compile_variant(void *context) {
     variant->compile_ms = 1e3 * (omp_get_wtime() - start);
 }
 
-static void add_variant(Program *program, const kf_tensor *args, const int64_t *sizes) {
-    Build build = {program, args, sizes, calloc(1, sizeof(Variant))};
+Variant *variant_build(const Program *program, const kf_tensor *args, const int64_t *sizes,
+                       const Tuning *tuning) {
+    Build build = {program, args, sizes, tuning, calloc(1, sizeof(Variant))};
     if (!build.variant) fail(KF_NO_RESOURCES, "out of memory");
     kf_status status = attempt(compile_variant, &build);
     arena_free(&build.scratch);
     if (status != KF_OK) variant_free(&program->device, build.variant);
     propagate(status);
-    build.variant->older = program->newest;
-    program->newest = build.variant;
+    return build.variant;
+}
+
+static void list_variant(Program *program, Variant *variant) {
+    variant->tuned = program->tunes;
+    variant->older = program->newest;
+    program->newest = variant;
+}
+
+static void add_variant(Program *program, const kf_tensor *args, const int64_t *sizes) {
+    list_variant(program, variant_build(program, args, sizes, NULL));
 }
 
 // ---- Running ----
 
-static bool run_if_fit(const Device *device, const Variant *variant, const kf_tensor *args,
-                       const int64_t *graph_sizes, int threads, void *stream) {
+bool variant_run(const Device *device, const Variant *variant, const kf_tensor *args,
+                 const int64_t *graph_sizes, void *stream) {
     const Plan *plan = variant->plan;
-    if (variant->threads != threads) return false;
+
     int64_t sizes[plan->pool.symbol_count + 1];
     memcpy(sizes, graph_sizes, (size_t)plan->graph->symbols.count * sizeof sizes[0]);
     if (!plan_accepts(plan, args, sizes)) return false;
@@ -89,6 +103,7 @@ typedef struct {
     Program *program;
     const kf_tensor *args;
     const int64_t *sizes;
+    void *stream;
     const Variant *seen;
     bool added;
 } Growth;
@@ -97,7 +112,11 @@ typedef struct {
 static void grow(void *context) {
     Growth *growth = context;
     growth->added = growth->program->newest == growth->seen;
-    if (growth->added) add_variant(growth->program, growth->args, growth->sizes);
+    Program *program = growth->program;
+    if (growth->added && program->tunes)
+        list_variant(program, tuned_variant(program, growth->args, growth->stream));
+    else if (growth->added)
+        add_variant(program, growth->args, growth->sizes);
 }
 
 static void check_stream(const Device *device, const void *stream) {
@@ -123,10 +142,12 @@ void program_run(Program *program, const kf_tensor *args, void *stream) {
         return;
     }
     int threads = threads_for(device);
-    for (Growth growth = {program, args, sizes};;) {
+    for (Growth growth = {program, args, sizes, stream};;) {
         growth.seen = program->newest;
         for (const Variant *variant = growth.seen; variant; variant = variant->older)
-            if (run_if_fit(device, variant, args, sizes, threads, stream)) return;
+            if (variant->threads == threads && variant->tuned == program->tunes &&
+                variant_run(device, variant, args, sizes, stream))
+                return;
         ENSURE(!growth.added);
         pthread_mutex_lock(&program->compiling);
         kf_status status = attempt(grow, &growth);
@@ -202,6 +223,7 @@ void program_free(Program *program) {
         older = variant->older;
         variant_free(&program->device, variant);
     }
+    json_decref(program->profile);
     graph_release(program->graph);
     free(program);
 }

@@ -11,6 +11,8 @@ typedef struct kf_program {
     Device device;
     _Atomic(Variant *) newest;
     pthread_mutex_t compiling;
+    bool tunes;                // a call that no tuned variant fits is tuned first
+    _Atomic(json_t *) profile; // that the next program_explain gives; see api/host.h
 } Program;
 
 // These fail by unwinding. `like` may be NULL.
@@ -57,5 +59,5 @@ void result_landed(const kf_tensor *tensor, Extent extent, const char *landing);
 // ---- report.c ----
 
 // Both return text from malloc, about the newest variant. `target` is as for kf_emit.
-char *program_explain(const Program *program);
+char *program_explain(Program *program);
 char *program_emit(const Program *program, const char *target);

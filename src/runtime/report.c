@@ -3,6 +3,7 @@
 
 #include "runtime/source.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@ typedef struct {
     Arena arena;
     json_t *json;
     char *text;
+    int *writers; // by buffer: the number of the last kernel so far, from 1
 } Report;
 
 // By buffer: the bytes read, then the bytes written.
@@ -49,6 +51,22 @@ static double count_flops(const Plan *plan, const Region *region) {
     return flops;
 }
 
+// The arguments that it reads and writes, and the kernels that made what it reads.
+static void add_traffic(const Report *report, json_t *kernel, int index, Moved *moved) {
+    const Fusion *fusion = &report->variant->plan->fusion;
+    json_t *named[] = {json_array(), json_array()}, *after = json_array();
+    for (int b = 0; b < fusion->buffers.count; b++) {
+        for (int way = 0; way < 2 && fusion->buffers.items[b].name; way++)
+            if (moved[b][way])
+                json_array_append_new(named[way], text_json(fusion->buffers.items[b].name));
+        if (moved[b][0] && report->writers[b])
+            json_array_append_new(after, json_integer(report->writers[b] - 1));
+        if (moved[b][1]) report->writers[b] = index + 1;
+    }
+    json_object_update_new(
+        kernel, json_pack("{so so so}", "reads", named[0], "writes", named[1], "after", after));
+}
+
 static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *total) {
     const Plan *plan = report->variant->plan;
     const Stage *stage = &plan->stages.items[index];
@@ -81,13 +99,16 @@ static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *t
     json_t *ops = json_array();
     EACH (label, region->labels) json_array_append_new(ops, text_json(*label));
     const Loaded *loaded = &report->variant->kernels[index];
-    return json_pack("{so ss so so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
-                     stage->launch.pattern, "ops", ops, "schedule",
-                     text_json(stage->launch.description), "phases", stage->launch.phases, "bytes",
-                     (json_int_t)bytes, "flops", flops, "cached", loaded->cached, "compile_ms",
-                     loaded->compile_ms, "reason", text_json(region->reason), "shared_bytes",
-                     (json_int_t)MAX(stage->launch.shared_bytes,
-                                     kernel_shared_offset(stage->launch.kernel, NULL)));
+    json_t *kernel =
+        json_pack("{so ss so so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
+                  stage->launch.pattern, "ops", ops, "schedule",
+                  text_json(stage->launch.description), "phases", stage->launch.phases, "bytes",
+                  (json_int_t)bytes, "flops", flops, "cached", loaded->cached, "compile_ms",
+                  loaded->compile_ms, "reason", text_json(region->reason), "shared_bytes",
+                  (json_int_t)MAX(stage->launch.shared_bytes,
+                                  kernel_shared_offset(stage->launch.kernel, NULL)));
+    add_traffic(report, kernel, index, moved);
+    return kernel;
 }
 
 static void explain(void *context) {
@@ -101,6 +122,7 @@ static void explain(void *context) {
         report->program->device.codegen, "variants", variants, "guards",
         guard_facts(&report->arena, plan), "kernels", "compile_ms", report->variant->compile_ms);
     Moved *least = NEW_ARRAY(&report->arena, Moved, plan->fusion.buffers.count);
+    report->writers = NEW_ARRAY(&report->arena, int, plan->fusion.buffers.count);
     int64_t moved = 0, minimum = 0, flops = 0;
     for (int i = 0; i < plan->stages.count; i++) {
         json_array_append_new(json_object_get(json, "kernels"),
@@ -124,7 +146,15 @@ static void explain(void *context) {
                            json_pack("{sI sI sI sI}", "bytes_moved", (json_int_t)moved,
                                      "bytes_minimum", (json_int_t)minimum, "flops",
                                      (json_int_t)flops, "workspace_bytes", (json_int_t)workspace));
-    report->text = json_dumps(json, JSON_REAL_PRECISION(6));
+}
+
+json_t *variant_explain(const Program *program, const Variant *variant) {
+    Report report = {program, variant};
+    kf_status status = attempt(explain, &report);
+    arena_free(&report.arena);
+    if (status != KF_OK) json_decref(report.json);
+    propagate(status);
+    return report.json;
 }
 
 static void emit(void *context) {
@@ -140,21 +170,28 @@ static void emit(void *context) {
     report->text = strdup(source_text(&report->arena, &order, NULL));
 }
 
-static char *produce(void (*body)(void *), const Program *program, const char *target) {
-    Report report = {program, program->newest, target};
+static const Variant *newest_variant(const Program *program) {
     if (!program->device.printer) fail(KF_UNSUPPORTED, "the reference evaluator has no kernels");
-    if (!report.variant)
+    if (!program->newest)
         fail(KF_BAD_INPUT,
              "nothing has been compiled yet: give example arguments, or run the program");
-    kf_status status = attempt(body, &report);
-    json_decref(report.json);
+    return program->newest;
+}
+
+char *program_explain(Program *program) {
+    json_t *json = atomic_exchange(&program->profile, NULL);
+    if (!json) json = variant_explain(program, newest_variant(program));
+    char *text = json_dumps(json, JSON_REAL_PRECISION(6));
+    json_decref(json);
+    if (!text) fail(KF_NO_RESOURCES, "out of memory");
+    return text;
+}
+
+char *program_emit(const Program *program, const char *target) {
+    Report report = {program, newest_variant(program), target};
+    kf_status status = attempt(emit, &report);
     arena_free(&report.arena);
     propagate(status);
     if (!report.text) fail(KF_NO_RESOURCES, "out of memory");
     return report.text;
-}
-
-char *program_explain(const Program *program) { return produce(explain, program, NULL); }
-char *program_emit(const Program *program, const char *target) {
-    return produce(emit, program, target);
 }

@@ -3,6 +3,7 @@
 #include "lang/spelling.h"
 #include "plan/plan.h"
 #include "runtime/host.h"
+#include "runtime/records.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -65,8 +66,8 @@ static const Plan *plan_for(Arena *arena, const SourceOrder *order, Target targe
     kf_tensor *args = arena_copy(arena, order->args, (size_t)graph->args.count * sizeof *args);
     for (int a = 0; a < graph->args.count; a++)
         args[a].data = aligned ? line : line + dtype_size(graph->args.items[a].dtype);
-    return plan_build(arena, graph, args, order->sizes, target,
-                      target.subgroup ? 1 : host_threads());
+    return plan_with_records(arena, graph, args, order->sizes, target,
+                             target.subgroup ? 1 : host_threads());
 }
 
 typedef struct {

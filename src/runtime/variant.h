@@ -19,10 +19,21 @@ struct Variant {
     Loaded *kernels;          // by stage
     const kf_tensor *example; // the call that it was made for; its data may be gone
     int threads;
+    bool tuned;      // see Program.tunes
     uint64_t serial; // no other has it, even after this one is freed
     double compile_ms;
     Variant *older;
 };
+
+// In program.c. `sizes` are from graph_bind, and `tuning` is NULL for the file of records.
+Variant *variant_build(const Program *program, const kf_tensor *args, const int64_t *sizes,
+                       const Tuning *tuning);
+// Returns false if the call does not fit.
+bool variant_run(const Device *device, const Variant *variant, const kf_tensor *args,
+                 const int64_t *sizes, void *stream);
+void variant_free(const Device *device, Variant *variant);
+// In report.c: a new object.
+json_t *variant_explain(const Program *program, const Variant *variant);
 
 // In loading.c. What has been loaded stays in `kernels` if this fails.
 void load_kernels(const Device *device, Variant *variant, Arena *scratch);

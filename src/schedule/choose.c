@@ -66,6 +66,17 @@ bool wants_staging(const Region *region, const RValue *load, int axis, int lane_
     return along && expr_is(along, 1) && across && !is_dense(across);
 }
 
+void rank_axis(Ranking *r, int axis, double cost) {
+    if (cost < r->costs[0])
+        *r = (Ranking){{axis, r->axes[0]}, {cost, r->costs[0]}};
+    else if (cost < r->costs[1])
+        *r = (Ranking){{r->axes[0], axis}, {r->costs[0], cost}};
+}
+
+int tuned_axis(const Chooser *c, const char *name, Ranking r) {
+    return (int)TUNED(c, name, r.axes[0], r.axes[r.costs[1] < 2 * r.costs[0]]);
+}
+
 int cover(const Chooser *c, const Expr *size, int most) {
     int power = 1;
     while (power < most && may_reach(c, size, power + 1)) power *= 2;

@@ -3,6 +3,8 @@
 
 #include "schedule/schedule.h"
 
+#include <math.h>
+
 enum { NO_AXIS = -1 };
 
 typedef struct {
@@ -29,6 +31,21 @@ double remoteness(const Chooser *c, int axis, double store_weight);
 double step_of(const Chooser *c, const Traffic *t, int axis);
 // Whether `load` steps by one along `axis`, and neither by one nor not at all along the lanes.
 bool wants_staging(const Region *region, const RValue *load, int axis, int lane_axis);
+
+// The two cheapest axes so far. The earlier wins a tie.
+typedef struct {
+    int axes[2];
+    double costs[2];
+} Ranking;
+
+#define NO_RANKING                                                                                 \
+    {                                                                                              \
+        {NO_AXIS, NO_AXIS}, { INFINITY, INFINITY }                                                 \
+    }
+
+void rank_axis(Ranking *ranking, int axis, double cost);
+// The cheapest, unless tuning prefers a second that costs not much more.
+int tuned_axis(const Chooser *c, const char *name, Ranking ranking);
 
 // The least power of two, and the least number, that is `size` or more, but no more than `most`.
 int cover(const Chooser *c, const Expr *size, int most);

@@ -109,6 +109,8 @@ static void choose(CpuAttention *c) {
     while (c->block < 512 && c->block < extent(chooser, a->keys)->hi &&
            8 * c->block * row_bytes(c) <= target->own_cache)
         c->block *= 2;
+    c->block =
+        TUNED(chooser, "keys", c->block, MAX(c->block / 2, MAX_LANES), MIN(2 * c->block, 512));
     int dots = 4 * (rows + 1) < target->registers ? 4 : 2;
     c->scoring = (TileShape){
         rows, c->packs_keys ? tile_lanes(c, rows, MIN(length_of(c, a->keys), c->block), 4)

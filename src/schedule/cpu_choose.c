@@ -71,13 +71,10 @@ static void choose_lanes(Chooser *c, CpuSchedule *s) {
             widest = MAX(widest, converts || value->kind == R_TEST ? 4 : dtype_size(value->dtype));
     }
     s->lanes = target->vector_bytes / MIN(widest, 4);
-    double best = INFINITY;
-    for (int a = region->axis_count - 1; a >= 0; a--) {
-        double estimate = cost_with_lanes(c, s, a);
-        if (estimate < best) s->lane_axis = a;
-        best = fmin(best, estimate);
-    }
-    int axis = s->lane_axis;
+    Ranking ranking = NO_RANKING;
+    for (int a = region->axis_count - 1; a >= 0; a--)
+        rank_axis(&ranking, a, cost_with_lanes(c, s, a));
+    int axis = s->lane_axis = tuned_axis(c, "lane_axis", ranking);
     bool gathers = false;
     EACH (t, c->traffic)
         gathers |= !is_dense(region_stride(region, t->index, axis)) &&
@@ -89,6 +86,7 @@ static void choose_lanes(Chooser *c, CpuSchedule *s) {
     }
     // Side by side, vectors hide each other's latency. Too many spill, and take long to compile.
     int unroll = gathers || cost > 200 ? 1 : cost > 90 || live > target->registers / 3 ? 2 : 4;
+    unroll = (int)TUNED(c, "unroll", unroll, 2, cost > 400 ? 2 : 4, 1);
     unroll = MIN(unroll, MAX_LANES / s->lanes);
     s->unroll = !may_reach(c, extent(c, axis), s->lanes)                    ? 0
                 : may_reach(c, extent(c, axis), (int64_t)unroll * s->lanes) ? unroll
@@ -112,9 +110,11 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
         bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
         if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
     }
-    s->large = s->unroll && must_reach(c, bytes, target->shared_cache);
+    int64_t cache = target->shared_cache;
+    s->large =
+        s->unroll && must_reach(c, bytes, TUNED(c, "cached_bytes", cache, cache / 16, cache << 10));
 
-    if (!s->large || !element_size || !target->has_streaming) return;
+    if (!s->large || !element_size || !target->has_streaming || !TUNED(c, "streams", 1, 0)) return;
     // Part of a line that is streamed and part that is not cost more than neither.
     int64_t step = (int64_t)s->unroll * s->lanes;
     if (step * element_size < LINE_BYTES) return;
@@ -175,7 +175,7 @@ static void choose_rows(Chooser *c, CpuSchedule *s) {
     if (reduced) choose_split(c, s, region_extent(region, ~reduced), 2 * c->context->threads - 1);
     if (!reduced) s->tile = s->large ? 8 * TASK_ELEMENTS : TASK_ELEMENTS;
     if (s->split_axis != NO_AXIS) return;
-    s->keeps = reduced && !may_reach(c, row, SCRATCH_ELEMENTS);
+    s->keeps = reduced && TUNED(c, "keeps", 1, 0) && !may_reach(c, row, SCRATCH_ELEMENTS);
     choose_staging(c, s);
     // Finding a task's place takes divisions, which a block of short rows shares.
     if (s->staged || row->lo >= TASK_ELEMENTS ||
@@ -209,7 +209,7 @@ static void choose_columns(Chooser *c, CpuSchedule *s) {
     // Tall columns are shared by rows, and short ones by narrower tiles.
     int enough = 8 * c->context->threads;
     bool splits = !revisits && points(c, reduced) >= 256.0 * c->context->threads;
-    for (s->tile = WIDEST; s->tile > narrowest; s->tile /= 2) {
+    for (s->tile = TUNED(c, "widest_tile", WIDEST, WIDEST / 4); s->tile > narrowest; s->tile /= 2) {
         bool too_few = !splits && outer * ceil((double)width / (double)s->tile) < enough / 2.0;
         if (!too_few && !(revisits && tall * (double)MIN(s->tile, width) > room)) break;
     }
@@ -222,6 +222,7 @@ static void choose_columns(Chooser *c, CpuSchedule *s) {
         s->streams = s->aligns = false;
     // Each row in flight is a stream for the prefetchers, unless rows are so short that they touch.
     s->depth = width * column_bytes <= 512 ? 64 : streams > 2 ? 4 : 8;
+    s->depth = (int)TUNED(c, "depth", s->depth, s->depth / 2, MIN(2 * s->depth, 64));
     const Expr *tiles = expr_ceil_div(pool, extent(c, s->lane_axis), expr_const(pool, s->tile));
     choose_split(c, s, expr_mul(pool, region_extent(region, ~reduced & ~lane), tiles),
                  splits ? enough : 2);

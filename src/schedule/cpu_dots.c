@@ -106,8 +106,8 @@ static int choose(Dots *d) {
     rows = MIN((int64_t)points(c, order_set(p->rows)), 6);
     int64_t live = rows + 1 + 2L * (prologue_cost(c->region, large) > 16); // for each column
     int columns = 4 * live < target->registers || (rows == 3 && live == 4) ? 4 : 2;
-    d->shape = (TileShape){(int)rows, MIN(columns, lanes)};
-    cut_depth(p, DEPTH, lanes);
+    d->shape = (TileShape){(int)rows, MIN((int)TUNED(c, "columns", columns, 2, 4), lanes)};
+    cut_depth(p, TUNED(c, "depth", DEPTH, DEPTH / 4), lanes);
     cut_to_fit(p, p->rows, 3 * rows, (int)rows);
     cut_to_fit(p, order_of(p->column_axis), COLUMNS, d->shape.lanes);
     return lanes;

@@ -124,17 +124,15 @@ static double cycles_of(const Tiled *t) {
 
 static void choose_roles(Tiled *t) {
     Products *p = t->p;
-    double least = INFINITY;
-    int best = NO_AXIS;
+    Ranking ranking = NO_RANKING;
     for (int turn = 0; turn < 2; turn++, swap_sides(&p->contraction)) {
         for (int a = 0; a < p->chooser.region->axis_count; a++) {
             if (!(p->contraction.sides[1] >> a & 1)) continue;
             take_columns(t, a);
-            double cycles = cycles_of(t);
-            if (cycles < least) best = a;
-            least = fmin(least, cycles);
+            rank_axis(&ranking, a, cycles_of(t));
         }
     }
+    int best = tuned_axis(&p->chooser, "column_axis", ranking);
     ENSURE(best != NO_AXIS);
     if (p->contraction.sides[0] >> best & 1) swap_sides(&p->contraction);
     take_columns(t, best);
@@ -164,7 +162,10 @@ static void choose_cuts(Tiled *t) {
     const Chooser *c = &p->chooser;
     const Target *target = c->context->target;
     int64_t size = (int64_t)dtype_size(widest_dtype(p)) * p->contraction.products.count;
-    int64_t elements = target->own_cache / 2 / size, depth = part_depth(t, elements);
+    int64_t room = target->own_cache / 2;
+    int64_t elements = TUNED(c, "strip_bytes", room, room / 2, 3 * room / 2) / size;
+    int64_t depth = part_depth(t, elements);
+    depth = TUNED(c, "depth", depth, 2 * depth, MAX(depth / 2, 8));
     int lanes = t->shape.lanes;
     cut_depth(p, depth, register_lanes(target));
     depth = MIN((int64_t)points(c, p->contraction.depth), depth);
@@ -172,9 +173,10 @@ static void choose_cuts(Tiled *t) {
     if (t->fetches) t->strip /= 2; // to leave room for the source of the next
     t->strip = MAX(t->strip / lanes, 1) * lanes;
 
-    int64_t room = target->shared_cache / 4 / MIN(c->context->threads, 8) / size;
+    room = target->shared_cache / 4 / MIN(c->context->threads, 8) / size;
     bool stays = rows_stay(p, operand(p, 0, 0));
     int64_t rows = MAX(MIN(stays ? room / t->strip : (int64_t)sqrt((double)room), MOST_ROWS), 16);
+    rows = TUNED(c, "rows", rows, MAX(rows / 4, 16), 2 * rows);
     cut_to_fit(p, p->rows, rows, p->rows.count == 1 ? t->shape.rows : 1);
     cut_to_fit(p, order_of(p->column_axis), (stays ? 1 : ceil_div(rows, t->strip)) * t->strip,
                lanes);

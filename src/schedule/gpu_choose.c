@@ -159,7 +159,13 @@ static int most_pieces(const Chooser *c, const GpuSchedule *s, int registers) {
 }
 
 static int64_t enough_blocks(const Chooser *c) {
-    return (int64_t)BLOCKS_EACH * c->context->target->multiprocessors;
+    return TUNED(c, "blocks_each", BLOCKS_EACH, 2 * BLOCKS_EACH, BLOCKS_EACH / 2) *
+           c->context->target->multiprocessors;
+}
+
+static int streamed_pieces(const Chooser *c, const GpuSchedule *s) {
+    return most_pieces(
+        c, s, (int)TUNED(c, "registers", USUAL_REGISTERS, HELD_REGISTERS, USUAL_REGISTERS / 2));
 }
 
 // ---- Maps ----
@@ -191,6 +197,8 @@ static void choose_map(Chooser *c, GpuSchedule *s) {
     s->threads = s->team = MIN(MAP_THREADS, c->context->target->max_threads);
     s->lane_axis = region->axis_count - 1;
     if (choose_tiles(c, s)) return;
+    s->threads = s->team = MIN((int)TUNED(c, "threads", MAP_THREADS, LEAST_THREADS, MOST_THREADS),
+                               c->context->target->max_threads);
     s->lanes = widest_lanes(c, s->lane_axis);
     if (s->lane_axis &&
         !assume_multiple(c->context->assumptions, extent(c, s->lane_axis), s->lanes)) {
@@ -206,7 +214,7 @@ static void choose_map(Chooser *c, GpuSchedule *s) {
     else
         place_pieces(c, s, !s->lane_axis);
     // A small map is spread thinly, to reach every multiprocessor.
-    s->pieces = most_pieces(c, s, USUAL_REGISTERS);
+    s->pieces = streamed_pieces(c, s);
     if (s->pieces > 1 && !may_reach(c, sweep_trips(region, s), enough_blocks(c) / 2)) s->pieces = 1;
 }
 
@@ -351,7 +359,7 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     Region *region = c->region;
     ExprPool *pool = region->pool;
     choose_lane_axis(c, s);
-    s->pieces = most_pieces(c, s, USUAL_REGISTERS);
+    s->pieces = streamed_pieces(c, s);
     if (s->pattern == GPU_COLUMN && s->grain) {
         s->team = s->grain = SHIFT_GRAIN;
         s->threads = SHIFT_GRAIN * SHIFT_UNITS;
@@ -362,7 +370,9 @@ static void choose_reduction(Chooser *c, GpuSchedule *s) {
     // A line's worth of threads lie side by side along the lanes, if the axis is that long.
     const Expr *pieces = sweep_pieces(region, s);
     int line = s->lanes > 1 ? LINE_BYTES / c->context->target->vector_bytes : LINE_BYTES / 4;
-    int most = MIN(revisits(region) ? MOST_THREADS : MAP_THREADS, c->context->target->max_threads);
+    int most = (int)TUNED(c, "threads", revisits(region) ? MOST_THREADS : MAP_THREADS, MAP_THREADS,
+                          MOST_THREADS, LEAST_THREADS);
+    most = MIN(most, c->context->target->max_threads);
     int apart = 1, team = 1;
     if (s->pattern == GPU_COLUMN)
         apart = cover(c, parts_of(pool, region_extent(region, ~swept_axes(region)), s->lanes),

@@ -108,6 +108,7 @@ static bool choose_tile(Products *p, const Chooser *c) {
     while (p->tile[0] * p->tile[1] > 64 * 64 &&
            !may_reach(c, tile_count(p, c), target->multiprocessors * 3 / 4))
         halve_tile(p, least);
+    for (int64_t left = TUNED(c, "halvings", 0, 1, 2); left; left--) halve_tile(p, least);
     while (!fits(p, c))
         if (!halve_tile(p, least)) return false;
     return p->threads <= target->max_threads;
@@ -144,11 +145,11 @@ bool choose_products(Products *p, Chooser *c) {
     if (!choose_tile(p, c)) return false;
     const Expr *steps =
         expr_ceil_div(pool, region_extent(c->region, found->depth), expr_const(pool, p->step));
-    for (p->chunks = 1; p->chunks < MOST_CHUNKS &&
-                        may_reach(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
-                        !may_reach(c, tile_count(p, c),
-                                   target->multiprocessors / p->chunks /
-                                       (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
+    int64_t filled = TUNED(c, "blocks", target->multiprocessors, 2L * target->multiprocessors, 1);
+    for (p->chunks = 1;
+         p->chunks < MOST_CHUNKS && may_reach(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
+         !may_reach(c, tile_count(p, c),
+                    filled / p->chunks / (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
         p->chunks *= 2;
     return true;
 }

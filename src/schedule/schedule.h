@@ -3,6 +3,7 @@
 
 #include "fuse/fuse.h"
 #include "kernel/kernel.h"
+#include "schedule/tuning.h"
 
 // What a launch passes for one of the kernel's parameters.
 typedef enum {
@@ -64,6 +65,7 @@ typedef struct {
     int threads;
     const Buffer *buffers;
     Assumptions *assumptions;
+    Dials *dials;
 } ScheduleContext;
 
 // The kernel loops over its tasks if they are more than a grid may have.

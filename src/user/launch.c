@@ -218,8 +218,8 @@ static const char *read_templates(Reader *r) {
     return templates;
 }
 
-static Launch read_launch(Reader *r) {
-    Launch launch = {take_all(r, WORD ":$")};
+static LaunchLine read_launch(Reader *r) {
+    LaunchLine launch = {take_all(r, WORD ":$")};
     if (!*launch.name)
         fail(KF_BAD_INPUT, "expected a launch, such as name<<<blocks, threads>>>(x, y, n)");
     launch.templates = read_templates(r);

@@ -24,9 +24,9 @@ typedef struct {
     const char *templates; // "<float, 4>", or ""
     uint32_t grid[3], block[3], shared_bytes;
     VEC(Operand) arguments;
-} Launch;
+} LaunchLine;
 
-typedef VEC(Launch) Launches;
+typedef VEC(LaunchLine) Launches;
 
 // Appends the launches in `text`, which semicolons or line ends separate.
 void read_launches(Arena *arena, const Scope *scope, const char *text, Launches *launches);

@@ -132,7 +132,7 @@ void session_resolve(Session *session, const Launches *launches) {
 
 static void queue_call(Session *session, const KernelCall *call) {
     const Driver *driver = session->driver;
-    const Launch *launch = call->launch;
+    const LaunchLine *launch = call->launch;
     void *params[launch->arguments.count + 1];
     for (int i = 0; i < launch->arguments.count; i++) {
         const Operand *given = &launch->arguments.items[i];
@@ -231,8 +231,8 @@ uint8_t *session_written(const Session *session, const DeviceBuffer *buffer) {
     return written;
 }
 
-void session_configure(Session *session, SimOptions options, const Launch *launch, uint64_t sample,
-                       uint64_t seed) {
+void session_configure(Session *session, SimOptions options, const LaunchLine *launch,
+                       uint64_t sample, uint64_t seed) {
     uint64_t total = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
     sample_blocks(&session->bound, &options, total, sample, seed);
     check(session, sim_configure(&options));

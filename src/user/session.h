@@ -66,7 +66,7 @@ const char *empty_entries(Arena *arena, const char *ptx);
 
 // For later launches. If `sample` is not 0, at most that many of `launch`'s blocks run: the first,
 // the last, and others at random.
-void session_configure(Session *session, SimOptions options, const Launch *launch, uint64_t sample,
-                       uint64_t seed);
+void session_configure(Session *session, SimOptions options, const LaunchLine *launch,
+                       uint64_t sample, uint64_t seed);
 // For each of the buffer's elements, whether all of it has been written.
 uint8_t *session_written(const Session *session, const DeviceBuffer *buffer);

@@ -73,7 +73,7 @@ static bool equal_but_for_spaces(const char *a, const char *b) {
 }
 
 // 2 if the launch gives its whole name, 1 if it leaves out namespaces, 0 if it names another.
-static int name_match(const Signature *signature, const Launch *launch, const char *instance) {
+static int name_match(const Signature *signature, const LaunchLine *launch, const char *instance) {
     if (instance) return !strcmp(signature->kernel->name, instance);
     if (*launch->templates && !equal_but_for_spaces(launch->templates, signature->templates))
         return 0;
@@ -89,7 +89,7 @@ static int name_match(const Signature *signature, const Launch *launch, const ch
 typedef struct {
     Arena *arena;
     const Signature *signature;
-    const Launch *launch;
+    const LaunchLine *launch;
     Bits *bits;
     int score; // how well the types agree
 } Fit;
@@ -197,8 +197,8 @@ static void fit_arguments(void *context) {
     }
 }
 
-KernelCall resolve_launch(Arena *arena, const SimKernel *kernels, int count, const Launch *launch,
-                          const char *instance) {
+KernelCall resolve_launch(Arena *arena, const SimKernel *kernels, int count,
+                          const LaunchLine *launch, const char *instance) {
     Text all = {arena}, misfits = {arena}, best_names = {arena};
     KernelCall best = {0};
     int best_score = -1, ties = 0;

@@ -61,7 +61,7 @@ static void plan_calls(const Hunt *hunt, Arena *arena, Input *input) {
 }
 
 static bool launch(Hunt *hunt, CuModule module, const KernelCall *call, CuPointer *pointers) {
-    const Launch *wanted = call->launch;
+    const LaunchLine *wanted = call->launch;
     void **params = NEW_ARRAY(&hunt->scratch, void *, wanted->arguments.count);
     for (int i = 0; i < wanted->arguments.count; i++) {
         const Operand *given = &wanted->arguments.items[i];

@@ -27,6 +27,7 @@ typedef struct {
     kf_tensor args[2][MOST_ARGS];
     const char *device, *codegen;
     bool any_size;
+    Tuning tuning;
     int compared;
 } Trial;
 
@@ -159,6 +160,7 @@ static void run_trial(void *context) {
     else
         vary_cpu(t, compiled);
     compiled->target.any_size = t->any_size;
+    compiled->target.tuning = &t->tuning;
     int64_t sizes[RANDOM_SYMBOLS];
     memcpy(sizes, t->source.sizes, sizeof sizes);
     compare_call(t, sizes);
@@ -179,7 +181,10 @@ static bool holds_f64(const Graph *graph) {
 }
 
 int compare_random_program(uint64_t seed, const char *device, const char *codegen) {
-    Trial trial = {.device = device, .codegen = codegen, .any_size = seed % 5 == 4};
+    Trial trial = {.device = device,
+                   .codegen = codegen,
+                   .any_size = seed % 5 == 4,
+                   .tuning = {.seed = seed % 3 == 1 ? seed << 20 : 0}};
     random_program(&trial.source, seed);
     kf_status status = attempt(run_trial, &trial);
     if (status == KF_UNSUPPORTED && strstr(failure_message(), "has no f64") &&

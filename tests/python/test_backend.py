@@ -290,7 +290,7 @@ def test_integer_division_by_zero_is_an_error(device):
         ({"options": {"strct": True}}, "no option 'strct'"),
         ({"options": {"strict": "no"}}, "'strict' must be a bool"),
         ({"options": {"device": "abacus"}}, "unknown device 'abacus'"),
-        ({"options": {"mode": "max-autotune"}}, "no mode 'max-autotune'"),
+        ({"options": {"mode": "fastest"}}, "no mode 'fastest'"),
         ({"mode": "lite"}, "no mode 'lite'"),
     ],
 )

@@ -30,7 +30,6 @@ def test_version(kf):
     [
         ([], 2, "Usage:"),
         (["rnu"], 2, "did you mean 'run'"),
-        (["tune", NORM], 3, "does not have the command 'tune'"),
         (["run"], 2, "a .kf file is needed"),
         (["run", "absent.kf"], 2, "absent.kf: No such file"),
         (["run", "."], 2, "it is a folder"),

@@ -160,7 +160,9 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
     nvcc += ["-lineinfo", "--no-compress", f"-Xcompiler={','.join(_HOST_FLAGS)}", *cuda_flags]
     objects = [f"../{i}.o" for i in range(len(names))]
     for name, made in zip(names, objects, strict=True):
-        words = nvcc if name.endswith(".cu") else ["c++", *_HOST_FLAGS, *_own_flags(sources.cflags)[0]]
+        words = (
+            nvcc if name.endswith(".cu") else ["c++", *_HOST_FLAGS, *_own_flags(sources.cflags)[0]]
+        )
         if not any(word.lstrip("-").startswith("std") for word in words):
             words = [*words, "-std=c++20" if real or _needs_cxx20(code) else "-std=c++17"]
         uses_torch = real and (re.search(_TORCH_HEADER + r'|include\s*"', sources.files[name]))

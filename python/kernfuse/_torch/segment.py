@@ -73,6 +73,8 @@ class Segment:
         self.program = b.compile(settings.device)
         if settings.replays:
             _native.use_graphs(self.program)
+        if settings.tunes:
+            _native.autotune(self.program)
         self._like = b.like
         self._graph = b.graph
         self._empty = _empty_strided_cpu

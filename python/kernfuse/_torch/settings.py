@@ -10,7 +10,7 @@ from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch.builder import Builder
 from kernfuse._torch.symbols import Symbols
 
-_MODES = ("default", "reduce-overhead")
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 class Settings(NamedTuple):
@@ -20,7 +20,11 @@ class Settings(NamedTuple):
 
     @property
     def replays(self) -> bool:
-        return self.mode == "reduce-overhead"
+        return self.mode in ("reduce-overhead", "max-autotune")
+
+    @property
+    def tunes(self) -> bool:
+        return self.mode.startswith("max-autotune")
 
     @property
     def uses_libraries(self) -> bool:
