@@ -2,8 +2,8 @@
 //
 // A byte stays known only if it has the value that the whole launch would have given it. So a
 // cluster is left out as soon as it reads an unknown byte, or uses the result of a global atomic
-// or volatile read while others are left out. Afterwards every buffer that the kernel can reach is
-// unknown, except for the plain writes of clusters that ended: another's write there would race.
+// or volatile read while others are left out. Afterwards every buffer that the kernel could write
+// is unknown, except for the plain writes of clusters that ended: another's write there would race.
 #include "sim/machine.h"
 
 #include "base/random.h"
@@ -58,13 +58,14 @@ static void choose(Launch *launch, uint64_t count, uint64_t all) {
 
 // ---- What a partial launch leaves known ----
 
-static void expose(Context *context, const uint8_t *words, uint64_t size) {
+static void expose(Context *context, const uint8_t *words, uint64_t size, uint64_t chosen) {
     for (uint64_t at = 0, word; at + sizeof word <= size; at += sizeof word) {
         memcpy(&word, words + at, sizeof word);
         Buffer *buffer = sim_buffer_near(context, word);
-        if (!buffer || buffer->exposed) continue;
+        if (!buffer || buffer->exposed || !(chosen & sim_parameter_bit(at))) continue;
         buffer->exposed = true;
-        if (buffer->size <= POINTER_TABLE_BYTES) expose(context, buffer->data, buffer->size);
+        if (buffer->size <= POINTER_TABLE_BYTES && chosen == UINT64_MAX)
+            expose(context, buffer->data, buffer->size, chosen);
     }
 }
 
@@ -127,7 +128,8 @@ static void settle(Launch *launch, Buffer *buffer, uint64_t all) {
 
 static void settle_buffers(Launch *launch, uint64_t all) {
     Context *context = launch->context;
-    if (launch->is_partial) expose(context, launch->params.data, launch->params.size);
+    if (launch->is_partial)
+        expose(context, launch->params.data, launch->params.size, sim_written_parameters(launch));
     for (Buffer *buffer = context->oldest; buffer; buffer = buffer->newer) {
         bool written = buffer->watch == WATCH_STAMPED;
         bool exposed = (buffer->exposed || buffer->is_variable) &&

@@ -20,13 +20,16 @@ INLINE int sim_dynamic_shared_limit(const Function *kernel, uint64_t fixed) {
 }
 void sim_block_index(const Launch *launch, uint64_t ordinal, uint32_t index[3]);
 
-// ---- effort.c ----
+// ---- effort.c, provenance.c ----
 
 void sim_run_with_effort(Launch *launch);
 // Leaves the cluster out, by unwinding.
 _Noreturn void sim_give_up(Cluster *cluster);
 // Called when a cluster has ended or given up.
 void sim_account(Cluster *cluster);
+// The bits of the 8-byte words of the parameters that a store's address can come from.
+uint64_t sim_written_parameters(Launch *launch);
+INLINE uint64_t sim_parameter_bit(uint64_t offset) { return 1ULL << offset / 8 % 64; }
 
 // ---- cluster.c, stuck.c, remote.c ----
 
