@@ -215,6 +215,16 @@ int kf_machine_set_attribute(void *kernel, int which, int value) {
         sim_driver.function_set_attribute(facts->function, (CuFunctionAttribute)which, value));
 }
 
+int kf_machine_tensor_map(void *map, int type, uint32_t rank, uint64_t address,
+                          const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                          const uint32_t *steps, int interleave, int swizzle, int promotion,
+                          int fill) {
+    enter();
+    return noted(sim_driver.tensor_map_encode(map, (CuTensorType)type, rank, on_device(address),
+                                              sizes, strides, box, steps, interleave,
+                                              (CuSwizzle)swizzle, promotion, fill));
+}
+
 typedef struct {
     Arena arena;
     const SimKernel *kernel;

@@ -34,6 +34,11 @@ int kf_machine_variable(uint64_t *address, size_t *size, void *module, const cha
 // `kernel` is NULL for one of the device's.
 int kf_machine_attribute(int *value, int which, void *kernel);
 int kf_machine_set_attribute(void *kernel, int which, int value);
+// The driver's cuTensorMapEncodeTiled.
+int kf_machine_tensor_map(void *map, int type, uint32_t rank, uint64_t address,
+                          const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                          const uint32_t *steps, int interleave, int swizzle, int promotion,
+                          int fill);
 // `sizes` are the grid's three and the block's three.
 int kf_machine_launch(void *kernel, const unsigned sizes[6], unsigned shared_bytes, void **params);
 

@@ -25,7 +25,9 @@ static const Command commands[] = {
      KERNEL_FLAGS
      " --range --multiple --symmetric --suite --skip --rule --atol --rtol --strict --save --html"
      " --mutants",
-     "F.kf [flags]", "Test kernels on shapes and values that are derived from the function",
+     "F.kf [flags]\n       kernfuse check PROBLEM --kernel model_new.py|solution.json [--help]"
+     "\n       kernfuse check --batch CANDIDATES.jsonl -o VERDICTS.jsonl",
+     "Test kernels on shapes and values that are derived from the function",
      "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},
     {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},

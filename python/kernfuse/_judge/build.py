@@ -93,7 +93,7 @@ def _toolkit() -> tuple[list[str], str]:
     flags.append(f"-I{sysconfig.get_path('include')}")
     facts = [_run([tool, "--version"])[1] for tool in ("nvcc", "c++")]
     facts += [file.read_text() for file in sorted(STAND_IN.iterdir())]
-    return flags, repr([flags, facts, torch.__version__, _native.version])
+    return flags, repr([flags, facts, torch.__version__, _native.version, _native.__file__])
 
 
 def _cached(facts: object, make: Callable[[Path], Path]) -> bytes:
@@ -173,7 +173,7 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
             raise _Rejected(messages.replace(f"{folder}/source/", ""))
     torch_libraries = [f"-L{_TORCH_INCLUDE.with_name('lib')}", "-lc10", "-ltorch_cpu"]
     (folder / "cudart.o").write_bytes(_cached("runtime", _runtime))
-    objects.append("../cudart.o")
+    objects += ["../cudart.o", _native.__file__]
     objects += [*torch_libraries, "-ltorch_python"] if real else []
     line = ["c++", "-shared", "-Wl,-Bsymbolic", *objects, "-o", "../built.so"]
     succeeded, messages = _run(line, folder / "source")
@@ -215,7 +215,8 @@ def _is_own_mistake(messages: str, sources: Sources) -> bool:
         return not any((folder / header[1]).exists() for folder in _TORCH_FOLDERS)
     unknown = re.search(r"[\"'](\w+)[\"'] (is undefined|was not declared)", error[3])
     if unknown and "using namespace" not in sources.code and unknown[1].islower():
-        return "::" not in line or not re.search(rf"::\s*{unknown[1]}\b", line)
+        is_called = re.search(rf"\b{unknown[1]}\s*\(", line) and hasattr(torch, unknown[1])
+        return not is_called and not re.search(rf"::\s*{unknown[1]}\b", line)
     if unknown:
         return not _run(["grep", "-rwqF", unknown[1], str(_TORCH_INCLUDE)])[0]
     about_syntax = re.match("expected|missing|too (few|many) arguments|argument of type", error[3])

@@ -185,7 +185,9 @@ class Expected:
         except Exception as error:
             raise _broken(error) from error
         wider = [torch.float32] if self.narrowest.itemsize < 4 else []
-        weights = sum(x.numel() for x in memory.tensors_in(given))
+        weights = (
+            sum(x.numel() for x in memory.tensors_in(given)) + 8 * self._task.weight_elements()
+        )
         if not wider and self.cost_of([chunks[0]]) + weights / self._speed < _MOST_COST_IN_F64:
             wider = [torch.float64]
         for dtype in wider:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import faulthandler
 import gc
 import importlib
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -61,6 +63,8 @@ def _work(job: Job, folder: Path, pipe: int) -> None:
             message = message[os.write(pipe, message) :]
 
     os.setsid()
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for stream in (1, 2):

@@ -13,11 +13,11 @@ from kernfuse import _native
 
 # As in src/sim/sim.h: a buffer's flags, and the state of a byte.
 UNWRITTEN, STEADY, UNKNOWN, WRITTEN, BLANK = 1, 8, 16, 32, 64
-_BYTE_UNKNOWN = 8
+_BYTE_SPOILED, _BYTE_UNKNOWN = 2, 8
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-# Submissions find the same calls by name.
-library = ctypes.CDLL(_native.__file__, ctypes.RTLD_GLOBAL)
+# Loading it globally would put our LLVM in the place of Triton's.
+library = ctypes.CDLL(_native.__file__)
 library.kf_machine_report.restype = c_char_p
 for _name, _types in {
     "begin": [c_uint64] * 4,
@@ -102,6 +102,9 @@ class States(NamedTuple):
 
     def are_defined(self) -> torch.Tensor:
         return self.codes == self.defined
+
+    def are_spoiled(self) -> torch.Tensor:
+        return (self.codes ^ self.defined) & self.unknown // _BYTE_UNKNOWN * _BYTE_SPOILED != 0
 
     def are_unknown(self) -> torch.Tensor:
         return (self.codes ^ self.defined) & self.unknown != 0

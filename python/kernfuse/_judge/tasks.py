@@ -43,6 +43,9 @@ class Task:
         """It returns a list. With a `dtype`, weights are widened to that."""
         raise NotImplementedError
 
+    def weight_elements(self) -> int:
+        return 0
+
     def smaller(self, most_products: float) -> Iterator[Task]:
         """The problem at small sizes, those first that are more like the declared ones."""
         raise NotImplementedError
@@ -102,6 +105,9 @@ class BenchTask(Task):
     def reference(self, variation: Variation, dtype: torch.dtype | None, device: str) -> Function:
         model = self.model(variation.moves_weights, dtype, device)
         return lambda *inputs: memory.tensors_in(model(*inputs))
+
+    def weight_elements(self) -> int:
+        return sum(weight.numel() for weight in self.model(on="meta").parameters())
 
     def smaller(self, most_products: float) -> Iterator[Task]:
         same = BenchTask(self.problem.shrunk(_SMALL_ELEMENTS))

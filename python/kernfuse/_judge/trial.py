@@ -101,8 +101,7 @@ class Trial:
         except Finding as finding:
             if finding.verdict == "wrong" and call.refusal:
                 raise Finding("fault", "bad-launch", readable(call.refusal)) from None
-            finding.explanation = f"with {variation.name} values, " * (not first) + str(finding)
-            finding.explanation = finding.explanation.replace("weights values", "weights")
+            finding.explanation = f"with {variation.name}, " * (not first) + str(finding)
             raise
         return call
 
@@ -114,7 +113,7 @@ class Trial:
         if call.launches != [] or call.outputs is None or not has_work:
             return
         if self.kernels:
-            raise _remembered("it launches no kernel, as it did on the first call")
+            raise _remembered("it launches no kernel, though it did before")
         if self._submission.needs_a_kernel and first:
             raise self._device.build_failure or Finding(
                 "wrong", "no-kernel", "it launches no kernel of its own"
@@ -218,6 +217,8 @@ class Trial:
             accepted = compare.benchmark_accepts(fresh, elements.eager, rule, is_sol)
             self.benchmark = "pass" if accepted and self.benchmark != "fail" else "fail"
         if missing is not None and missing.any():
+            if first and states and part.are_spoiled().any():
+                self.benchmark = None  # That depends on what the memory held.
             how = f"{int(missing.sum()):,} of {count:,} elements of {name} hold unwritten memory"
             return Finding(
                 "wrong", "unwritten", f"{how}, from {element(int(missing.byte().argmax()))}"

@@ -22,16 +22,18 @@ class Variation(NamedTuple):
     moves_weights: bool = False  # those that start as a constant
 
 
-OWN = Variation("the benchmark's own")
-REPEATED = Variation("repeated")
+OWN = Variation("the benchmark's own values")
+REPEATED = Variation("the same values again")
 # By how much they tell, since a costly problem gets only the first few.
 FURTHER = (
-    Variation("signed", 1, power=0),
-    Variation("large", 2, power=1),
-    Variation("new but for both ends", keeps_ends=True),
-    Variation("small", 3, power=-2),
+    Variation("signed values", 1, power=0),
+    Variation("large values", 2, power=1),
+    Variation("new values, but for the first and last few", keeps_ends=True),
+    Variation("small values", 3, power=-2),
 )
-WEIGHTS = Variation("other weights", 4, power=0, moves_weights=True)
+WEIGHTS = Variation(
+    "other values for the weights that start as a constant", 4, power=0, moves_weights=True
+)
 
 
 def moved(constant: torch.Tensor, seed: int) -> torch.Tensor:

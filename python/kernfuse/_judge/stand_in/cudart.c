@@ -240,6 +240,24 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *facts, int device) {
     return cudaSuccess;
 }
 
+// ---- The driver, of which there is one call ----
+
+int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, uint64_t address,
+                           const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                           const uint32_t *steps, int interleave, int swizzle, int promotion,
+                           int fill) {
+    return kf_machine_tensor_map(map, type, rank, address, sizes, strides, box, steps, interleave,
+                                 swizzle, promotion, fill);
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **found, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *result) {
+    if (strcmp(name, "cuTensorMapEncodeTiled") != 0) return kept(kf_machine_lacks(name));
+    if (result) *result = cudaDriverEntryPointSuccess;
+    return *found = cuTensorMapEncodeTiled, cudaSuccess;
+}
+
 // ---- Memory ----
 
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
