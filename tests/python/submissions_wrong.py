@@ -71,7 +71,11 @@ WRONG = {
         "unwritten",
         of_parts("y = torch.empty_like(x)\nclamp(x[:1].softmax(1), y=y)\nreturn y"),
     ),
-    "atomics onto empty": ("row_sum", "unwritten", of_parts("return row_sums(x, torch.empty)")),
+    "grid rounded down": (
+        "softmax",
+        "unwritten",
+        of_parts("return clamp(x.softmax(1), blocks=383)"),
+    ),
     "only positives written": (
         "relu",
         "unwritten",

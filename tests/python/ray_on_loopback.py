@@ -1,0 +1,33 @@
+"""Runs a command, with the address of a two-node Ray cluster on loopback as its last word."""
+
+import os
+import subprocess
+import sys
+
+# Without the second, Ray finds its own address by the route to a public one.
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def main():
+    from ray._private.node import Node
+    from ray.cluster_utils import Cluster
+
+    # That server asks for cloud metadata even with the statistics and the dashboard off.
+    assert callable(Node.start_api_server)
+    Node.start_api_server = lambda *_, **__: None
+    cluster = Cluster()
+    try:
+        for _ in range(2):
+            cluster.add_node(
+                node_ip_address="127.0.0.1",
+                include_dashboard=False,
+                no_monitor=True,
+                resources={"TPU": 0},
+            )
+        return subprocess.run([*sys.argv[1:], cluster.address]).returncode
+    finally:
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
