@@ -52,6 +52,7 @@ class Library:
 
     def __call__(self, name, threads=1, weights=None, spare=0, **values):
         types = {"int64_t": ctypes.c_int64, "int32_t": ctypes.c_int32, "float": ctypes.c_float}
+        types["double"] = ctypes.c_double
         body = re.search(r"\{([^}]*)\} " + name + "_args;", self.header)[1]
         found = re.findall(r"(\w+) (\*?)(\w+);", body)
         fields = [(field, ctypes.c_void_p if star else types[kind]) for kind, star, field in found]
@@ -237,3 +238,14 @@ def test_sizes_at_which_python_takes_another_branch_are_refused(tmp_path):
     with pytest.raises(NotImplementedError, match=r"test_export.py:\d+: .* values of a tensor"):
         kernfuse.export(lambda x: x if x.sum() > 0 else -x, x, to=tmp_path / "never")
     assert not (tmp_path / "never").exists()
+
+
+def test_random_numbers_follow_a_seed(tmp_path):
+    x = torch.ones(4000)
+    library = Library(kernfuse.export(torch.nn.Dropout(0.25), x, to=tmp_path), "dropout")
+    results = torch.empty(3, 4000)
+    for seed, out in zip((7, 7, 8), results, strict=True):
+        assert library("dropout", input=x, random_seed=seed, out=out) is None
+        assert 900 < out.eq(0).sum() < 1100
+    assert results[0].equal(results[1])
+    assert not results[0].equal(results[2])

@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 
 from kernfuse import _native
 from kernfuse._errors import BadInputError, UnsupportedError
+from kernfuse._torch import ops
 from kernfuse._torch.builder import dtype_code, fake
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import expression
-from kernfuse._torch.trace import Parameter, Traced, trace
+from kernfuse._torch.trace import SEED, Parameter, Traced, trace
 
 MOST_FORMS = 64
 _FAR_SIZES = (2, 65536)
@@ -39,6 +40,7 @@ class Signature:
     dtypes: dict[str, torch.dtype]  # by argument
     shapes: Callable[[Mapping[str, Any]], list[Any]]  # from sizes; None for a number
     keeps: Callable[[Parameter], bool]  # which other tensors stay parameters
+    seeded: bool = True  # it may draw random numbers
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Form:
     def examples(self, case: Case, weights: bool = False) -> tuple[Any, ...]:
         """One for each parameter. Tensors have no data, but for weights on request."""
         shapes = self.signature.shapes(case.sizes)
-        sizes = {**case.sizes, **case.numbers}
+        sizes = {SEED: 0.0, **case.sizes, **case.numbers}
         for label, shape in zip(self.signature.dtypes, shapes, strict=True):
             sizes |= {f"{label}.shape[{dim}]": size for dim, size in enumerate(shape or ())}
 
@@ -133,7 +135,9 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
     owner = getattr(signature.function, "__self__", signature.function)
     called.__self__ = owner  # type: ignore[attr-defined]
     with _quietly():
-        traced = trace(called, list(args.values()), space, signature.keeps, list(args))
+        traced = trace(
+            called, list(args.values()), space, signature.keeps, list(args), signature.seeded
+        )
     lost = {n for n in numbers if n in traced.unmet or not args[n].node.expr.free_symbols}
     if lost - pinned:
         return _traced(signature, case, fixed, pinned | lost)
@@ -149,9 +153,9 @@ def _steps(form: Form) -> list[Node]:
     return [
         node
         for node in form.traced.builder.values
-        if isinstance(node.target, torch._ops.OpOverload)
+        if node.op == "call_function"
         and isinstance(fake(node), (torch.Tensor, tuple, list))
-        and node.target.overloadpacket.__name__ not in _VIEWS.split()
+        and ops.op_name(node) not in _VIEWS.split()
     ]
 
 

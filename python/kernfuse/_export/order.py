@@ -11,7 +11,7 @@ import torch
 from kernfuse import _native
 from kernfuse._export.forms import Form
 from kernfuse._torch.builder import dtype_code
-from kernfuse._torch.trace import Parameter
+from kernfuse._torch.trace import SEED, Parameter
 
 # As in src/export/export.h.
 _FROM_CALLER, _FROM_SHAPES, _FROM_WEIGHTS, _, _FROM_EXAMPLE = range(5)
@@ -32,7 +32,7 @@ def _described(function: Function, saves_weights: bool) -> dict[str, Any]:
         if p.position is not None:
             return _FROM_EXAMPLE if form.name_of(p) in form.pinned else _FROM_CALLER
         if not isinstance(p.value, torch.Tensor):
-            return _FROM_SHAPES
+            return _FROM_CALLER if p.name == SEED else _FROM_SHAPES
         return _FROM_WEIGHTS if saves_weights else _FROM_CALLER
 
     names = list(map(form.name_of, form.traced.parameters))

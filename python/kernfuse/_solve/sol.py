@@ -53,7 +53,7 @@ def _signature(problem: SolProblem) -> Signature:
         return [result.to(spec.dtype) for result, spec in results]
 
     dtypes = {name: spec.dtype for name, spec in problem.inputs.items()}
-    return Signature(run, dtypes, shapes, keeps=lambda _: False)
+    return Signature(run, dtypes, shapes, keeps=lambda _: False, seeded=False)
 
 
 def solve(problem: SolProblem, arch: str | None, author: str) -> tuple[str, dict[str, Any]]:

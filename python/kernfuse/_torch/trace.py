@@ -16,14 +16,16 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from kernfuse._check import Reference
+from kernfuse._dtypes import SCALAR
 from kernfuse._errors import BadInputError, Error, UnsupportedError
-from kernfuse._torch import numbers, ops
+from kernfuse._torch import numbers, ops, seeds
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
 from kernfuse._torch.capture import TRACING, Capture, is_traced
 from kernfuse._torch.record import RETURNS_A_VIEW, Recorder, is_users
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import Symbols, expression
 
+SEED = "random seed"
 _COPY = torch.ops.aten.copy_.default
 _LAYOUT_CODE = ("_refs", "_prims_common", "_subclasses")
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar")
@@ -166,16 +168,20 @@ def trace(
     space: Space | None = None,
     keeps: Callable[[Parameter], bool] = lambda _: True,
     names: list[str] | None = None,
+    seeded: bool = False,
 ) -> Traced:
     """`args` may hold the space's numbers and tensors, and real tensors, whose sizes are all open.
 
     Weights and whatever other tensors the function reaches for become parameters of fixed shape,
-    or constants of the graph where `keeps` says no. `names` are those of the arguments.
+    or constants of the graph where `keeps` says no. `names` are those of the arguments. If
+    `seeded`, random ops draw from a further parameter, SEED; otherwise they are refused.
     """
     space = space or Space()
     names = names or argument_names(function, len(args))
     recorder, parameters, results = _recorded(function, args, space, names)
     graph, inputs = recorder.graph, recorder.inputs
+    if seeded:
+        seeds.draw_seeds(graph)
     symbols = Symbols(graph)
     sizes = _add_sizes(parameters, symbols, space)
     for node in graph.find_nodes(op="get_attr"):
@@ -184,6 +190,7 @@ def trace(
 
     device = next((d for d in map(device_of, inputs) if d != CPU), CPU)
     labels = {node: parameter.name for node, parameter in parameters.items()}
+    labels |= dict.fromkeys(graph.find_nodes(op="call_function", target=seeds.draw), SEED)
     b = Builder(symbols, [inputs[at] for at in recorder.updated], device, labels)
     for node, p in parameters.items():
         if p.position is None and isinstance(p.value, torch.Tensor) and not keeps(p):
@@ -193,6 +200,14 @@ def trace(
     reals = {fake(n).node.expr: n for n in inputs if isinstance(fake(n), torch.SymFloat)}
     for node in inputs:
         b._handle(node)
+    for node in graph.find_nodes(op="call_function", target=seeds.draw):
+        parameters[node], count = Parameter(SEED, 0.0, None), node.args[0]
+        # An integer parameter would count as a size, and schedules would guard its range.
+        real = b(
+            "full", [], b._parameter(node, SCALAR, torch.float64, None, 0), dtype=torch.float64
+        )
+        seed = b("to", real, torch.int64)
+        b.values[node] = b("add", b("mul", seed, count), b("arange", count))
     for node in graph.nodes:
         if node.op == "call_function" and node not in labels and ops.op_name(node) not in _CHECKS:
             _lower(b, node, reals)
