@@ -20,7 +20,7 @@ typedef struct {
     Arena *arena;
     const Library *library;
     const Binding *binding;
-    const Function *f;
+    const Routine *f;
     const char **names; // of the binding's arguments, in C++
 } Binder;
 

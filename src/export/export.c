@@ -60,7 +60,7 @@ static Library begin_library(Arena *arena, const ExportOrder *order) {
                       : order->threads        ? order->threads
                                               : host_threads();
     EACH (given, order->functions) {
-        Function f = {given, given->graph, symbol_for(arena, order, given->name)};
+        Routine f = {given, given->graph, symbol_for(arena, order, given->name)};
         EACH (other, library.functions)
             if (!strcmp(other->name, f.name))
                 fail(KF_BAD_INPUT, "two functions would both be named '%s'", f.name);
@@ -96,7 +96,7 @@ static const char *dumped(Arena *arena, json_t *json) {
     return copy;
 }
 
-static json_t *function_facts(const Library *library, const Function *f) {
+static json_t *function_facts(const Library *library, const Routine *f) {
     static const char *const roles[] = {
         [KF_INPUT] = "input", [KF_MUT] = "mut", [KF_SCALAR] = "scalar", [KF_OUTPUT] = "output"};
     json_t *sizes = json_array(), *args = json_array(), *variants = json_array();

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-static void print_fields(Text *text, const Library *library, const Function *f) {
+static void print_fields(Text *text, const Library *library, const Routine *f) {
     static const char *const roles[] = {
         [KF_INPUT] = "", [KF_MUT] = ", updated in place", [KF_OUTPUT] = ", an output"};
     Arena *arena = library->arena;

@@ -17,12 +17,12 @@ EMBED(metal);
 EMBED(opencl);
 
 static const Host hosts[] = {
-    {"c", cpu_host, "c", NULL, "cc -O2", "-lm"},
-    {"cuda", cuda_host, "cu", NULL, "nvcc -O3 -arch=", ""},
-    {"hip", cuda_host, "hip", NULL, "hipcc -O3 --offload-arch=", ""},
+    {"c", cpu_host, "c", NULL, "cc -O2", " -lm"},
+    {"cuda", cuda_host, "cu", NULL, "nvcc -O3", "", "-arch="},
+    {"hip", cuda_host, "hip", NULL, "hipcc -O3", "", "--offload-arch="},
     {"metal", metal_host, "m", "metal", "clang -O2 -fobjc-arc",
-     "-framework Foundation -framework Metal"},
-    {"opencl", opencl_host, "c", "cl", "cc -O2", "-lOpenCL -lm"},
+     " -framework Foundation -framework Metal"},
+    {"opencl", opencl_host, "c", "cl", "cc -O2", " -lOpenCL -lm"},
 };
 
 const Host *host_named(Arena *arena, const char *language) {

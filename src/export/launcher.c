@@ -16,7 +16,7 @@ static void print_refusal(Text *text, Table *seen, const char *holds, const char
 }
 
 // Products of sizes are bounded first, in floating point, so that none overflows afterwards.
-static void print_limits(Text *text, Table *seen, const Function *f, ExprPool *pool) {
+static void print_limits(Text *text, Table *seen, const Routine *f, ExprPool *pool) {
     Arena *arena = text->arena;
     VEC(const Expr *) counts = {0};
     EACH (node, f->graph->nodes) {
@@ -36,7 +36,7 @@ static void print_limits(Text *text, Table *seen, const Function *f, ExprPool *p
                       "the sizes are too large");
 }
 
-static void print_validation(Text *text, const Function *f, ExprPool *pool) {
+static void print_validation(Text *text, const Routine *f, ExprPool *pool) {
     Arena *arena = text->arena;
     const Graph *graph = f->graph;
     Table seen = {0};
@@ -66,7 +66,7 @@ static void print_validation(Text *text, const Function *f, ExprPool *pool) {
     text_printf(text, "    return NULL;\n}\n");
 }
 
-static void print_presence(Text *text, const Library *library, const Function *f, ExprPool *pool) {
+static void print_presence(Text *text, const Library *library, const Routine *f, ExprPool *pool) {
     Arena *arena = text->arena;
     text_printf(text, "\nstatic const char *%s_absence(const %s_args *a) {\n", f->name, f->name);
     for (int a = 0; a < f->graph->args.count; a++) {
@@ -83,7 +83,7 @@ static void print_presence(Text *text, const Library *library, const Function *f
 
 // ---- Variants ----
 
-static void print_variant(Text *text, const Library *library, const Function *f, int index) {
+static void print_variant(Text *text, const Library *library, const Routine *f, int index) {
     Arena *arena = text->arena;
     const Choice *variant = &f->variants.items[index];
     const Plan *plan = variant->plan;
@@ -102,7 +102,7 @@ static void print_variant(Text *text, const Library *library, const Function *f,
                 plan->stages.count ? body.chars : "    (void)a, (void)s;\n");
 }
 
-static const char *condition_of(const Library *library, const Function *f, const Plan *plan) {
+static const char *condition_of(const Library *library, const Routine *f, const Plan *plan) {
     Arena *arena = library->arena;
     Text text = {arena};
     EACH (guard, plan->assumptions.guards)
@@ -116,7 +116,7 @@ static const char *condition_of(const Library *library, const Function *f, const
 }
 
 // NULL if some result is never empty.
-static const char *idleness(Arena *arena, const Function *f, ExprPool *pool) {
+static const char *idleness(Arena *arena, const Routine *f, ExprPool *pool) {
     Text text = {arena};
     EACH (arg, f->graph->args) {
         const Expr *count = shape_extent(pool, &arg->shape);
@@ -127,7 +127,7 @@ static const char *idleness(Arena *arena, const Function *f, ExprPool *pool) {
     return text.length ? text.chars : "1";
 }
 
-static void print_dispatch(Text *text, const Library *library, const Function *f, ExprPool *pool) {
+static void print_dispatch(Text *text, const Library *library, const Routine *f, ExprPool *pool) {
     const char *name = f->name, *idle = idleness(text->arena, f, pool);
     print_section(text, library, "dispatch", name);
     if (idle) text_printf(text, "    if (%s) return NULL;\n", idle);
@@ -143,7 +143,7 @@ static void print_dispatch(Text *text, const Library *library, const Function *f
 
 // ---- What the header declares ----
 
-static void print_defaults(Text *text, const Function *f) {
+static void print_defaults(Text *text, const Routine *f) {
     text_printf(text, "\n%s_args %s_defaults(void) {\n", f->name, f->name);
     text_printf(text, "    %s_args a;\n    memset(&a, 0, sizeof a);\n", f->name);
     for (int a = 0; a < f->graph->param_count; a++) {
@@ -155,7 +155,7 @@ static void print_defaults(Text *text, const Function *f) {
     text_printf(text, "    return a;\n}\n");
 }
 
-static void print_weights(Text *text, const Library *library, const Function *f) {
+static void print_weights(Text *text, const Library *library, const Routine *f) {
     print_section(text, library, "weights", f->name);
     for (int a = 0; a < f->graph->param_count; a++)
         if (origin_of(f, a) == FROM_WEIGHTS)

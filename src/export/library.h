@@ -11,7 +11,7 @@
 typedef struct {
     const char *language, *text;
     const char *ending, *kernels_ending; // of the source; of kernels that are built at run time
-    const char *compiler, *libraries;
+    const char *compiler, *libraries, *arch_flag;
 } Host;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     const char **fields, **size_fields; // by argument, and by symbol
     int64_t *weight_offsets;            // by parameter; NULL if it has no weights
     VEC(Choice) variants;               // in the order that they are tried
-} Function;
+} Routine;
 
 typedef struct {
     Arena *arena;
@@ -36,7 +36,7 @@ typedef struct {
     const Printer *printer;
     Target target;
     int threads;
-    VEC(Function) functions;
+    VEC(Routine) functions;
     VEC(NamedKernel) kernels;
     Table kernel_texts;
     int64_t weight_bytes;
@@ -52,19 +52,19 @@ static inline bool has_buffers(const Library *library) { return library->host->k
 
 // ---- variants.c ----
 
-void choose_variants(Library *library, Function *function);
+void choose_variants(Library *library, Routine *function);
 
 // ---- spelling.c ----
 
 // Letters, digits and single underscores.
 const char *c_identifier(Arena *arena, const char *name);
-void name_fields(Arena *arena, Function *function);
+void name_fields(Arena *arena, Routine *function);
 // A string literal, for any bytes.
 const char *c_string(Arena *arena, const char *text);
 // In terms of `a`, a pointer to the function's arguments.
-const char *c_size(Arena *arena, const Function *function, const Expr *expr);
-const char *c_rough_size(Arena *arena, const Function *function, const Expr *expr); // a double
-const char *c_not_negative(Arena *arena, const Function *function, const Expr *margin);
+const char *c_size(Arena *arena, const Routine *function, const Expr *expr);
+const char *c_rough_size(Arena *arena, const Routine *function, const Expr *expr); // a double
+const char *c_not_negative(Arena *arena, const Routine *function, const Expr *margin);
 const char *c_type(kf_dtype dtype);
 const char *c_literal(Arena *arena, kf_dtype dtype, Bits bits);
 // The type of an argument's field, and the cast to it, which buffer objects do without.
@@ -73,7 +73,7 @@ const char *field_cast(const Library *library, const Arg *arg);
 // "f32[rows, 64]"
 const char *type_in_words(Arena *arena, const Arg *arg);
 
-static inline Origin origin_of(const Function *function, int arg) {
+static inline Origin origin_of(const Routine *function, int arg) {
     return arg < function->graph->param_count ? function->given->origins[arg] : FROM_CALLER;
 }
 
@@ -89,5 +89,5 @@ const char *binding_text(const Library *library, const Binding *binding);
 // ---- slots.c ----
 
 // The statements that launch one stage. Functions that they need go to `before`.
-void print_stage(Text *text, Text *before, const Library *library, const Function *function,
+void print_stage(Text *text, Text *before, const Library *library, const Routine *function,
                  const Choice *variant, int stage);

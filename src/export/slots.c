@@ -8,7 +8,7 @@
 typedef struct {
     Arena *arena;
     const Library *library;
-    const Function *function;
+    const Routine *function;
     const Launch *launch;
     Text *before, *locals;
 } Stager;
@@ -147,7 +147,7 @@ static const char *blocks_text(const Stager *s) {
                      most - most % MAX(kernel->cluster_size, 1));
 }
 
-void print_stage(Text *text, Text *before, const Library *library, const Function *f,
+void print_stage(Text *text, Text *before, const Library *library, const Routine *f,
                  const Choice *variant, int stage) {
     const Launch *launch = &variant->plan->stages.items[stage].launch;
     Stager s = {text->arena, library, f, launch, before, text};

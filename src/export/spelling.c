@@ -33,7 +33,7 @@ static const char *new_field(Arena *arena, Table *taken, const char *wanted) {
     return *table_slot(taken, arena, field, strlen(field)) = (void *)field;
 }
 
-void name_fields(Arena *arena, Function *f) {
+void name_fields(Arena *arena, Routine *f) {
     const Graph *graph = f->graph;
     Table taken = {0};
     f->fields = NEW_ARRAY(arena, const char *, graph->args.count);
@@ -64,7 +64,7 @@ const char *c_string(Arena *arena, const char *text) {
 
 // ---- Sizes ----
 
-static const char *atom_text(Arena *arena, const Function *f, const Atom *atom) {
+static const char *atom_text(Arena *arena, const Routine *f, const Atom *atom) {
     if (atom->kind == ATOM_SYMBOL) {
         const char *cast = "";
         for (int a = 0; a < f->graph->param_count; a++) {
@@ -81,7 +81,7 @@ static const char *atom_text(Arena *arena, const Function *f, const Atom *atom) 
 }
 
 // The terms of one sign, without it; or for a sign of 0 all of them.
-static const char *terms_text(Arena *arena, const Function *f, const Expr *expr, int sign,
+static const char *terms_text(Arena *arena, const Routine *f, const Expr *expr, int sign,
                               const char *cast) {
     Text text = {arena};
     for (int i = 0; i < expr->count; i++) {
@@ -100,15 +100,15 @@ static const char *terms_text(Arena *arena, const Function *f, const Expr *expr,
     return text.length ? text.chars : "0";
 }
 
-const char *c_size(Arena *arena, const Function *f, const Expr *expr) {
+const char *c_size(Arena *arena, const Routine *f, const Expr *expr) {
     return terms_text(arena, f, expr, 0, "");
 }
 
-const char *c_rough_size(Arena *arena, const Function *f, const Expr *expr) {
+const char *c_rough_size(Arena *arena, const Routine *f, const Expr *expr) {
     return terms_text(arena, f, expr, 0, "(double)");
 }
 
-const char *c_not_negative(Arena *arena, const Function *f, const Expr *margin) {
+const char *c_not_negative(Arena *arena, const Routine *f, const Expr *margin) {
     const char *more = terms_text(arena, f, margin, 1, ""),
                *less = terms_text(arena, f, margin, -1, "");
     return margin->count && margin->terms[0].coef < 0 ? formatted(arena, "%s <= %s", less, more)

@@ -21,7 +21,7 @@ enum {
 
 typedef struct {
     Library *library;
-    Function *function;
+    Routine *function;
     size_t bytes;
     int tuned;
     // Of the plan that is being made:
@@ -54,7 +54,7 @@ static void add_kernel(Search *s, Choice *variant, int stage) {
 static void add_variant(void *context) {
     static _Alignas(256) char line[512];
     Search *s = context;
-    Function *f = s->function;
+    Routine *f = s->function;
     Arena *arena = s->library->arena;
     const Graph *graph = f->graph;
     const int64_t *sizes =
@@ -78,7 +78,7 @@ static void add_variant(void *context) {
 
 // Whether these sizes have nothing to compute, or a variant from `first` on takes them.
 static bool is_served(const Search *s, const int64_t *sizes, int first) {
-    const Function *f = s->function;
+    const Routine *f = s->function;
     bool idle = true;
     EACH (arg, f->graph->args) {
         bool empty = !arg_is_written(arg);
@@ -118,7 +118,7 @@ static void set_size(Sizes *sizes, const Atom *symbol, int64_t value) {
 
 static void add_guessed(Search *s, const int64_t *base) {
     static const int64_t ladder[] = {1, 1024, 64, 16384, 4096, 256, 8, 1001, 2048, 512, 128, 32};
-    const Function *f = s->function;
+    const Routine *f = s->function;
     Sizes sizes;
     for (int step = 0; step < COUNT_OF(ladder); step++) {
         EACH (symbol, f->graph->symbols) {
@@ -137,7 +137,7 @@ static void add_guessed(Search *s, const int64_t *base) {
 // the sizes that it leaves out.
 static void add_general(Search *s, const int64_t *base) {
     static const int64_t values[] = {0, 1, 1, 2, 3, 4, 7, 16, 33, 100, 1000, 4099, 100000};
-    const Function *f = s->function;
+    const Routine *f = s->function;
     const Graph *graph = f->graph;
     int symbols = graph->symbols.count, subsets = 1 << MIN(symbols, MOST_EMPTIED);
     s->tuned = f->variants.count;
@@ -173,7 +173,7 @@ static const int64_t *largest_call(const ExportFunction *given) {
     return largest;
 }
 
-void choose_variants(Library *library, Function *f) {
+void choose_variants(Library *library, Routine *f) {
     const ExportFunction *given = f->given;
     Search s = {library, f};
     EACH (call, given->calls) {

@@ -104,7 +104,7 @@ def model_text(
     return (
         _HEADING.format(precision=problem.precision)
         + ast.unparse(_Weights().visit(ast.parse(problem.source)))
-        + "\n\n\nfrom torch.utils.cpp_extension import load_inline"
+        + "\n\n\nimport torch\nfrom torch.utils.cpp_extension import load_inline"
         + _LOADER.format(
             cuda=_literal(cuda),
             cpp=_literal(cpp),
