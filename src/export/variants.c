@@ -6,6 +6,7 @@
 #include "check/inputs.h"
 #include "runtime/records.h"
 
+#include <math.h>
 #include <string.h>
 
 // Bytes are of kernels' text, which decides how long a compiler takes.
@@ -16,7 +17,9 @@ enum {
     MOST_GUESSED_BYTES = 100 << 10,
     MOST_GENERAL = 32,
     RANDOM_PROBES = 100,
-    MOST_EMPTIED = 6, // sizes, of which every subset is tried as 0
+    GRID_PROBES = 1100,
+    LONGEST_GRID = 300,
+    MOST_VARIED = 10, // sizes; the grid then has two values of each
 };
 
 typedef struct {
@@ -96,7 +99,8 @@ static bool is_served(const Search *s, const int64_t *sizes, int first) {
 
 // Sizes that nobody asked for may be past a limit, and a launch then refuses them.
 static void probe(Search *s, Sizes *sizes) {
-    if (!sizes_repair(s->function->graph, sizes) ||
+    if ((s->general && s->function->variants.count - s->tuned >= MOST_GENERAL) ||
+        !sizes_repair(s->function->graph, sizes) ||
         is_served(s, sizes->values, s->general ? s->tuned : 0))
         return;
     s->sizes = sizes->values;
@@ -133,28 +137,41 @@ static void add_guessed(Search *s, const int64_t *base) {
     }
 }
 
+// Every combination of each size's base value and its smallest ones, as many as the budget allows.
+static void probe_grid(Search *s, const int64_t *base, int least) {
+    const Graph *graph = s->function->graph;
+    int varied = MIN(graph->symbols.count, MOST_VARIED);
+    int choices = (int)MIN(pow(GRID_PROBES, 1.0 / varied), LONGEST_GRID);
+    Sizes sizes;
+    for (int point = 1; point < pow(choices, varied); point++) {
+        sizes_like(s, &sizes, base);
+        for (int slot = 0, rest = point; slot < graph->symbols.count; slot++, rest /= choices) {
+            int choice = rest % choices;
+            set_size(&sizes, graph->symbols.items[slot], choice ? least + choice - 1 : base[slot]);
+        }
+        probe(s, &sizes);
+    }
+}
+
 // The first general plan needs its tensors not to be empty, and seldom anything else. Probes find
 // the sizes that it leaves out.
 static void add_general(Search *s, const int64_t *base) {
-    static const int64_t values[] = {0, 1, 1, 2, 3, 4, 7, 16, 33, 100, 1000, 4099, 100000};
+    static const int64_t values[] = {0, 0, 1, 2, 3, 4, 7, 16, 33, 100, 1000, 4099, 100000};
     const Routine *f = s->function;
-    const Graph *graph = f->graph;
-    int symbols = graph->symbols.count, subsets = 1 << MIN(symbols, MOST_EMPTIED);
+    int least = f->given->coverage == FOR_ALL_CALLS ? 0 : 1;
     s->tuned = f->variants.count;
     s->general = true;
     s->sizes = base;
     add_variant(s);
+    if (!f->graph->symbols.count) return;
+    probe_grid(s, base, least);
     Random random = {1};
     Sizes sizes;
-    bool empties = f->given->coverage == FOR_ALL_CALLS;
-    for (int i = empties ? 1 : subsets; symbols && i < subsets + RANDOM_PROBES; i++) {
-        if (f->variants.count - s->tuned >= MOST_GENERAL) return;
+    for (int i = 0; i < RANDOM_PROBES; i++) {
         sizes_like(s, &sizes, base);
-        for (int slot = 0; slot < symbols; slot++) {
-            if (i < subsets ? slot >= MOST_EMPTIED || !(i >> slot & 1) : random_bits(&random) & 1)
-                continue;
-            int64_t value = i < subsets ? 0 : values[random_bits(&random) % COUNT_OF(values)];
-            set_size(&sizes, graph->symbols.items[slot], MAX(value, !empties));
+        EACH (symbol, f->graph->symbols) {
+            int64_t value = values[random_bits(&random) % COUNT_OF(values)];
+            if (random_bits(&random) & 1) set_size(&sizes, *symbol, MAX(value, least));
         }
         probe(s, &sizes);
     }

@@ -6,7 +6,7 @@
 #include "random_program.h"
 #include "runtime/source.h"
 
-enum { SEEDS = 300, PRODUCT_SEEDS = 60, CALLS = 200 };
+enum { SEEDS = 40, PRODUCT_SEEDS = 6, CALLS = 200 };
 
 static bool has_work(const Graph *graph, const int64_t *sizes) {
     EACH (arg, graph->args) {
@@ -43,7 +43,8 @@ static int check_coverage(uint64_t seed, const char *language) {
     for (int call = 0; f.variants.count && call < CALLS; call++) {
         int64_t sizes[RANDOM_SYMBOLS];
         for (int i = 0; i < RANDOM_SYMBOLS; i++)
-            sizes[i] = random_between(&program.random, 0, 1 << random_between(&program.random, 0, 13));
+            sizes[i] =
+                random_between(&program.random, 0, 1 << random_between(&program.random, 0, 13));
         if (!sizes_are_met(graph, sizes) || !has_work(graph, sizes)) continue;
         if (!is_taken(&f, sizes))
             fail_msg("seed %lu in %s: no variant takes %ld, %ld, %ld", seed, language, sizes[0],

@@ -74,8 +74,10 @@ def rows(folder, body, dtype="float32"):
 
 
 def solve(capsys, *words, status=0):
-    assert main(["solve", *map(str, words), "--json"]) == status, capsys.readouterr()
-    return json.loads(capsys.readouterr().out)
+    ended = main(["solve", *map(str, words), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert ended == status, report.get("error") or report["verification"]["explanation"]
+    return report
 
 
 def test_each_norm_is_one_kernel_in_the_form_that_the_evaluator_wants(tmp_path, capsys):
@@ -135,7 +137,7 @@ def run(x, pairs, scale, flip, shift):
         y = y + 100
     if x.shape[0] > 8:
         y = y.abs()
-    return {"total": pairs.sum(), "y": -y if flip else y}
+    return {"total": pairs.sum(), "y": (-y if flip else y).half()}
 """
     inputs = {"x": ("float32", ["n", "4"]), "pairs": ("int8", ["twice"])}
     inputs |= {"scale": ("float32", None), "flip": ("bool", None), "shift": ("int32", None)}
