@@ -114,12 +114,13 @@ def _functions(exact: Form, outputs: list[str]) -> list[order.Function]:
 
 def solve(problem: BenchProblem, arch: str | None) -> tuple[str, dict[str, Any]]:
     """Returns the file's text, and the exporter's report."""
+    problem.keep_integers = True
+    if not all(x.is_floating_point() for x in problem.meta_inputs() if torch.is_tensor(x)):
+        problem.keep_integers = False
+        # The evaluator casts class indices to floats too, which no model takes.
+        problem.keep_integers = not problem.runs()
     model = _model(problem)
-    try:
-        exact = _exact_form(problem, model)
-    except RuntimeError:  # The evaluator casts class indices to floats, which no model takes.
-        problem = BenchProblem(problem.path, problem.precision, True).resized(problem.changed)
-        exact = _exact_form(problem, model)
+    exact = _exact_form(problem, model)
     results = exact.traced.results
     several = isinstance(results, (tuple, list))
     if not all(map(torch.is_tensor, results if several else [results])):
