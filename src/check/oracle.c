@@ -37,7 +37,7 @@ static void compute(void *context, Tensor node, const Array *arrays) {
     case NODE_REDUCE: bound_reduction(node, arrays, oracle->leeway); break;
     case NODE_CONTRACT: bound_contraction(&oracle->scratch, node, arrays, oracle->leeway); break;
     case NODE_SCAN: bound_scan(node, arrays, oracle->leeway); break;
-    case NODE_SORT: bound_sort(&oracle->scratch, node, arrays); break;
+    case NODE_SORT: bound_sort(&oracle->scratch, node, arrays, oracle->sizes); break;
     case NODE_CALL:
         bound_call(&oracle->scratch, node->call, arrays, oracle->args, oracle->sizes);
         break;

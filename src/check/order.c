@@ -28,10 +28,10 @@ static void mark_doubts(kf_dtype dtype, const Bound **sorted, int64_t count, boo
     }
 }
 
-void bound_sort(Arena *scratch, Tensor node, const Array *arrays) {
+void bound_sort(Arena *scratch, Tensor node, const Array *arrays, const int64_t *sizes) {
     const Array *result = &arrays[node->id], *source = &arrays[node->args[0]->id];
     int dim = node->gathered;
-    int64_t length = source->shape[dim];
+    int64_t length = source->shape[dim], skipped = expr_evaluate(node->index, sizes);
     if (!result->count) return;
     Array row = {NEW_ARRAY(scratch, char, length * sizeof(Bits)), .size = sizeof(Bits),
                  .dtype = source->dtype};
@@ -53,8 +53,8 @@ void bound_sort(Arena *scratch, Tensor node, const Array *arrays) {
             mark_doubts(row.dtype, sorted, length, node->op == OP_MIN, backwards, doubts);
         for (int64_t i = 0; i < to.length; i++) {
             Bound *bound = bounds_of(result) + to.first + i * to.step;
-            *bound = bound_exact(KF_I64, (Bits)order[i]);
-            if (!doubts[i]) continue;
+            *bound = bound_exact(KF_I64, (Bits)order[skipped + i]);
+            if (!doubts[skipped + i]) continue;
             bound->lo.bits = 0;
             bound->hi.bits = (Bits)length - 1;
         }

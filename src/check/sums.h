@@ -22,7 +22,7 @@ void bound_scan(Tensor node, const Array *arrays, Leeway leeway);
 void bound_joins(Arena *scratch, Tensor node, const Array *arrays, const int64_t *places,
                  Leeway leeway);
 // order.c
-void bound_sort(Arena *scratch, Tensor node, const Array *arrays);
+void bound_sort(Arena *scratch, Tensor node, const Array *arrays, const int64_t *sizes);
 void bound_log_sums(Tensor node, const Array *arrays);
 // opaque.c: fills the arrays of the call's results.
 void bound_call(Arena *scratch, const struct Opaque *call, const Array *arrays,

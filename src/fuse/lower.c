@@ -288,9 +288,9 @@ static Dims own_coords(const Lowering *l, const Anchor *anchor) {
 static RValue *lower_along(Lowering *l, const Anchor *anchor, Dims coords) {
     Tensor node = anchor->node;
     if (node->kind == NODE_SORT) coords.at[node->gathered] = anchor->group->unsorted->self;
-    return region_value(l->region,
-                        (RValue){node->kind == NODE_SORT ? R_SORT : R_SCAN, node->op, node->dtype,
-                                 .args = {lower(l, node->args[0], &coords, NULL)}});
+    return region_value(l->region, (RValue){node->kind == NODE_SORT ? R_SORT : R_SCAN, node->op,
+                                            node->dtype, .index = node->index,
+                                            .args = {lower(l, node->args[0], &coords, NULL)}});
 }
 
 static RValue *member_value(Lowering *l, const Anchor *anchor) {

@@ -30,8 +30,8 @@ typedef enum {
     NODE_RESULT,   // what the call args[0] leaves in its port `port`
     NODE_SCATTER,  // as NODE_UPDATE, but of a copy of args[0]
     NODE_SCAN,     // `op` over args[0] along dim `gathered`, up to each position
-    NODE_SORT,     // along dim `gathered`, the positions of the first elements of args[0] in stable
-                   // order: from the least up for OP_MIN. NaN is the greatest, and -0 equals 0
+    NODE_SORT, // along dim `gathered`, the positions of args[0]'s elements in stable order, from
+               // rank `index` on. OP_MIN rises. NaN is the greatest, and -0 equals 0
 } NodeKind;
 
 // As the `op` of a scan: log(e^a + e^b).
@@ -183,8 +183,8 @@ Tensor node_copy(Tensor x);
 // `target` is a view of `base`, which is a node_copy, and has the shape of `values`.
 Tensor node_scatter(Tensor base, Tensor target, Tensor values, Join join, Op op);
 Tensor node_scan(Op op, Tensor x, int dim);
-// x has elements of 4 or 8 bytes, and `count` is at most its size.
-Tensor node_sort(Op op, Tensor x, int dim, const Expr *count);
+// x has elements of 4 or 8 bytes, and first + count is at most its size.
+Tensor node_sort(Op op, Tensor x, int dim, const Expr *first, const Expr *count);
 
 // A copy of x if that is a `mut` parameter, else x. Fusion relies on nothing reading a version
 // during or after its update, except through a node made before, which it can keep.

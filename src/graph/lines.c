@@ -58,9 +58,10 @@ static void scan_line(Op op, const Array *source, const Array *result, Line line
     }
 }
 
-void evaluate_lines(Tensor node, const Array *source, const Array *result) {
+void evaluate_lines(Tensor node, const Array *source, const Array *result, const int64_t *sizes) {
     int dim = node->gathered;
     if (!result->count) return;
+    int64_t first = node->index ? expr_evaluate(node->index, sizes) : 0;
     Arena arena = {0};
     int64_t *order =
         node->kind == NODE_SORT ? NEW_ARRAY(&arena, int64_t, source->shape[dim]) : NULL;
@@ -72,7 +73,7 @@ void evaluate_lines(Tensor node, const Array *source, const Array *result) {
         }
         array_sort_line(source, array_line(source, dim, number), node->op, order);
         for (int64_t i = 0; i < line.length; i++)
-            ((int64_t *)result->data)[line.first + i * line.step] = order[i];
+            ((int64_t *)result->data)[line.first + i * line.step] = order[first + i];
     }
     arena_free(&arena);
 }

@@ -189,8 +189,9 @@ Tensor node_scan(Op op, Tensor x, int dim) {
         x->graph, (Node){NODE_SCAN, x->dtype, op, .gathered = dim, .args = {x}, .shape = x->shape});
 }
 
-Tensor node_sort(Op op, Tensor x, int dim, const Expr *count) {
-    Node node = {NODE_SORT, KF_I64, op, .gathered = dim, .args = {x}, .shape = x->shape};
+Tensor node_sort(Op op, Tensor x, int dim, const Expr *first, const Expr *count) {
+    Node node = {NODE_SORT,   KF_I64,           op, .gathered = dim, .index = first,
+                 .args = {x}, .shape = x->shape};
     node.shape.at[dim] = count;
     if (x->shape.at[dim]->hi <= 1) return filled(x->graph, KF_I64, 0, &node.shape);
     return node_add(x->graph, node);

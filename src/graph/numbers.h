@@ -28,7 +28,7 @@ void array_sort_line(const Array *source, Line line, Op op, int64_t *order);
 // The meaning of a NODE_SCAN's op, and of a join's.
 Bits join_bits(Op op, kf_dtype dtype, Bits a, Bits b);
 // Fills the array of a NODE_SCAN or NODE_SORT.
-void evaluate_lines(Tensor node, const Array *source, const Array *result);
+void evaluate_lines(Tensor node, const Array *source, const Array *result, const int64_t *sizes);
 
 // An element of an integer dtype must begin with its Bits. `arrays` goes by node id.
 typedef struct {

@@ -103,7 +103,8 @@ static Value build_randint(Call *call) {
 
 static Value build_randperm(Call *call) {
     Tensor words = random_words(call, &(Dims){1, {size_arg(call, 0)}});
-    Tensor order = node_sort(OP_MIN, words, 0, words->shape.at[0]);
+    Tensor order =
+        node_sort(OP_MIN, words, 0, expr_const(&call->graph->pool, 0), words->shape.at[0]);
     return value_tensor(node_cast(order, dtype_arg(call, 1, KF_I64)));
 }
 

@@ -4,6 +4,12 @@
 #include "graph/formula.h"
 #include "graph/view.h"
 
+// In a dtype of 4 or 8 bytes, for a scan or a sort.
+static inline Tensor comparable(Tensor x) {
+    check_computable(x->dtype);
+    return dtype_size(x->dtype) < 4 && !is_float(x->dtype) ? node_cast(x, KF_I32) : widened(x);
+}
+
 static inline Tensor sum_over(Tensor x, uint32_t dims) {
     return node_reduce(OP_ADD, x, dims, NULL);
 }

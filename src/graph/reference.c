@@ -270,7 +270,7 @@ static void evaluate_node(Evaluation *evaluation, Tensor node) {
         return;
     }
     if (node->kind == NODE_SCAN || node->kind == NODE_SORT) {
-        evaluate_lines(node, walk.args[0], result);
+        evaluate_lines(node, walk.args[0], result, evaluation->sizes);
         return;
     }
     int64_t work = node->args[0] ? MAX(walk.args[0]->count, result->count) : result->count;

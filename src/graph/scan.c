@@ -1,14 +1,10 @@
 // Running sums, products and extremes.
-#include "graph/formula.h"
-#include "graph/view.h"
+#include "graph/reduction.h"
 
 static Tensor scanned(const Call *call, Op op, Tensor x) {
-    check_computable(x->dtype);
     int dim = dim_arg(call, 1, x->shape.rank);
     if (x->dtype == KF_BOOL) op = op == OP_ADD || op == OP_MAX ? OP_MAX : OP_MIN;
-    Tensor wide =
-        dtype_size(x->dtype) < 4 && !is_float(x->dtype) ? node_cast(x, KF_I32) : widened(x);
-    return node_cast(node_scan(op, wide, dim), x->dtype);
+    return node_cast(node_scan(op, comparable(x), dim), x->dtype);
 }
 
 static Value build_total(Call *call) {
@@ -24,11 +20,13 @@ static Value build_log_sum(Call *call) {
 // The position is that of the latest element that equalled the extreme, or was NaN.
 static Value build_extreme(Call *call) {
     Tensor x = tensor_arg(call, 0), values = scanned(call, (Op)call->function->variant, x);
-    Tensor wide = widened(x), zero = node_const(call->graph, KF_I64, 0), positions = zero;
+    Tensor wide = widened(x), positions = node_const(call->graph, KF_I64, 0);
     if (x->shape.rank) {
         Tensor leads = op2(OP_OR, equal(wide, widened(values)), op2(OP_NE, wide, wide));
-        Tensor own = coordinates(x, dim_arg(call, 1, x->shape.rank));
-        positions = scanned(call, OP_MAX, where(leads, own, zero));
+        int dim = dim_arg(call, 1, x->shape.rank);
+        Tensor own =
+            node_cast(coordinates(x, dim), x->shape.at[dim]->hi <= INT32_MAX ? KF_I32 : KF_I64);
+        positions = node_cast(scanned(call, OP_MAX, where(leads, own, lit(own, 0))), KF_I64);
     }
     return value_list(call->graph, 2, (Value[]){value_tensor(values), value_tensor(positions)});
 }

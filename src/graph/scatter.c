@@ -220,7 +220,7 @@ static Value build_index_put(Call *call) {
     if (is_mask(&list->items[last]))
         return delivered(
             call, put_by_mask(x, last, node_cast(list->items[last].node, KF_BOOL), values, adds));
-    return stored(call, listed_spot(call), values,
+    return stored(call, listed_spot(x, list), values,
                   adds ? (Meeting){JOIN_IN_ORDER, OP_ADD} : replacing);
 }
 
@@ -262,8 +262,8 @@ static Value build_unpool(Call *call) {
     memcpy(shape.at + lead, plane.at, (size_t)plane.rank * sizeof(Expr *));
     uint32_t dims = (1U << shape.rank) - (1U << lead);
     Spot spot = {merged(positions, dims, lead), dims, lead, true};
-    return value_tensor(
-        scattered(zeros(x, &shape), spot, merged(x, dims, lead), JOIN_NONE, OP_ADD));
+    return value_tensor(scattered(zeros(x, &shape), spot, merged(x, dims, lead),
+                                  flag_arg(call, 3) ? JOIN_IN_ORDER : JOIN_NONE, OP_ADD));
 }
 
 #define BOTH(name, signature, build, variant)                                                      \
@@ -285,6 +285,6 @@ const Function scatter_functions[] = {
     {"embedding_dense_backward",
      "grad_output, indices, num_weights, padding_idx=-1, scale_grad_by_freq=false",
      build_embedding_backward},
-    {"max_unpool", "input, indices, output_size", build_unpool},
+    {"max_unpool", "input, indices, output_size, accumulate=false", build_unpool},
     {0},
 };

@@ -162,18 +162,15 @@ static Value build_take(Call *call) {
 }
 
 // Several indices become one position, which is -1 if any is out of range.
-Spot listed_spot(const Call *call) {
-    Tensor x = tensor_arg(call, 0), valid = NULL;
-    const Value *list = &call->args[1];
-    if (list->kind != VALUE_LIST) bad_argument(call, 1, "a list of tensors and nones");
+Spot listed_spot(Tensor x, const Value *list) {
+    Tensor valid = NULL;
     if (list->count > x->shape.rank)
         fail(KF_BAD_INPUT, "%d indices are too many for a tensor of %d dimensions", list->count,
              x->shape.rank);
     Spot spot = {0};
     for (int d = 0, last = 0; d < list->count; d++) {
         if (list->items[d].kind == VALUE_NONE) continue;
-        Tensor places =
-            positions_from_start(value_node(call->graph, &list->items[d]), x->shape.at[d]);
+        Tensor places = positions_from_start(value_node(x->graph, &list->items[d]), x->shape.at[d]);
         Tensor size = size_tensor(places, x->shape.at[d]);
         Tensor within = less(node_bitcast(places, KF_U64), node_bitcast(size, KF_U64));
         spot.positions = valid ? add(mul(spot.positions, size), places) : places;
@@ -187,7 +184,8 @@ Spot listed_spot(const Call *call) {
 }
 
 static Value build_advanced_index(Call *call) {
-    Spot spot = listed_spot(call);
+    if (call->args[1].kind != VALUE_LIST) bad_argument(call, 1, "a list of tensors and nones");
+    Spot spot = listed_spot(tensor_arg(call, 0), &call->args[1]);
     return value_tensor(spot.dims ? located(tensor_arg(call, 0), spot) : tensor_arg(call, 0));
 }
 

@@ -10,24 +10,23 @@ typedef struct {
     bool lone; // the input has no dimensions
 } Sorted;
 
-// In a dtype that can be compared.
-static Tensor comparable(Tensor x) {
-    check_computable(x->dtype);
-    return dtype_size(x->dtype) < 4 && !is_float(x->dtype) ? node_cast(x, KF_I32) : widened(x);
-}
-
-// `count` is NULL for all.
-static Sorted sorted(Tensor input, int dim, bool descending, const Expr *count) {
+// `count` elements from rank `first`, or all if those are NULL.
+static Sorted sorted(Tensor input, int dim, bool descending, const Expr *first, const Expr *count) {
     Tensor x = at_least_1d(input);
     Graph *graph = x->graph;
-    const Expr *size = x->shape.at[dim];
-    if (count) {
-        graph_require(graph, count, "'k' is out of range");
-        graph_require(graph, expr_sub(&graph->pool, size, count), "'k' is out of range");
-    }
-    Tensor order =
-        node_sort(descending ? OP_MAX : OP_MIN, comparable(x), dim, count ? count : size);
+    ExprPool *pool = &graph->pool;
+    if (!first) first = expr_const(pool, 0);
+    if (!count) count = x->shape.at[dim];
+    const Expr *margins[] = {first, count,
+                             expr_sub(pool, x->shape.at[dim], expr_add(pool, first, count))};
+    for (int i = 0; i < COUNT_OF(margins); i++)
+        graph_require(graph, margins[i], "'k' is out of range");
+    Tensor order = node_sort(descending ? OP_MAX : OP_MIN, comparable(x), dim, first, count);
     return (Sorted){x, order, dim, !input->shape.rank};
+}
+
+static Sorted at_rank(Tensor x, int dim, const Expr *rank) {
+    return sorted(x, dim, false, rank, expr_const(&x->graph->pool, 1));
 }
 
 static Value values_and_positions(Sorted s, Tensor positions, bool keeps_dim) {
@@ -40,14 +39,15 @@ static Value values_and_positions(Sorted s, Tensor positions, bool keeps_dim) {
 
 static Value build_sort(Call *call) {
     Tensor x = tensor_arg(call, 0);
-    Sorted s = sorted(x, dim_arg(call, 1, x->shape.rank), flag_arg(call, 2), NULL);
+    Sorted s = sorted(x, dim_arg(call, 1, x->shape.rank), flag_arg(call, 2), NULL, NULL);
     Value both = values_and_positions(s, s.order, true);
     return call->function->variant ? both.items[1] : both;
 }
 
 static Value build_topk(Call *call) {
     Tensor x = tensor_arg(call, 0);
-    Sorted s = sorted(x, dim_arg(call, 2, x->shape.rank), flag_arg(call, 3), size_arg(call, 1));
+    Sorted s =
+        sorted(x, dim_arg(call, 2, x->shape.rank), flag_arg(call, 3), NULL, size_arg(call, 1));
     if (s.lone) s.order = unsqueezed(node_const(call->graph, KF_I64, 0), 0);
     return values_and_positions(s, s.order, true);
 }
@@ -61,32 +61,42 @@ static void require_elements(Tensor x, int dim) {
 
 static Value build_kthvalue(Call *call) {
     Tensor x = tensor_arg(call, 0);
-    ExprPool *pool = &call->graph->pool;
-    const Expr *k = size_arg(call, 1), *last = expr_offset(pool, k, -1);
-    graph_require(call->graph, last, "'k' is out of range");
-    Sorted s = sorted(x, dim_arg(call, 2, x->shape.rank), false, k);
-    return values_and_positions(s, narrowed(s.order, s.dim, last, expr_const(pool, 1)),
-                                flag_arg(call, 3));
+    Sorted s = at_rank(x, dim_arg(call, 2, x->shape.rank),
+                       expr_offset(&call->graph->pool, size_arg(call, 1), -1));
+    return values_and_positions(s, s.order, flag_arg(call, 3));
+}
+
+static Tensor middle_number(Sorted all) {
+    Tensor x = comparable(all.x), numbers = sum_over(node_cast(equal(x, x), KF_I64), 1U << all.dim);
+    Tensor one = lit(numbers, 1);
+    return gathered(all.order, all.dim, op2(OP_SHR, sub(op2(OP_MAX, numbers, one), one), one));
+}
+
+static Tensor unless_nan(Sorted middle) {
+    Tensor x = comparable(middle.x), own = coordinates(x, middle.dim);
+    if (!is_float(x->dtype)) return middle.order;
+    Tensor none = size_tensor(own, x->shape.at[middle.dim]);
+    Tensor first = node_reduce(OP_MIN, where(equal(x, x), none, own), 1U << middle.dim, NULL);
+    return where(less(first, none), first, middle.order);
 }
 
 // The lower of the middle two. Unless NaN is passed over, the first NaN is the median.
 static Value build_median(Call *call) {
     Graph *graph = call->graph;
     Tensor x = tensor_arg(call, 0);
-    bool whole = !is_given(call, 1), passes_over = call->function->variant;
+    bool whole = !is_given(call, 1), passes_over = call->function->variant && is_float(x->dtype);
     if (whole) x = flattened(x);
     if (whole && expr_is(x->shape.at[0], 0))
         return value_tensor(
             node_const(graph, x->dtype, bits_from_double(x->dtype, __builtin_nan(""))));
     int dim = whole ? 0 : dim_arg(call, 1, x->shape.rank);
     require_elements(x, dim);
-    Sorted s = sorted(x, dim, false, NULL);
-    Tensor wide = comparable(s.x),
-           numbers = sum_over(node_cast(equal(wide, wide), KF_I64), 1U << dim);
-    Tensor one = lit(numbers, 1), rank = op2(OP_SHR, sub(op2(OP_MAX, numbers, one), one), one);
-    if (!passes_over)
-        rank = where(less(numbers, size_tensor(one, s.x->shape.at[dim])), numbers, rank);
-    Value both = values_and_positions(s, gathered(s.order, dim, rank), !whole && flag_arg(call, 2));
+    const Expr *last = expr_offset(&graph->pool, at_least_1d(x)->shape.at[dim], -1);
+    Sorted s = passes_over
+                   ? sorted(x, dim, false, NULL, NULL)
+                   : at_rank(x, dim, expr_div(&graph->pool, last, expr_const(&graph->pool, 2)));
+    Value both = values_and_positions(s, (passes_over ? middle_number : unless_nan)(s),
+                                      !whole && flag_arg(call, 2));
     return whole ? both.items[0] : both;
 }
 
@@ -95,7 +105,7 @@ static Value build_mode(Call *call) {
     Tensor x = tensor_arg(call, 0);
     int dim = dim_arg(call, 1, x->shape.rank);
     require_elements(x, dim);
-    Sorted s = sorted(x, dim, false, NULL);
+    Sorted s = sorted(x, dim, false, NULL, NULL);
     Tensor values = comparable(gathered(s.x, dim, s.order)), own = coordinates(values, dim);
     Tensor zero = lit(own, 0),
            before = gathered(values, dim, op2(OP_MAX, sub(own, lit(own, 1)), zero));

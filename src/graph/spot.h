@@ -17,5 +17,5 @@ Tensor merged(Tensor x, uint32_t dims, int at);
 Tensor located(Tensor x, Spot spot);
 // Argument 1 has positions in argument 0, read as flat.
 Spot flat_spot(const Call *call);
-// Argument 1 is a list, as in x[i, :, j]. There are no positions if it has no tensor.
-Spot listed_spot(const Call *call);
+// For a list of tensors and nones, as in x[i, :, j]. There are no positions if it has no tensor.
+Spot listed_spot(Tensor x, const Value *list);

@@ -1,11 +1,13 @@
 // Subscripts of tensors and lists.
 #include "lang/lower.h"
 
+#include "graph/spot.h"
+
 typedef struct {
     Value start, end, step;
-} Slice;
+} Bounds;
 
-static Slice evaluate_slice(Lowering *lowering, const Syntax *syntax) {
+static Bounds evaluate_slice(Lowering *lowering, const Syntax *syntax) {
     Value bounds[3];
     for (int i = 0; i < 3; i++) {
         const Syntax *part = syntax->parts.items[i];
@@ -15,7 +17,7 @@ static Slice evaluate_slice(Lowering *lowering, const Syntax *syntax) {
                     value_kind_name(&bounds[i]));
     }
     if (bounds[2].kind == VALUE_NONE) bounds[2] = value_int(lowering->graph, 1);
-    return (Slice){bounds[0], bounds[1], bounds[2]};
+    return (Bounds){bounds[0], bounds[1], bounds[2]};
 }
 
 // ---- Lists ----
@@ -43,7 +45,7 @@ static Value subscript_list(Lowering *lowering, const Syntax *subscript, Value l
         move_to(lowering, index->place);
         return CALL(lowering->graph, "getitem", list, at);
     }
-    Slice slice = evaluate_slice(lowering, index);
+    Bounds slice = evaluate_slice(lowering, index);
     move_to(lowering, index->place);
     int64_t step = known(&slice.step);
     if (!step) fail(KF_BAD_INPUT, "the step must not be 0");
@@ -61,7 +63,7 @@ static Value subscript_list(Lowering *lowering, const Syntax *subscript, Value l
 
 typedef struct {
     const Syntax *syntax;
-    Slice slice;
+    Bounds slice;
     Value value;
 } Index;
 
@@ -99,17 +101,18 @@ static Value positions_of(Value index) {
          value_kind_name(&index));
 }
 
-// As in PyTorch, a tensor of positions is applied last, to what the other indices leave.
+// As in PyTorch, tensors of positions are applied last, to what the other indices leave.
 static Value subscript_tensor(Lowering *lowering, const Syntax *subscript, Value x,
                               bool is_target) {
     Graph *graph = lowering->graph;
-    int count = subscript->parts.count - 1, dim = 0, lookup_dim = 0;
+    int count = subscript->parts.count - 1, dim = 0, listed = 0, tensors = 0;
+    Value lookups[KF_MAX_RANK] = {0};
     Index *indices = NEW_ARRAY(lowering->source->arena, Index, count);
     const Index *lookup = NULL;
     int elided = evaluate_indices(lowering, subscript, x.node->shape.rank, indices);
     for (const Index *index = indices; index < indices + count; index++) {
         move_to(lowering, index->syntax->place);
-        const Slice *slice = &index->slice;
+        const Bounds *slice = &index->slice;
         if (index->syntax->kind == SYNTAX_ELLIPSIS) {
             dim += elided;
         } else if (index->syntax->kind == SYNTAX_SLICE) {
@@ -122,15 +125,22 @@ static Value subscript_tensor(Lowering *lowering, const Syntax *subscript, Value
         } else if (!positions_of(index->value).node->shape.rank) {
             x = CALL(graph, "index", x, value_int(graph, dim), positions_of(index->value));
         } else {
-            if (lookup) fail(KF_UNSUPPORTED, "only one index may be a tensor with dimensions");
             lookup = index;
-            lookup_dim = dim++;
+            lookups[dim++] = index->value;
+            listed = dim;
+            tensors++;
         }
     }
     if (!lookup) return x;
     move_to(lowering, lookup->syntax->place);
-    return CALL(graph, is_target ? "index_target" : "index", x, value_int(graph, lookup_dim),
-                lookup->value);
+    if (tensors == 1)
+        return CALL(graph, is_target ? "index_target" : "index", x, value_int(graph, listed - 1),
+                    lookup->value);
+    Value list = value_list(graph, listed, lookups);
+    if (!is_target) return CALL(graph, "advanced_index", x, list);
+    x = value_refreshed(graph, x);
+    x.node = located(x.node, listed_spot(x.node, &list));
+    return x;
 }
 
 Value evaluate_subscript(Lowering *lowering, const Syntax *subscript, bool is_target) {

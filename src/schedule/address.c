@@ -230,10 +230,13 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
         Place place = places[i];
         Val value =
             k_splat(k_convert(body_value(body, stores[i]->value), array->dtype), place.lanes);
-        if (streaming && !place.mask && body_can_stream(body, stores[i]))
+        if (place.reversed) value = k_reverse(value);
+        if (streaming && !place.mask &&
+            (place.reversed ? !body_is_in_place(body, stores[i])
+                            : body_can_stream(body, stores[i])))
             k_stream(array, place.offset, value);
         else
-            k_store(array, place.offset, place.reversed ? k_reverse(value) : value, place.mask);
+            k_store(array, place.offset, value, place.mask);
     }
 }
 

@@ -25,7 +25,8 @@ void walk_lanes(Walker *w, Val begin, Val end, int lanes, int count, State *stat
                 void (*step)(Walker *w, State *states, void *context), void *context) {
     Body *body = &w->body;
     ExprPool *pool = body->region->pool;
-    bool even = expr_quotient(pool, extent(&w->chooser, body->lane_axis), expr_const(pool, lanes));
+    bool even = lanes == 1 ||
+                expr_quotient(pool, extent(&w->chooser, body->lane_axis), expr_const(pool, lanes));
     Val tail = even ? end : k_sub(end, k_and(k_sub(end, begin), k_whole(end, lanes - 1)));
     for (int masked = 0; masked < 2 - even; masked++) {
         Val at = k_loop(masked ? tail : begin, masked ? end : tail, lanes);

@@ -3,7 +3,7 @@
 #include "schedule/cpu.h"
 #include "schedule/order.h"
 
-enum { AHEAD_ELEMENTS = 512, SPLIT_ELEMENTS = 1 << 17 };
+enum { AHEAD_ELEMENTS = 512, SPLIT_ELEMENTS = 1 << 17, CHEAP = 16 };
 
 // As in eager, sums and products of f32 run in f64.
 static kf_dtype total_dtype(const RValue *scan) {
@@ -12,8 +12,8 @@ static kf_dtype total_dtype(const RValue *scan) {
 }
 
 // The lanes of one register of totals.
-static int total_lanes(const Walker *w, const RValue *scan) {
-    return w->body.kernel->target->vector_bytes / dtype_size(total_dtype(scan));
+static int total_lanes(const Walker *w, const RValue *scan, int lanes) {
+    return MIN(w->body.kernel->target->vector_bytes / dtype_size(total_dtype(scan)), lanes);
 }
 
 static Val start(Walker *w, const RValue *scan, int lanes) {
@@ -58,7 +58,7 @@ static void step_row(Walker *w, State *totals, void *context) {
     for (int s = 0; s < w->values.count; s++) {
         const RValue *scan = w->values.items[s];
         Val x = elements(w, scan), *total = totals[s].parts, result = NULL;
-        int lanes = total_lanes(w, scan);
+        int lanes = total_lanes(w, scan, w->body.lanes);
         for (int first = 0; first < x->type.lanes; first += lanes) {
             Val own =
                 scan_register(w, scan, k_convert(k_slice(x, first, lanes), total_dtype(scan)));
@@ -139,7 +139,7 @@ static void scan_rows(Walker *w, int lanes) {
         branch = total_chunks(w, begin, end, lanes, totals);
     }
     for (int s = 0; s < w->values.count; s++)
-        totals[s].parts[0] = k_splat(totals[s].parts[0], total_lanes(w, w->values.items[s]));
+        totals[s].parts[0] = k_splat(totals[s].parts[0], total_lanes(w, w->values.items[s], lanes));
     walk_lanes(w, begin, end, lanes, w->values.count, totals, step_row, NULL);
     if (branch) k_end(branch);
 }
@@ -186,9 +186,15 @@ const char *scan_on_cpu(Walker *w) {
     const Chooser *c = &w->chooser;
     const Target *target = c->context->target;
     int lanes = target->vector_bytes / 4;
+    // A masked vector costs more than several scalars.
+    const Expr *length = extent(c, w->body.lane_axis);
+    if (!expr_quotient(c->region->pool, length, expr_const(c->region->pool, lanes)) &&
+        region_cost(c->region) < CHEAP &&
+        !may_reach(c, length, (w->across == NO_AXIS ? 4L : 1) * lanes))
+        lanes = 1;
     w->large = target->has_streaming &&
                must_reach(c, region_extent(c->region, ~(AxisSet)0), target->shared_cache / 8) &&
-               must_reach(c, extent(c, w->body.lane_axis), 256);
+               must_reach(c, length, 256);
     (w->across == NO_AXIS ? scan_rows : scan_columns)(w, lanes);
     Arena *arena = w->body.kernel->arena;
     return formatted(arena, "%d lanes %s rows%s%s", lanes,

@@ -13,11 +13,11 @@ void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int 
     const Region *region = body->region;
     const Expr *along = region_stride(region, load->index, body->lane_axis),
                *step = region_stride(region, load->index, axis);
-    if (!along || !expr_is(along, 1) || !step) return;
+    if (!along || !(expr_is(along, 1) || expr_is(along, -1)) || !step) return;
     Val at = body_index(body,
                         expr_add(region->pool, load->index, expr_scale(region->pool, step, steps)));
     for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))
-        k_prefetch(body_buffer(body, load->source), k_offset(at, lane), cache_level);
+        k_prefetch(body_buffer(body, load->source), k_offset(at, lane * along->lo), cache_level);
 }
 
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps) {

@@ -124,19 +124,25 @@ static const char *join_atomically(Gpu *gpu, const Chooser *c, Val *branch) {
 }
 
 // A target without f64 has no 64-bit atomics either.
+static bool has_atomics(const Target *target, kf_dtype dtype) {
+    return dtype_size(dtype) == 4 || (dtype_size(dtype) == 8 && !target->lacks_f64);
+}
+
 static bool may_be_atomic(const Scattering *scatter, const Target *target) {
     kf_dtype dtype = scatter->term->dtype;
-    if (dtype_size(dtype) < 4 || (dtype_size(dtype) == 8 && target->lacks_f64)) return false;
+    if (!scatter->join || !has_atomics(target, dtype)) return false;
     return is_float(dtype) ? scatter->op == OP_ADD && scatter->join == JOIN_ANY_ORDER
                            : scatter->op != OP_MUL;
 }
 
 const char *scatter_on_gpu(Gpu *gpu, const Chooser *c) {
     const Scattering *scatter = &c->region->scatter;
-    bool many = may_reach(c, region_extent(c->region, region_ordered(c->region)), FEW + 1);
+    const Expr *turns = region_extent(c->region, region_ordered(c->region));
+    bool many = may_reach(c, turns, FEW + 1);
     Val branch;
     const char *description =
-        (many && !scatter->join                               ? find_winners
+        (many && !scatter->join && has_atomics(c->context->target, place_dtype(c, turns))
+             ? find_winners
          : many && may_be_atomic(scatter, c->context->target) ? join_atomically
                                                               : take_turns)(gpu, c, &branch);
     k_end(branch);

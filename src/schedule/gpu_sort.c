@@ -93,9 +93,12 @@ static void sort_runs(const Sorter *s) {
 
 static void deliver(const Sorter *s, Val rank, Entry entry) {
     Body *body = &s->gpu->body;
-    bind_flat(body, region_ordered(body->region), rank);
+    Val first = body_index(body, s->sort->index),
+        branch = k_is(first, 0) ? NULL : k_if(k_le(first, rank));
+    bind_flat(body, region_ordered(body->region), k_sub(rank, first));
     body_define(body, s->sort, k_convert(entry.place, KF_I64));
     store_all(body, false);
+    if (branch) k_end(branch);
 }
 
 // Where the row lies in the half that this phase writes.
@@ -134,7 +137,7 @@ static Val bisect(const Sorter *s, Val start, Val count, Entry entry) {
 
 static void merge_runs(const Sorter *s, Val phase, int phases) {
     Element e = each_element(s);
-    Val before = k_offset(phase, -1), zero = k_whole(e.at, 0);
+    Val before = k_greater(k_offset(phase, -1), k_whole(phase, 0)), zero = k_whole(e.at, 0);
     Val span = k_op2(OP_SHL, k_whole(zero, s->run),
                      k_convert(k_scale(before, MERGED_BITS), zero->type.dtype));
     Val own = k_and(e.at, k_op1(OP_NEG, span)), within = k_sub(e.at, own);
@@ -185,7 +188,8 @@ const char *sort_on_gpu(Gpu *gpu, const Chooser *c) {
         s.global.places = body_workspace(body, SLOT_SHARED, places, room);
     }
     s.length = body_index(body, length);
-    s.wanted = body_index(body, region_extent(region, region_ordered(region)));
+    s.wanted = body_index(
+        body, expr_add(pool, s.sort->index, region_extent(region, region_ordered(region))));
     s.rows = body_index(body, rows);
     s.block = begin_tasks(
         gpu, expr_mul(pool, expr_ceil_div(pool, rows, expr_const(pool, s.held / s.run)), runs));

@@ -313,10 +313,11 @@ static Tracked sort(Program *p) {
     Graph *g = p->graph;
     Tracked t = exact_operand(p);
     Value dim = number(p, pick(p, 2) ? -1 : any_dim(p, &t)), flag = value_bool(g, pick(p, 2));
-    Value both = pick(p, 2)
-                     ? CALL(g, "topk", t.value, between(p, 1, pick(p, 2) ? 3 : 40), dim, flag)
-                 : pick(p, 3) ? CALL(g, "sort", t.value, dim, flag)
-                              : CALL(g, NAME(p, "median", "nanmedian", "mode"), t.value, dim, flag);
+    Value both =
+        pick(p, 2) ? CALL(g, "topk", t.value, between(p, 1, pick(p, 2) ? 3 : 40), dim, flag)
+        : pick(p, 3)
+            ? CALL(g, "sort", t.value, dim, flag)
+            : CALL(g, NAME(p, "median", "median", "nanmedian", "mode"), t.value, dim, flag);
     return pick(p, 2) ? with_value(t, both.items[0]) : (Tracked){both.items[1], INFINITY};
 }
 

@@ -141,8 +141,8 @@ GUARDED_TEST(subscripts) {
                  {"x[0, 0, 0]", "2 f.kf:2:9: too many indices..."},
                  {"x[2]", "2 f.kf:2:3: select: index 2 is out of range..."},
                  {"x[0, p + 2]", "2 f.kf:2:8: select: index p + 2 is out of range..."},
-                 {"x[i + 1]", "1 ..."}, {"x[i, i]", "3 f.kf:2:6: only one index..."},
-                 {"x[x > 0]", "3 ..."}, {"x[1.5]", "2 f.kf:2:3: an index must be..."},
+                 {"x[i + 1]", "1 ..."}, {"x[i, i - 1]", "out:f32[2] 2 3"}, {"x[x > 0]", "3 ..."},
+                 {"x[1.5]", "2 f.kf:2:3: an index must be..."},
                  {"x[::-1]", "2 f.kf:2:3: slice: the step must be positive..."});
 }
 

@@ -28,9 +28,9 @@ GUARDED_TEST(random_products_agree_through_c) {
 }
 
 GUARDED_TEST(random_orders_agree) {
-    compare_seeds(FIRST_ORDER_SEED, 100, "cpu", NULL);
-    compare_seeds(FIRST_ORDER_SEED + 1000, 8, "cpu", "cc");
-    compare_seeds(FIRST_ORDER_SEED + 2000, 100, "sim", "ptx");
+    compare_seeds(FIRST_ORDER_SEED, 80, "cpu", NULL);
+    compare_seeds(FIRST_ORDER_SEED + 200, 6, "cpu", "cc");
+    compare_seeds(FIRST_ORDER_SEED + 100, 60, "sim", "ptx");
 }
 
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {

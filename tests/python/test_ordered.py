@@ -108,6 +108,15 @@ def test_a_position_out_of_range_is_an_error(store, count, device):
     assert not pool[:7].any() and not pool[13:].any()
 
 
+def test_several_indices_in_a_file(load):
+    f = load("fn f(mut x: f32[3, 4], i: i64[n], v: f32[n]) {\n x[i, i - 1] += v\n}")
+    x, i, v = numbers(3, 4), torch.tensor([0, 2, 0]), numbers(3)
+    wanted = x.clone()
+    wanted[i, i - 1] += v
+    f(x, i, v)
+    assert torch.equal(x, wanted)
+
+
 def test_gradients(device):
     def f(table, x, ids):
         pooled, where = functional.max_pool2d(x[None], 2, return_indices=True)
@@ -121,10 +130,12 @@ def test_gradients(device):
             x.cummax(1)[0],
             x.masked_scatter(x > 0, table),
             functional.max_unpool2d(pooled, where, 2),
+            functional.fractional_max_pool2d(x[None], 2, (3, 7), _random_samples=samples),
         ]
         return sum(part.sin().sum() for part in parts)
 
     table, x, ids = numbers(9, 10), numbers(6, 10), torch.randint(9, (4, 7))
+    samples = torch.rand(1, 1, 2)
     leaves = table.requires_grad_(), x.requires_grad_()
     ours = kernfuse.jit(f, strict=True, device=device)
     got, wanted = (torch.autograd.grad(g(table, x, ids), leaves) for g in (ours, f))
@@ -200,6 +211,15 @@ def test_order_statistics(device):
     agree(f, device, x, torch.randint(4, (9, 13)))
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_one_rank_of_a_long_row(dtype, device):
+    x = awkward(2, 3000, dtype=dtype).nan_to_num()
+    got = kernfuse.jit(lambda x: (x.median(1), x.kthvalue(2999)), strict=True, device=device)(x)
+    for pair, rank in zip(got, (1499, 2998), strict=True):
+        wanted = [part[:, rank] for part in x.sort(stable=True)]
+        torch.testing.assert_close(list(pair), wanted, rtol=0, atol=0)
+
+
 def test_searches(device):
     def f(rows, x):
         order = rows.argsort(dim=1, stable=True)
@@ -209,6 +229,32 @@ def test_searches(device):
             torch.searchsorted(rows, x, side="right", sorter=order),
             torch.bucketize(x, ranked[0], right=True, out_int32=True),
             torch.searchsorted(ranked[1], 3.0),
+            x.repeat_interleave(torch.arange(4), 0, output_size=6),
         ]
 
     agree(f, device, awkward(4, 32), awkward(4, 50))
+
+
+# ---- The checker's oracle ----
+
+
+def sums_by_row(x):
+    return torch.zeros_like(x).index_add(0, torch.arange(x.shape[0]) // 2, x)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda x: x.cumsum(1), lambda x: x.half().cumsum(1).float()),
+        (lambda x: x.logcumsumexp(1), lambda x: x.exp().cumsum(1).log()),
+        (lambda x: x.tanh().sort(1)[0], lambda x: x.tanh().neg().sort(1)[0].neg()),
+        (lambda x: x.argsort(dim=1, stable=True), lambda x: x.round().argsort(dim=1, stable=True)),
+        (sums_by_row, lambda x: sums_by_row(x.bfloat16()).float()),
+    ],
+    ids=["sum", "log-sum", "values", "order", "scatter"],
+)
+def test_the_checker_tells_right_from_wrong(right, wrong):
+    x = torch.randn(6, 33)
+    assert kernfuse.check(right, right, x, pinned=True)["passed"]
+    with pytest.raises(AssertionError):
+        kernfuse.check(wrong, right, x, pinned=True)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from kernfuse._errors import UnsupportedError
 from kernfuse._torch.builder import Builder, Value, fake
@@ -23,9 +25,7 @@ def _calling(function: str, **fixed: Any) -> Row:
 
 def _fractional_backward(b: Builder, out: Any, grad: Node, x: Node, *rest: Any) -> Value:
     kernel, _, places = rest
-    zeros = b("zeros", out.shape, dtype=out.dtype)
-    planes = [b("flatten", part, -len(kernel)) for part in (zeros, places, grad)]
-    return b("view", b("scatter_add", planes[0], -1, *planes[1:]), out.shape)
+    return b("max_unpool", grad, places, out.shape[-len(kernel) :], True)
 
 
 def _replication_backward(b: Builder, out: Any, grad: Node, x: Node, pad: list[Any]) -> Value:
@@ -38,11 +38,20 @@ def _replication_backward(b: Builder, out: Any, grad: Node, x: Node, pad: list[A
     return b("to", sums, out.dtype)
 
 
+def _max_pool_backward(rank: int, b: Builder, out: Any, grad: Node, *args: Any) -> Value:
+    """Where windows overlap along a CPU's vectors, scattering costs less than gathering."""
+    window, step = (x if isinstance(x, int) else x[-1] for x in (args[1], args[2] or args[1]))
+    overlaps = isinstance(window, int) and isinstance(step, int) and window > step
+    if overlaps and b.device.type == "cpu" and statically_known_true(out.stride(-1) == 1):
+        return b("max_unpool", grad, args[-1], out.shape[-rank:], True)
+    return b(f"max_pool{rank}d_backward", grad, *args)
+
+
 def _pooling(rank: int) -> dict[str, Row]:
     most, mean = f"max_pool{rank}d", f"avg_pool{rank}d"
     return {
         f"{most}_with_indices": _calling(most, return_indices=True),
-        f"{most}_with_indices_backward": _calling(f"{most}_backward"),
+        f"{most}_with_indices_backward": functools.partial(_max_pool_backward, rank),
         f"adaptive_{most}": _calling(f"adaptive_{most}", return_indices=True),
         f"fractional_{most}": _calling(f"fractional_{most}", return_indices=True),
         f"fractional_{most}_backward": _fractional_backward,

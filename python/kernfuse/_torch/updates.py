@@ -10,9 +10,8 @@ import torch
 from torch.fx import Graph, Node
 
 from kernfuse._errors import Error
-from kernfuse._torch import ops
+from kernfuse._torch import ops, ordered
 from kernfuse._torch.builder import Builder, Value, device_of, fake
-from kernfuse._torch.ordered import SCATTERS
 from kernfuse._torch.symbols import Symbols
 
 aten = torch.ops.aten
@@ -41,7 +40,7 @@ def _lower_update(b: Builder, out: Any, tensor: Node, path: list[Step], source: 
     whole = part = b.storage[tensor]
     for function, *args in path:
         if function.endswith("_"):
-            b(function, part, *args[1:], **args[0])
+            ordered.scatter(b, fake(tensor), function, part, *args[1:], **args[0])
             break
         part = b(function, part, *args)
     else:
@@ -81,8 +80,8 @@ def _scattered(node: Node) -> tuple[list[Step], Any] | None:
             if same_part and view.args[0] is args[0]:
                 return [step, *inner[0]], inner[1]
         return [step], source
-    if name in SCATTERS:
-        return [(SCATTERS[name] + "_", dict(node.kwargs), *args[1:])], None
+    if name in ordered.SCATTERS:
+        return [(ordered.SCATTERS[name] + "_", dict(node.kwargs), *args[1:])], None
     return None
 
 
