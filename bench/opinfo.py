@@ -38,6 +38,20 @@ VERDICTS = {
 }
 
 
+# Eager picks any of equal elements, so these are compared by what their indices point at. Each has
+# the place of its `dim` among the arguments.
+PICK_AMONG_EQUALS = {"topk": 1, "kthvalue": 1, "mode": 0, "median": 0, "nanmedian": 0}
+
+
+def _pointed_at(x: torch.Tensor, indices: torch.Tensor, dim: int) -> list[torch.Tensor]:
+    """The elements, and where an index is repeated."""
+    if not x.dim():
+        return [indices]
+    indices = indices if indices.dim() == x.dim() else indices.unsqueeze(dim)
+    repeats = indices.sort(dim)[0].diff(dim=dim) == 0
+    return [x.gather(dim, indices).contiguous(), repeats.contiguous()]
+
+
 class Sample:
     """A call of an op, as a function of its tensors alone."""
 
@@ -47,6 +61,9 @@ class Sample:
         self.tensors, self.gradients = [leaves[at] for at in places], gradients
         self.summary = " ".join(sample.summary().split())
         op, constants = entry.op, [None if at in places else x for at, x in enumerate(leaves)]
+        at, self._tied_dim = PICK_AMONG_EQUALS.get(entry.name), None
+        if at is not None:
+            self._tied_dim = (*sample.args[at:], sample.kwargs.get("dim", -1))[0]
         if gradients:
             self._keep = sample.output_process_fn_grad
 
@@ -63,6 +80,8 @@ class Sample:
         """The results, then the gradients if they are wanted, then the inputs afterwards."""
         tensors = list(map(_copy, tensors))
         results = function(*tensors)
+        if not self.gradients and self._tied_dim is not None and isinstance(results, tuple):
+            results = results[0], *_pointed_at(tensors[0], results[1], self._tied_dim)
         if not self.gradients:
             return [results, tensors]
         ends = [x for x in _tensors(self._keep(results)) if x.requires_grad]

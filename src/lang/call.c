@@ -6,10 +6,7 @@
 #include <string.h>
 
 // PyTorch has these, so asking for one that the library lacks is no mistake in the text.
-#define PYTORCH_FUNCTIONS                                                                          \
-    "mm bmm addmm linear einsum dot outer cumsum cumprod sort argsort topk tril triu "             \
-    "scaled_dot_product_attention conv1d conv2d conv3d max_pool2d avg_pool2d batch_norm "          \
-    "scatter scatter_add index_add cross_entropy nonzero repeat_interleave"
+#define PYTORCH_FUNCTIONS "einsum nonzero masked_select unique bincount repeat_interleave"
 
 static const struct {
     const char *method;

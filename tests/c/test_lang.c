@@ -224,7 +224,7 @@ GUARDED_TEST(errors_show_their_place) {
         {"fn f(x: f32[n]) {\n y = exp(x\n return y\n}", "2 f.kf:2:9: this '(' is never closed..."},
         {"fn f(scale: f32) { return scael }",
          "2 f.kf:1:27: 'scael' is not defined; did you mean 'scale'?..."},
-        {"fn f(x: f32[n]) { return ihfftn(x, 0) }", "3 f.kf:1:26: ..."},
+        {"fn f(x: f32[n]) { return nonzero(x, 0) }", "3 f.kf:1:26: ..."},
         {"\xff\xfe"
          "f",
          "2 f.kf: the text is UTF-16: save it as UTF-8"});

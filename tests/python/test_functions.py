@@ -7,6 +7,7 @@ from pathlib import Path
 import expressions as ex
 import kernfuse
 import layer_expressions as layers
+import ordered_expressions
 import pytest
 import torch
 from expressions import COMPUTED, DTYPES, FLOATS, ordinary_values, shaped_inputs, special_values
@@ -269,6 +270,7 @@ def test_every_documented_function_is_tested():
     groups += ex.CONVOLUTIONS + ex.ATTENTION
     groups += layers.lines(layers.AVERAGES + layers.MAXIMA + layers.CHANNEL_NORMS)
     groups += layers.lines(layers.LOSSES + layers.RESIZING)
+    groups += ordered_expressions.ALL
     tested = re.findall(r"(\w+)\(", " ".join(groups))
-    in_place = {"copy_", "index_copy_", "index_target"}  # See test_updates.py.
+    in_place = {"copy_", "index_target"}  # See test_updates.py.
     assert documented - set(DTYPES) == set(tested) | in_place

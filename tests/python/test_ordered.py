@@ -1,6 +1,7 @@
 """Scatters, scans and sorts against eager. Many cases share a graph, which keeps this quick."""
 
 import kernfuse
+import ordered_expressions as texts
 import pytest
 import torch
 from support import assert_kernels, check
@@ -25,6 +26,29 @@ def awkward(*shape, dtype=torch.float32):
     for value in torch.nan, -torch.nan, torch.inf, -torch.inf, -0.0, 0.0:
         x[torch.rand(shape) < 0.02] = value
     return x.to(dtype) if dtype.is_floating_point else x.nan_to_num(0, 2**40, -(2**40)).to(dtype)
+
+
+def in_eager(text, inputs):
+    names = {
+        **vars(torch),
+        "embedding_dense_backward": torch.ops.aten.embedding_dense_backward,
+        "native_dropout_backward": torch.ops.aten.native_dropout_backward,
+        "max_unpool": torch.ops.aten.max_unpool2d,
+    }
+    return eval(text, {**names, "true": True, "false": False, **inputs})
+
+
+def test_the_functions_of_a_file(load):
+    """Each scatter also runs in place, on its own part of `parts`."""
+    inputs = {"x": numbers(5, 8), "s": numbers(6, 8)}
+    inputs |= {"i": torch.randint(5, (6, 8)), "r": torch.tensor([4, 1, 0, 4, 1, 1])}
+    lines, count = texts.SCATTERS + texts.OTHERS, len(texts.SCATTERS)
+    updates = [texts.in_place(lines[at]).replace("(x", f"(parts[{at}]", 1) for at in range(count)]
+    head = "fn f(x: f32[5, 8], s: f32[6, 8], i: i64[6, 8], r: i64[6], mut parts: f32[n, 5, 8]) {"
+    f = load("\n".join([head, *updates, f"return {', '.join(lines)}", "}"]))
+    parts, wanted = inputs["x"].repeat(count, 1, 1), [in_eager(text, inputs) for text in lines]
+    torch.testing.assert_close(list(f(**inputs, parts=parts)), wanted)
+    torch.testing.assert_close(list(parts), wanted[:count])
 
 
 # ---- Scatters ----
@@ -254,7 +278,7 @@ def sums_by_row(x):
     ids=["sum", "log-sum", "values", "order", "scatter"],
 )
 def test_the_checker_tells_right_from_wrong(right, wrong):
-    x = torch.randn(6, 33)
-    assert kernfuse.check(right, right, x, pinned=True)["passed"]
+    x, skip = torch.randn(6, 33), ["aspect", "edges", "long-sums", "large-shape"]
+    assert kernfuse.check(right, right, x, skip=skip)["passed"]
     with pytest.raises(AssertionError):
-        kernfuse.check(wrong, right, x, pinned=True)
+        kernfuse.check(wrong, right, x, skip=skip)

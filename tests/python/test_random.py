@@ -4,8 +4,13 @@ import kernfuse
 import pytest
 import torch
 from kernfuse._report import recording
+from kernfuse._torch.schedule import Schedule
+from kernfuse._torch.settings import checked
+from ordered_expressions import RANDOM
 from support import assert_kernels, compiled
 from torch import distributions
+from torch._prims.rng_prims import graphsafe_run_with_rng_state
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -21,6 +26,28 @@ def test_a_seed_gives_the_published_sequence(load):
     words = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]  # SplitMix64 from 0
     assert f(0).tolist() == [(word >> 11) / 2**53 for word in words]
     assert not set(f(0).tolist()) & set(f(1).tolist())
+
+
+def test_the_functions_of_a_file(load):
+    f = load(f"fn f(x: f32[n], seed: i64) {{\nreturn {', '.join(RANDOM)}\n}}")
+    drawn = f(torch.full([5000], 0.25), 7)
+    for (text, (mean, variance)), x in zip(RANDOM.items(), drawn, strict=True):
+        assert abs(x.float().mean() - mean) < 5 * (variance / len(x)) ** 0.5, text
+        assert abs(x.float().var() / variance - 1) < 0.2, text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rand_like(x)", "'seed' is missing"),
+        ("rand_like(x, seed=0.5)", "'seed' must be an integer"),
+        ("dropout(x, 1.5, seed=1)", "'p' cannot be 1.5"),
+        ("randint(3, 3, 2, seed=1)", "'low' must be less than 'high'"),
+    ],
+)
+def test_refusals(text, message, load):
+    with pytest.raises(ValueError, match=message):
+        load(f"fn f(x: f32[4]) {{ return {text} }}")
 
 
 def test_distributions(device):
@@ -111,6 +138,20 @@ def test_backward_sees_the_same_dropout(checkpointed, device):
         torch.testing.assert_close(y.unique(), torch.tensor([0, 16 / 9]))
         assert abs((y == 0).float().mean() - 0.25) < 0.04
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+def test_a_generator_that_replays_an_op_gives_its_seed(device):
+    """This is how AOTAutograd writes a checkpointed op on CUDA tensors."""
+    graph = torch.fx.Graph()
+    x, state = graph.placeholder("x"), graph.placeholder("state")
+    x.meta["val"] = FakeTensorMode().from_tensor(torch.zeros(50))
+    state.meta["val"] = torch.Generator()
+    args = torch.ops.aten.rand_like.default, x
+    graph.output([graph.call_function(graphsafe_run_with_rng_state, args, {"rng_state": state})])
+    f = Schedule(torch.nn.Module(), graph, checked({"strict": True, "device": device}), True)
+    forward, backward = (torch.Generator().manual_seed(1) for _ in range(2))
+    first, second, again = (f([torch.zeros(50), g])[0] for g in (forward, forward, backward))
+    assert torch.equal(first, again) and not torch.equal(first, second)
 
 
 def test_an_op_that_is_left_to_pytorch_follows_the_seed_too(device):

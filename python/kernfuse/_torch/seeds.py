@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
@@ -121,9 +123,20 @@ def _tensor(like: Node, shape: list[int]) -> torch.Tensor:
     return tensor.new_empty(shape, dtype=torch.int64)
 
 
+def _own_keywords(node: Node) -> dict[str, Any]:
+    return {name: value for name, value in node.kwargs.items() if name != "rng_state"}
+
+
+def _trace_value(node: Node, op: Any, args: Any) -> None:
+    """A wrapper that replays an op comes with no fake value."""
+    mode: Any = detect_fake_mode(list(map(fake, node.graph.find_nodes(op="placeholder"))))
+    with mode, enable_python_dispatcher():
+        node.meta["val"] = op(*map_arg(args, fake), **map_arg(_own_keywords(node), fake))
+
+
 def _become(node: Node, op: Any, seed: Node, args: Any) -> None:
     node.target, node.args = Seeded(op), (seed, *args)
-    node.kwargs = {name: value for name, value in node.kwargs.items() if name != "rng_state"}
+    node.kwargs = _own_keywords(node)
 
 
 def _drawn(graph: Graph, before: Node, nodes: list[Node], generator: Any = None) -> list[Node]:
@@ -164,12 +177,11 @@ def draw_seeds(graph: Graph) -> None:
             states[node] = _unwrap_saving(node)
         if wrapper == "run_with_rng_state" and _is_ours(node.args[1], node):
             state = node.all_input_nodes[0]
-            args, kwargs = map_arg((node.args[2:], node.kwargs), fake)
-            with fake(state).fake_mode:
-                node.meta["val"] = node.args[1](*args, **kwargs)  # It comes with none.
+            _trace_value(node, node.args[1], node.args[2:])
             state.meta["val"] = _tensor(node, [])
             _become(node, node.args[1], state, node.args[2:])
         elif wrapper == "graphsafe_run_with_rng_state" and _is_ours(node.args[0], node):
+            _trace_value(node, node.args[0], node.args[1:])
             (seed,) = _drawn(graph, node, [node], node.kwargs["rng_state"])
             _become(node, node.args[0], seed, node.args[1:])
         elif _is_ours(node.target, node):
