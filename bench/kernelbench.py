@@ -22,10 +22,11 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from bench import agreement, machine, sweep
-from bench.kernelbench_sizes import sized, without_dropout
+from bench.kernelbench_sizes import BATCH, sized, without_dropout
 from bench.speed import interleaved, restart_with
 
 SMALL = 20_000
+MOST_LOST = 0.01  # If eager loses more of its result to rounding, a comparison proves little.
 STRICT_TARGETS = {"level1": 100, "level2": 100, "level3": 42}
 
 
@@ -81,6 +82,12 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
         if fault := agreement.difference(got[at], wanted[at], reference, rtol=rtol, atol=atol):
             outcome |= {"verdict": "wrong", "detail": "among the buffers, " * at + fault}
             break
+    if exact.cache_info().currsize:
+        pairs = zip(tree_leaves(wanted[0]), tree_leaves(exact()[0]), strict=True)
+        lost = max(float((x - y).nan_to_num(0, 0, 0).abs().max()) for x, y in pairs)
+        if lost > MOST_LOST * largest:
+            detail = f"eager is {lost:.1g} from its own f64 result, of at most {largest:.1g}"
+            outcome |= {"verdict": "unstable", "detail": detail}
     return outcome, {"eager": partial(eager, *inputs), "kernfuse": partial(ours, *inputs)}
 
 
@@ -90,7 +97,14 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
 def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        outcome, calls = _checked(sized(path, options.small, options.sizes), options.device)
+        problem = sized(path, options.small, options.sizes)
+        outcome, calls = _checked(problem, options.device)
+        batch = dict(problem._knobs()).get(BATCH)
+        if outcome["verdict"] == "unstable" and batch:  # as a batch norm over two values is
+            larger = _checked(problem._with([BATCH], 16 * batch), options.device)[0]
+            note = f"judged at a batch of {16 * batch}, since at {batch} {outcome['detail']}"
+            detail = "; ".join(filter(None, [larger["detail"], note]))
+            outcome |= {"verdict": larger["verdict"], "detail": detail}
         if options.rounds and outcome["verdict"] != "wrong":
             if not options.no_inductor:
                 machine.inductor_isa()

@@ -34,7 +34,7 @@ VERDICTS = {
     "random": "under strict; eager draws random numbers, so only dtypes and shapes are compared",
     "fallback": "right, with work left to PyTorch",
     "excluded": "excluded, for the reason given",
-    **{name: name for name in sweep.FAILURES},
+    **{name: name for name in ("wrong", "error", "crash", "timeout")},
 }
 
 

@@ -22,7 +22,7 @@ from typing import Any
 Outcome = dict[str, Any]  # It has a "verdict", and a "detail" unless all is well.
 Case = Callable[[], Outcome]
 
-FAILURES = ("wrong", "error", "crash", "timeout")
+FAILURES = ("wrong", "error", "crash", "timeout", "unstable")
 
 
 def state_folder() -> Path:
