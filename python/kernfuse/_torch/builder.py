@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -233,3 +233,8 @@ class Builder:
     def compile(self, device_for_cpu: str) -> _native.Program:
         device = device_for_cpu if self.device == CPU else str(self.device)
         return _native.compile(self.graph, device, tuple(self._like))
+
+
+def calling(function: str, **fixed: Any) -> Callable[..., Value]:
+    """The row of an op whose arguments are those of a function of the library."""
+    return lambda b, out, *args, **kwargs: b(function, *args, **kwargs, **fixed)

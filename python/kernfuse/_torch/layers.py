@@ -11,16 +11,13 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch.builder import Builder, Value, fake
+from kernfuse._torch import resizing
+from kernfuse._torch.builder import Builder, Value, calling, fake
 
 Row = Callable[..., Any]
 
 _REDUCTIONS = ("none", "mean", "sum")
 _MEAN = _REDUCTIONS.index("mean")
-
-
-def _calling(function: str, **fixed: Any) -> Row:
-    return lambda b, out, *args, **kwargs: b(function, *args, **kwargs, **fixed)
 
 
 def _fractional_backward(b: Builder, out: Any, grad: Node, x: Node, *rest: Any) -> Value:
@@ -50,16 +47,14 @@ def _max_pool_backward(rank: int, b: Builder, out: Any, grad: Node, *args: Any) 
 def _pooling(rank: int) -> dict[str, Row]:
     most, mean = f"max_pool{rank}d", f"avg_pool{rank}d"
     return {
-        f"{most}_with_indices": _calling(most, return_indices=True),
+        f"{most}_with_indices": calling(most, return_indices=True),
         f"{most}_with_indices_backward": functools.partial(_max_pool_backward, rank),
-        f"adaptive_{most}": _calling(f"adaptive_{most}", return_indices=True),
-        f"fractional_{most}": _calling(f"fractional_{most}", return_indices=True),
+        f"adaptive_{most}": calling(f"adaptive_{most}", return_indices=True),
+        f"fractional_{most}": calling(f"fractional_{most}", return_indices=True),
         f"fractional_{most}_backward": _fractional_backward,
-        f"_adaptive_{mean}": _calling(f"adaptive_{mean}"),
-        f"_adaptive_{mean}_backward": _calling(f"adaptive_{mean}_backward"),
-        **{
-            name: _calling(name) for name in (mean, f"{mean}_backward", f"adaptive_{most}_backward")
-        },
+        f"_adaptive_{mean}": calling(f"adaptive_{mean}"),
+        f"_adaptive_{mean}_backward": calling(f"adaptive_{mean}_backward"),
+        **{name: calling(name) for name in (mean, f"{mean}_backward", f"adaptive_{most}_backward")},
     }
 
 
@@ -170,12 +165,7 @@ TABLE: dict[str, Row] = {
     "binary_cross_entropy_with_logits": _loss_of_logits,
     **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward"], _nll),
     **dict.fromkeys(["nll_loss_backward", "nll_loss2d_backward"], _nll_backward),
-    **{f"upsample_nearest{rank}d": _resizing("nearest") for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d": _resizing("nearest-exact") for rank in (1, 2, 3)},
-    "upsample_linear1d": _resizing("linear"),
-    "upsample_bilinear2d": _resizing("bilinear"),
-    "upsample_trilinear3d": _resizing("trilinear"),
-    "upsample_bicubic2d": _resizing("bicubic"),
+    **{name: _resizing(mode) for name, mode in resizing.MODES.items()},
     "_upsample_bilinear2d_aa": _resizing("bilinear", antialias=True),
     "_upsample_bicubic2d_aa": _resizing("bicubic", antialias=True),
     "_upsample_bilinear2d_aa_backward": _smoothing_backward("bilinear"),

@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
 from kernfuse._torch import cuda_ops, decompose, indexing, layers, ordered, products
-from kernfuse._torch.builder import Builder, Value, fake
+from kernfuse._torch.builder import Builder, Value, calling, fake
 
 Row = Callable[..., Any]
 
@@ -51,10 +51,6 @@ _PRIMS = {"broadcast_in_dim", "convert_element_type", "fma", "iota"}
 
 # These share storage with their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split"}
-
-
-def _calling(function: str) -> Row:
-    return lambda b, out, *args, **kwargs: b(function, *args, **kwargs)
 
 
 def _filled(value: int) -> Row:
@@ -99,8 +95,8 @@ TABLE: dict[str, Row] = {
     **layers.TABLE,
     **indexing.TABLE,
     **ordered.TABLE,
-    **{name: _calling(name) for name in _SAME.split()},
-    **{name: _calling(function) for name, function in _RENAMED.items()},
+    **{name: calling(name) for name in _SAME.split()},
+    **{name: calling(function) for name, function in _RENAMED.items()},
     **dict.fromkeys(["view", "_unsafe_view", "_reshape_alias", "squeeze"], _reshaped),
     **dict.fromkeys(["alias", "clone", "detach", "lift_fresh_copy"], _converted),
     **dict.fromkeys(["_to_copy", "convert_element_type", "scalar_tensor"], _converted),

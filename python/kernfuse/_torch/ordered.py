@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch.builder import Builder, Value, fake
+from kernfuse._torch.builder import Builder, Value, calling, fake
 
 # Each has a form that works in place, whose name ends in an underscore.
 SCATTERS = {
@@ -22,10 +22,6 @@ _SAME = """
     masked_scatter take embedding_dense_backward cumsum cumprod cummax cummin logcumsumexp
     sort topk kthvalue median nanmedian mode searchsorted bucketize
 """
-
-
-def _calling(function: str) -> Callable[..., Value]:
-    return lambda b, out, *args, **kwargs: b(function, *args, **kwargs)
 
 
 def scatter(b: Builder, out: Any, function: str, x: Any, *args: Any, **kwargs: Any) -> Value:
@@ -61,10 +57,10 @@ def _repeat_interleave(b: Builder, out: Any, repeats: Node, *, output_size: Any 
 
 
 TABLE: dict[str, Callable[..., Any]] = {
-    **{name: _calling(name) for name in _SAME.split()},
+    **{name: calling(name) for name in _SAME.split()},
     **{name: _scattering(function) for name, function in SCATTERS.items()},
     "_index_put_impl": lambda b, out, *args: b("index_put", *args[:4]),
-    "max_unpool2d": _calling("max_unpool"),
+    "max_unpool2d": calling("max_unpool"),
     "max_unpool3d": lambda b, out, *args: b("max_unpool", *args[:3]),
     "masked_scatter_backward": _masked_scatter_backward,
     "repeat_interleave": _repeat_interleave,

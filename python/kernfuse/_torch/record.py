@@ -22,6 +22,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from kernfuse._errors import UnsupportedError
+from kernfuse._torch import resizing
 from kernfuse._torch.symbols import Symbols
 
 aten = torch.ops.aten
@@ -77,7 +78,7 @@ class Recorder(TorchDispatchMode):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with enable_python_dispatcher(), self.fake_mode, self:
+        with resizing.kept_whole(), enable_python_dispatcher(), self.fake_mode, self:
             torch._enable_functionalization(reapply_views=True)
             try:
                 yield
