@@ -42,7 +42,7 @@ def _results(function: Any, model: nn.Module, inputs: list[Any]) -> list[Any]:
 
 def _compiled(model: nn.Module, strict: bool, device: str) -> Any:
     torch.compiler.reset()
-    options = {"strict": strict, "device": device}
+    options: dict[str, Any] = {"strict": strict, "device": device}
     return torch.compile(
         model, backend="kernfuse", fullgraph=strict, dynamic=False, options=options
     )
@@ -91,11 +91,11 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
     return outcome, {"eager": partial(eager, *inputs), "kernfuse": partial(ours, *inputs)}
 
 
-# One problem's InstanceNorm2d warns in every call, which would otherwise break Dynamo's graph.
-@torch._dynamo.config.patch(ignore_logger_methods={warnings.warn})
 @torch.no_grad()
 def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
-    with warnings.catch_warnings():
+    # One problem's InstanceNorm2d warns in every call, which would otherwise break Dynamo's graph.
+    quiet = torch._dynamo.config.patch(ignore_logger_methods={warnings.warn})
+    with quiet, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         problem = sized(path, options.small, options.sizes)
         outcome, calls = _checked(problem, options.device)
@@ -116,7 +116,7 @@ def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
 
 
 def cases(options: argparse.Namespace) -> dict[str, sweep.Case]:
-    found = {}
+    found: dict[str, sweep.Case] = {}
     for level in options.levels.split(","):
         roots = options.checkout / "KernelBench", options.checkout
         paths = [path for root in roots for path in root.glob(f"level{level}/[0-9]*.py")]

@@ -39,7 +39,7 @@ class Size(NamedTuple):
 
 class _Meter(TorchDispatchMode):
     def __init__(self, held: list[Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.work = self.peak = 0
         self._alive: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._hold(held)

@@ -119,7 +119,7 @@ def _compiled_run(
     if front == "jit":
         function = kernfuse.jit(sample.function, strict=strict, device=device)
     else:
-        torch._dynamo.reset_code(sample.function.__code__)
+        torch._dynamo.reset_code(sample.function.__code__)  # type: ignore[attr-defined]
         function = torch.compile(
             sample.function,
             backend="kernfuse",

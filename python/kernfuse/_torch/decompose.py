@@ -85,7 +85,7 @@ class _Recorder(TorchDispatchMode):
     """Unlike make_fx, it leaves sizes as expressions, and costs little more than the fake ops."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
         self._nodes: dict[int, Node] = {}
 
@@ -140,7 +140,7 @@ def _recorded(function: Callable[..., Any], node: Node) -> _Expansion:
 
 
 def _expanded(node: Node) -> _Expansion:
-    function = decomposition_table.get(node.target)  # type: ignore[arg-type]
+    function = decomposition_table.get(node.target)  # type: ignore[call-overload]
     if function is None:
         raise UnsupportedError("kernfuse has no such op")
     try:

@@ -62,12 +62,12 @@ def _batch_norm(b: Builder, out: Any, x: Node, weight: Any, bias: Any, *rest: An
     """`out` is the result and the statistics, then maybe a library's scratch, and the updates."""
     mean, variance = rest[:2] if len(rest) > 3 else (None, None)
     parts = b("native_batch_norm", x, mean, variance, weight, bias, *rest[-3:])
-    places = {3: [0, 1, 2], 4: [0, 1, 2, None], 5: [0, 1, 2, 3, 4], 6: [0, 1, 2, None, 3, 4]}
+    places = [0, 1, 2, *[None] * (len(out) % 2 == 0), 3, 4]
     return [
         b("zeros", like.shape, dtype=like.dtype)
         if at is None or (at and like.numel() == 0)
         else b("to", b("getitem", parts, at), like.dtype)
-        for at, like in zip(places[len(out)], out, strict=True)
+        for at, like in zip(places, out, strict=False)
     ]
 
 
