@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import math
 from pathlib import Path
 
 from kernfuse._errors import BadInputError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # Importing PyTorch makes millions.
 
 
 def _positive(text: str) -> float:
@@ -55,7 +58,10 @@ def main(words: list[str]) -> int:
     if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs must be at least 1")
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from kernfuse._judge import batch, isolate, judging
+
+    gc.freeze()  # A collection in a fork would copy every page.
 
     caps = isolate.Caps(options.timeout, options.memory)
     job = judging.Job(

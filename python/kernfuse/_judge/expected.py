@@ -26,7 +26,7 @@ from kernfuse._judge.verdict import Finding
 
 # In the units of work.cost, on a CPU.
 _WHOLE_COST, _CHUNK_COST, _CASE_COST, _MOST_COST = 4e7, 2e6, 4e7, 1.2e10
-_MOST_COST_IN_F64 = 3e8
+_CHEAP_IN_F64, _MOST_COST_IN_F64 = 2e7, 2e9
 _MOST_ELEMENTS = 1 << 27
 _MOST_TRIED = 64
 _JITTERS = 4
@@ -184,16 +184,21 @@ class Expected:
             eager = self._run(variation, given, None)
         except Exception as error:
             raise _broken(error) from error
-        wider = [torch.float32] if self.narrowest.itemsize < 4 else []
-        weights = (
-            sum(x.numel() for x in memory.tensors_in(given)) + 8 * self._task.weight_elements()
-        )
-        if not wider and self.cost_of([chunks[0]]) + weights / self._speed < _MOST_COST_IN_F64:
-            wider = [torch.float64]
-        for dtype in wider:
+        # A large f32 reference is widened only if something seems wrong.
+        narrow = self.narrowest.itemsize < 4
+        exact = self._widened(variation, given, chunks, math.inf if narrow else _CHEAP_IN_F64)
+        return Values(eager, exact or eager)
+
+    def _widened(
+        self, variation: Variation, given: list[Any], chunks: list[int], most: float
+    ) -> Any:
+        held = sum(x.numel() for x in memory.tensors_in(given)) // len(chunks)
+        held += 8 * self._task.weight_elements()
+        if self.cost_of(chunks[:1]) + held / self._speed < most:
             with contextlib.suppress(Exception):  # Its own casts may not suit wider inputs.
-                return Values(eager, self._run(variation, given, dtype))
-        return Values(eager, eager)
+                dtype = torch.float32 if self.narrowest.itemsize < 4 else torch.float64
+                return self._run(variation, given, dtype)
+        return None
 
     def values(self, variation: Variation, inputs: list[Any], chunks: list[int]) -> Values:
         """Those of the chunks, one after another. In a batch each is computed only once."""
@@ -224,7 +229,7 @@ class Expected:
         """Results for inputs that are a few roundings away, which show what rounding can do."""
         given, generator = self._given(inputs, chunks), torch.Generator().manual_seed(0)
         count = _JITTERS if self.cost_of(chunks) < _MOST_COST / 8 else 1
-        results = []
+        results = list(filter(None, [self._widened(variation, given, chunks, _MOST_COST_IN_F64)]))
         for _ in range(count):
             with contextlib.suppress(Exception):  # It may check its inputs.
                 results.append(self._run(variation, [_jittered(x, generator) for x in given], None))

@@ -142,7 +142,7 @@ class Simulated(Device):
 
     def _is_gap(self, error: BaseException, file: str) -> bool:
         about_gpus = re.search(
-            r"NVIDIA driver|CUDA driver|forked subprocess|compiled with CUDA|'CPU' backend|CUDA GPUs",
+            r"(NVIDIA|CUDA) driver|forked subprocess|compiled with CUDA|'CPU' backend|CUDA GPUs",
             str(error),
         )
         lacks_dtype = re.search(r"\" not implemented for '(Half|BFloat16|Float8)", str(error))

@@ -94,7 +94,7 @@ class Trial:
         try:
             try:
                 with device.own_time("running the reference"):
-                    if call.outputs is not None:
+                    if call.outputs is not None and variation is not REPEATED:
                         self._compare(drawn, given, call, first)
             finally:
                 self._check_conduct(call, first)
