@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 # Without the second, Ray finds its own address by the route to a public one.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -25,6 +26,15 @@ def main():
     # That server asks for cloud metadata even with the statistics and the dashboard off.
     assert callable(Node.start_api_server)
     Node.start_api_server = lambda *_, **__: None
+    start_raylet = Node.start_raylet
+
+    def start_without_waiting(node, *args, **kwargs):
+        # On a busy machine the dashboard's agent is too slow to say that it has no port.
+        name = f"dashboard_agent_listen_port_{node.node_id}"
+        Path(node.get_session_dir_path(), name).write_text("-1")
+        start_raylet(node, *args, **kwargs)
+
+    Node.start_raylet = start_without_waiting
     cluster = Cluster()
     try:
         for _ in range(2):

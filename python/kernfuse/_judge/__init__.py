@@ -20,7 +20,8 @@ def verify(
     problem: str | os.PathLike[str], submission: str | os.PathLike[str], precision: str = "fp32"
 ) -> Verdict:
     """For a solution that must be right at any shape, under the checker's suites too."""
-    from kernfuse._judge.isolate import Caps, Job, judge
+    from kernfuse._judge.isolate import Caps, judge
+    from kernfuse._judge.judging import Job
 
     job = Job(str(problem), str(submission), None, precision, suites=True, any_shape=True)
     if Path("/dev/nvidiactl").exists():  # CUDA does not survive a fork, and may be in use here.

@@ -180,5 +180,5 @@ def pretend_to_have_a_gpu() -> None:
     def uncompiled(function: Any = None, **_: Any) -> Any:
         return uncompiled if function is None else function
 
-    torch.autocast.__init__ = autocast  # type: ignore[method-assign,assignment]
-    torch.compile = torch.jit.script = uncompiled  # type: ignore[assignment]
+    torch.autocast.__init__ = autocast  # type: ignore[method-assign]
+    vars(torch)["compile"] = vars(torch.jit)["script"] = uncompiled

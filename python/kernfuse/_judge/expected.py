@@ -85,7 +85,8 @@ class Expected:
                     raise _broken(error) from error
         if meter.is_random:
             raise Finding("unsupported", "reference", "the reference draws random numbers")
-        self.cost, self._largest = meter.cost / self._speed, meter.largest
+        self.cost: float = meter.cost / self._speed
+        self._largest = meter.largest
         self.products = meter.products
         written = {id(x.untyped_storage()) for x in meter.written}
         self.updated = {

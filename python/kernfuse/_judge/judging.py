@@ -30,7 +30,7 @@ _IN_FULL = Effort(launch=8_000_000, block=8_000_000, call=24_000_000, torch=8e9)
 _FURTHER_COST = 6e9  # of all the cases after each shape's first, in the units of work.cost
 _SMALL_PRODUCTS = 2e7
 _WORKLOADS_AT_FULL_EFFORT = 8
-_GUARDED = (torch, torch.nn.functional, torch.Tensor, torch.cuda)
+_GUARDED: tuple[Any, ...] = (torch, torch.nn.functional, torch.Tensor, torch.cuda)
 
 
 @dataclass
@@ -165,7 +165,7 @@ class Judging:
 
     def _at_other_shapes(self) -> None:
         job, scale = self._job, self._scale**2
-        effort = Effort(*(n * scale for n in _IN_FULL[:3]), _IN_FULL.torch)
+        effort = Effort._make([*(n * scale for n in _IN_FULL[:3]), _IN_FULL.torch])
         has_gap = not all(trial.compared for trial in self._trials)
         if isinstance(self._tasks[0], SolTask) and not (has_gap or job.suites):
             return  # Its workloads are its other shapes.

@@ -188,7 +188,9 @@ class ModelNew:
         self._device = device
         device.prepare_for(text)
         # The evaluator runs it among the problem's own names.
-        self._class = device.run(lambda: run_source(text, path, problem.namespace)).get("ModelNew")
+        self._class: Any = device.run(lambda: run_source(text, path, problem.namespace)).get(
+            "ModelNew"
+        )
         if not callable(self._class):
             raise Finding("compile_error", "entry", f"{path} does not define ModelNew")
 
@@ -306,4 +308,4 @@ def _flags(spec: dict[str, Any], path: str) -> list[list[str]]:
     cflags = member(options or {}, "cflags", list, path, [])
     cuda_cflags = member(options or {}, "cuda_cflags", list, path, default)
     ld_flags = member(options or {}, "ld_flags", list, path, ["-lcuda"])
-    return [list(map(str, flags)) for flags in (cflags, cuda_cflags, [], ld_flags)]
+    return [[*map(str, cflags)], [*map(str, cuda_cflags)], [], [*map(str, ld_flags)]]

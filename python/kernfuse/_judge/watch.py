@@ -78,7 +78,7 @@ class Watch(work.Mode):
         if not buffer.is_input:
             memory.forget_tile(tensor)
         self.lent.append(tensor)
-        return buffer.address and buffer.address + tensor.storage_offset() * tensor.itemsize
+        return buffer.address and buffer.address + int(tensor.storage_offset()) * tensor.itemsize
 
     def _fresh(self, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
         meta = op(*args, **{**kwargs, "device": torch.device("meta"), "pin_memory": False})
@@ -89,7 +89,7 @@ class Watch(work.Mode):
             new = torch.empty_strided(meta.shape, meta.stride(), dtype=meta.dtype)
             name = str(new.dtype).removeprefix("torch.")
             poison = _native.poison(NAMES.index(name)) if empty and name in NAMES else 0
-            new.untyped_storage().fill_(poison)
+            torch.empty(0, dtype=torch.uint8).set_(new.untyped_storage()).fill_(poison)
         name = f"a new tensor of shape {list(new.shape)}"
         machine.buffer_of(new).describe(machine.UNWRITTEN if empty else machine.BLANK, name)
         return new
@@ -102,6 +102,7 @@ class Watch(work.Mode):
         overwrites = op.overloadpacket in _OVERWRITES or "out" in kwargs
         read = [x for x in operands if not (overwrites and any(x is w for w in written))]
         known: bool | torch.Tensor = True
+        result: Any
         for each in map(known_elements, read):
             known = False if known is False or each is False else known & each
         if known is True and (result := memory.on_tiles(op, args, kwargs)) is not None:

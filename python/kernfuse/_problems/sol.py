@@ -27,9 +27,15 @@ SEED = 200  # the evaluator's
 _DTYPES = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 float4_e2m1 float4_e2m1fn_x2"
 _DTYPES += " int64 int32 int16 int8 uint8 bool"
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
-    **{ast.Pow: operator.pow, ast.UAdd: operator.pos, ast.USub: operator.neg},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
 }
 _INVENTED_SIZES = ((7, 4, 2, 16, 5, 3), (33, 8, 4, 64, 6, 2))
 
@@ -193,6 +199,7 @@ class SolProblem:
         axes, inputs = member(line, "axes", dict, where), member(line, "inputs", dict, where, {})
         for name, given in inputs.items():
             kind = member(given, "type", str, f"{where}: '{name}'", "random")
+            needs: dict[str, dict[str, type]]
             needs = {"scalar": {"value": float}, "safetensors": {"path": str, "tensor_key": str}}
             if kind not in ("random", "custom", *needs):
                 raise BadInputError(f"{where}: '{name}' has the unknown type '{kind}'")
