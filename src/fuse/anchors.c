@@ -169,6 +169,21 @@ Anchor *add_anchor(Fuser *fuser, Tensor node, int output) {
     return anchor;
 }
 
+// The node whose elements the output has, in the same order in memory, if that is another one.
+static Tensor reshaped_by(Fuser *fuser, int output) {
+    Tensor view = fuser->graph->args.items[output].node;
+    if (view->kind != NODE_VIEW || view->args[1] || !keeps_count(fuser, view) ||
+        fuser->facts[view->id].empty)
+        return NULL;
+    Tensor source = view->args[0];
+    Dims dense = shape_strides(fuser->pool, &view->shape), position = node_own_position(view),
+         coords = view_source(fuser->pool, view, &position);
+    bool same = dims_equal(&dense, &fuser->strides[output]) &&
+                shape_flatten(fuser->pool, &source->shape, &coords) ==
+                    shape_flatten(fuser->pool, &view->shape, &position);
+    return same && (source->kind == NODE_CONTRACT || source->kind == NODE_OP) ? source : NULL;
+}
+
 void choose_anchors(Fuser *fuser) {
     const Graph *graph = fuser->graph;
     Estimate *estimates = NEW_ARRAY(fuser->arena, Estimate, graph->nodes.count);
@@ -180,6 +195,14 @@ void choose_anchors(Fuser *fuser) {
         int *first = &first_output[effective_version(fuser, graph->args.items[a].node)->id];
         next_output[a] = *first;
         *first = a + 1;
+    }
+    // An anchor that others read too lives in an output that only reshapes it: its number plus one.
+    fuser->reshapes = NEW_ARRAY(fuser->arena, bool, graph->args.count);
+    int *home = NEW_ARRAY(fuser->arena, int, graph->nodes.count);
+    for (int a = graph->args.count - 1; a >= graph->param_count; a--) {
+        Tensor source = reshaped_by(fuser, a);
+        bool first = first_output[graph->args.items[a].node->id] == a + 1;
+        if (source && first && fuser->facts[source->id].uses > 1) home[source->id] = a + 1;
     }
     int stored = 0;
     EACH (next, graph->nodes) {
@@ -196,7 +219,12 @@ void choose_anchors(Fuser *fuser) {
                 output = next_output[output] - 1;
         } else if (must_anchor(fuser, own, node)) {
             bool doubles = output >= 0 && node->kind != NODE_UPDATE; // The output is its buffer.
-            facts->anchor = anchor_in_order(fuser, node, doubles ? output : -1);
+            int buffer = doubles ? output : home[node->id] - 1;
+            if (!doubles && buffer >= 0) {
+                first_output[graph->args.items[buffer].node->id] = next_output[buffer];
+                fuser->reshapes[buffer] = true;
+            }
+            facts->anchor = anchor_in_order(fuser, node, buffer);
             facts->anchor->reduction = reduction_of(fuser, node);
             if (doubles) output = next_output[output] - 1;
         }

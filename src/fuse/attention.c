@@ -136,8 +136,10 @@ typedef struct {
     bool shares;            // later nodes use those
 } Trial;
 
-bool is_output(const Graph *graph, Tensor node) {
-    EACH (arg, graph->args)
+bool is_output(const Fuser *fuser, Tensor node) {
+    const Anchor *anchor = fuser->facts[node->id].anchor;
+    if (anchor && anchor->output >= 0) return true;
+    EACH (arg, fuser->graph->args)
         if (arg->role == KF_OUTPUT && arg->node == node) return true;
     return false;
 }
@@ -163,7 +165,7 @@ static bool list_nodes(Fuser *fuser, Trial *trial, Tensor product) {
             return false;
         }
         bool outlives = facts->last_use > end;
-        if (facts->empty || facts->within || is_output(fuser->graph, node) ||
+        if (facts->empty || facts->within || is_output(fuser, node) ||
             (outlives && *tie == BY_SCORE))
             return false;
         trial->shares |= outlives;

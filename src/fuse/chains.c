@@ -70,7 +70,7 @@ static bool list_family(Fuser *fuser, Family *family) {
         if (!follows && node != one && node != other) continue;
         bool elementwise =
             node->kind == NODE_OP || node->kind == NODE_VIEW || node->kind == NODE_CHOOSE;
-        if ((follows && !elementwise) || facts->empty || facts->within || is_output(graph, node))
+        if ((follows && !elementwise) || facts->empty || facts->within || is_output(fuser, node))
             return false;
         for (int i = 0; i < 3 && node->args[i] && follows; i++) {
             Tensor second =

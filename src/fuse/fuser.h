@@ -77,6 +77,7 @@ typedef struct {
     NodeFacts *facts;      // by node id
     VEC(Anchor *) anchors; // each after those that it needs
     VEC(Group *) pending;  // of a search
+    bool *reshapes;        // by argument: an output that is the buffer of a node of another shape
     int visits;
     Abilities abilities;
     Fusion result;
@@ -107,7 +108,7 @@ const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, con
 void find_attention_anchors(Fuser *fuser);
 // The largest contraction that `node` is made from, with no reduction in between, or NULL.
 Tensor product_under(Fuser *fuser, Tensor node);
-bool is_output(const Graph *graph, Tensor node);
+bool is_output(const Fuser *fuser, Tensor node);
 // The anchor's region on trial, if that is attention of a bearable size. Else NULL.
 const Region *attention_on_trial(Fuser *fuser, Anchor *anchor, const Atom **row);
 // Makes a chain of the anchor, a contraction, and of all that share its weights, if that pays.

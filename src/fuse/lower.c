@@ -82,7 +82,7 @@ int stored_in(const Fuser *fuser, Tensor node) {
 }
 
 const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords) {
-    if (buffer < 0 || buffer >= fuser->graph->args.count)
+    if (buffer < 0 || buffer >= fuser->graph->args.count || fuser->reshapes[buffer])
         return shape_flatten(fuser->pool, shape, coords);
     return dims_dot(fuser->pool, coords, &fuser->strides[buffer]);
 }
