@@ -16,16 +16,13 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
-from unittest import mock
 
 import kernfuse
 import torch
-from kernfuse import _native
 from kernfuse._report import recording
 from torch._dynamo.backends.registry import lookup_backend
 from torch.utils._pytree import tree_leaves
@@ -99,28 +96,15 @@ class Contender:
         return int(peak + workspace + sum(tensor.nbytes for tensor in kept))
 
 
-@contextmanager
-def kernel_timers(wanted: bool) -> Iterator[None]:
-    compile_program = _native.compile
-
-    def with_timers(*args: Any) -> _native.Program:
-        program = compile_program(*args)
-        _native.use_timers(program)
-        return program
-
-    with mock.patch.object(_native, "compile", with_timers if wanted else compile_program):
-        yield
-
-
 def print_profile(ours: Contender) -> None:
-    with recording() as report:
+    with recording(timed=True) as report:
         ours.step(0)
     spent: Counter[Any] = Counter()
     counts: Counter[Any] = Counter()
     for kernel in report.kernels:
         ops = " ".join(kernel["ops"])
         kind = kernel["flops"], kernel["bytes"], kernel["pattern"], kernel["schedule"], ops
-        spent[kind] += kernel["run_ms"]  # type: ignore[assignment]
+        spent[kind] += kernel["run_ms"]
         counts[kind] += 1
     print(f"{len(report.kernels)} kernels, {spent.total():.1f} ms\n     ms  runs GFLOP/s   GB/s")
     for kind, ms in spent.most_common(24):
@@ -147,7 +131,7 @@ def inductor_times(inductor: Contender, folder: Path) -> float:
 
 
 def in_cold_cache(problem: Problem, options: argparse.Namespace) -> sweep.Outcome:
-    with tempfile.TemporaryDirectory() as cache, kernel_timers(options.profile):
+    with tempfile.TemporaryDirectory() as cache:
         os.environ["KERNFUSE_CACHE_DIR"] = cache
         return measure(problem, options)
 

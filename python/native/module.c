@@ -262,13 +262,6 @@ METHOD(timing) {
     return Py_NewRef(Py_None);
 }
 
-METHOD(use_timers) {
-    kf_program *program;
-    if (!PyArg_ParseTuple(args, "O&", as_program, &program)) return NULL;
-    time_kernels(program);
-    return Py_NewRef(Py_None);
-}
-
 METHOD(synchronize) {
     const char *device;
     if (!PyArg_ParseTuple(args, "s", &device)) return NULL;
@@ -361,15 +354,19 @@ METHOD(cached) {
 #define ROW(name) {#name, name, METH_VARARGS}
 
 static PyMethodDef methods[] = {
-    ROW(new_graph),     ROW(parse),       ROW(literal),
-    ROW(dtype),         ROW(named),       ROW(call),
-    ROW(parameter),     ROW(output),      ROW(signature),
-    ROW(output_shapes), ROW(compile),     ROW(run),
-    ROW(fixed),         ROW(use_graphs),  ROW(use_timers),
-    ROW(explain),       ROW(check),       ROW(size_names),
-    ROW(poison),        ROW(synchronize), ROW(sizes),
-    ROW(cached),        ROW(export),      ROW(require),
-    ROW(autotune),      ROW(timing),      {0},
+    ROW(new_graph),   ROW(parse),
+    ROW(literal),     ROW(dtype),
+    ROW(named),       ROW(call),
+    ROW(parameter),   ROW(output),
+    ROW(signature),   ROW(output_shapes),
+    ROW(compile),     ROW(run),
+    ROW(fixed),       ROW(use_graphs),
+    ROW(explain),     ROW(check),
+    ROW(size_names),  ROW(poison),
+    ROW(synchronize), ROW(sizes),
+    ROW(cached),      ROW(export),
+    ROW(require),     ROW(autotune),
+    ROW(timing),      {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernfuse._native", NULL, -1, methods};

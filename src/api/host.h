@@ -10,8 +10,6 @@ kf_status find_output_shapes(const kf_graph *graph, const kf_tensor *inputs, siz
                              int64_t (*shapes)[KF_MAX_RANK]);
 // On a GPU, later calls that repeat replay a CUDA graph. No call may be under way.
 void use_cuda_graphs(kf_program *program);
-// On the CPU, kf_explain then has each kernel's "run_ms" in the latest call.
-void time_kernels(kf_program *program);
 // Later calls are tuned first, where the device has real times. No call may be under way.
 void use_tuning(kf_program *program);
 // Times the kernels of such a call, if the device has real times, and changes no argument. The next

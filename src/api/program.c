@@ -121,7 +121,6 @@ kf_status profile_next(kf_program *program, const kf_tensor *args, size_t count,
 
 void use_tuning(kf_program *program) { program->tunes = can_be_timed(&program->device); }
 void use_cuda_graphs(kf_program *program) { program->device.replays = true; }
-void time_kernels(kf_program *program) { program->device.timed = true; }
 
 kf_status synchronize_device(const char *name) {
     return attempt(synchronize_named, &(Request){.name = name});

@@ -230,10 +230,10 @@ void choose_anchors(Fuser *fuser) {
         }
         Tensor reduction = facts->anchor ? facts->anchor->reduction : NULL;
         if (facts->anchor || node->kind == NODE_INPUT)
-            *own =
-                (Estimate){1, .spoilt_at = facts->next_version ? facts->next_version->id : INT_MAX,
-                           .reads = (uint64_t)1 << stored++ % 64, .follows = reduction != NULL,
-                           .epilogue = reduction && reduction->kind == NODE_CONTRACT};
+            *own = (Estimate){
+                1, .spoilt_at = facts->next_version ? facts->next_version->id : INT_MAX,
+                .reads = (uint64_t)1 << stored++ % 64, .follows = reduction || own->epilogue,
+                .epilogue = reduction && reduction->kind == NODE_CONTRACT};
         for (; output >= 0; output = next_output[output] - 1) add_anchor(fuser, node, output);
     }
 }

@@ -3,13 +3,31 @@
 
 enum { LOT_ALIGNMENT = 128, WORTH_LODGING = 1 << 16, MOST_VACANCIES = 8 };
 
+static int64_t bytes_hint(const Plan *plan, int buffer) {
+    const Buffer *facts = &plan->fusion.buffers.items[buffer];
+    return size_hint(&plan->assumptions, facts->count) * dtype_size(facts->dtype);
+}
+
+// A small tenant that stays until a large output is written should not keep a lot out of it.
+static bool would_evict(const Plan *plan, const Lot *lot, int64_t wanted, int last) {
+    enum { MUCH_LARGER = 8 };
+    if (plan->target.subgroup || lot->per_thread) return false;
+    EACH (vacancy, plan->vacancies)
+        if (lot->last < vacancy->first && last >= vacancy->first &&
+            bytes_hint(plan, vacancy->arg) / MUCH_LARGER >= wanted)
+            return true;
+    return false;
+}
+
 // Of the free lots, the smallest that is large enough, or else the largest.
-static int best_lot(const Plan *plan, int64_t wanted, bool per_thread, int stage) {
+static int best_lot(const Plan *plan, int64_t wanted, bool per_thread, int first, int last) {
     int best = -1;
     int64_t best_size = 0;
     for (int i = 0; i < plan->lots.count; i++) {
         const Lot *lot = &plan->lots.items[i];
-        if (lot->last >= stage || lot->per_thread != per_thread) continue;
+        if (lot->last >= first || lot->per_thread != per_thread ||
+            would_evict(plan, lot, wanted, last))
+            continue;
         int64_t size = size_hint(&plan->assumptions, lot->bytes);
         if (best >= 0 &&
             (best_size >= wanted ? size < wanted || size >= best_size : size <= best_size))
@@ -23,7 +41,7 @@ static int best_lot(const Plan *plan, int64_t wanted, bool per_thread, int stage
 static int rent(Plan *plan, const Expr *bytes, bool per_thread, int first, int last) {
     Arena *arena = plan->pool.arena;
     int64_t wanted = size_hint(&plan->assumptions, bytes);
-    int index = best_lot(plan, wanted, per_thread, first);
+    int index = best_lot(plan, wanted, per_thread, first, last);
     if (index < 0) {
         PUSH(arena, plan->lots, (Lot){bytes, .per_thread = per_thread, .last = last});
         return plan->lots.count - 1;
@@ -39,11 +57,6 @@ static int rent(Plan *plan, const Expr *bytes, bool per_thread, int first, int l
     EACH (tenant, lot->tenants) covered |= *tenant == other;
     if (!covered) PUSH(arena, lot->tenants, other);
     return index;
-}
-
-static int64_t bytes_hint(const Plan *plan, int buffer) {
-    const Buffer *facts = &plan->fusion.buffers.items[buffer];
-    return size_hint(&plan->assumptions, facts->count) * dtype_size(facts->dtype);
 }
 
 static void find_vacancies(Plan *plan) {

@@ -47,7 +47,6 @@ struct Device {
     const void *state;         // the kind's own
     const struct Watch *watch; // for `sim`, or NULL; see watch.h
     bool replays;              // for `cuda`; see replay.h
-    bool timed;                // for `cpu`: runs note each kernel's time, so they must not overlap
 };
 
 extern const DeviceKind cpu_kind, cuda_kind, sim_kind, opencl_kind, fibers_kind;

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 // A thread is woken for no less than this many scalar instructions' worth.
 enum { WORK_PER_THREAD = 1 << 17, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
@@ -102,15 +101,9 @@ static void run_stage(const Run *run, const Launch *launch, Entry entry) {
     report_fault((Fault)fault);
 }
 
-static double thread_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 static void run_variant(const Device *device, const Variant *variant, const kf_tensor *args,
                         const int64_t *sizes, void *stream) {
-    (void)stream;
+    (void)device, (void)stream;
     const Plan *plan = variant->plan;
     const Graph *graph = plan->graph;
     int64_t offsets[plan->lots.count + 1];
@@ -124,12 +117,10 @@ static void run_variant(const Device *device, const Variant *variant, const kf_t
         run.workspace =
             reserve_workspace(plan_lodge_lots(plan, args, sizes, run.threads, offsets, lodged));
     for (int i = 0; i < plan->stages.count; i++) {
-        Loaded *loaded = &variant->kernels[i];
-        double began = device->timed ? thread_ms() : 0;
+        const Loaded *loaded = &variant->kernels[i];
         notify_observer(variant, i, false);
         run_stage(&run, &plan->stages.items[i].launch, ((const Code *)loaded->code)->entry);
         notify_observer(variant, i, true);
-        if (device->timed) loaded->run_ms = thread_ms() - began;
     }
 }
 

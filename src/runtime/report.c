@@ -127,9 +127,6 @@ static void explain(void *context) {
     for (int i = 0; i < plan->stages.count; i++) {
         json_array_append_new(json_object_get(json, "kernels"),
                               explain_stage(report, i, least, &moved));
-        if (report->program->device.timed)
-            json_object_set_new(json_array_get(json_object_get(json, "kernels"), (size_t)i),
-                                "run_ms", json_real(report->variant->kernels[i].run_ms));
         flops += (int64_t)count_flops(plan, plan->stages.items[i].region);
     }
     for (int a = 0; a < plan->graph->args.count; a++)

@@ -9,7 +9,6 @@ typedef struct {
     void *code; // from the device's `load`
     bool cached;
     double compile_ms;
-    double run_ms; // the latest, on a device that is `timed`
 } Loaded;
 
 // It never changes once it is listed, so it is read without a lock.
