@@ -43,7 +43,7 @@ _FAMILIES: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "gpt2": (
         "GPT2LMHeadModel",
         "openai-community/gpt2",
-        {"n_layer": 2, "n_head": 2, "n_embd": 24, "initializer_range": 0.3, **_TOKENS},
+        {"n_layer": 1, "n_head": 2, "n_embd": 24, "initializer_range": 0.3, **_TOKENS},
     ),
     "bert": ("BertModel", "google-bert/bert-base-uncased", {**_ENCODER, "vocab_size": 101}),
     "t5": (
