@@ -182,10 +182,11 @@ static void race(Tuner *t, const Variant *first, const Variant *second) {
     }
 }
 
-static void rebuild_best(Tuner *t) {
-    Variant *best = build(t, false);
-    discard(t, &t->best);
-    t->best = best;
+// The old one goes last, so that kernels which stay the same are not loaded again.
+static void rebuild(Tuner *t, Variant **variant) {
+    Variant *fresh = build(t, false);
+    discard(t, variant);
+    *variant = fresh;
 }
 
 static void play_round(Tuner *t) {
@@ -203,7 +204,7 @@ static void play_round(Tuner *t) {
         if (right && search->won) result->record.picks = search->trying;
         changed |= right && search->won;
     }
-    if (changed) rebuild_best(t);
+    if (changed) rebuild(t, &t->best);
 }
 
 // A win among many tries may be luck, so each must beat the default once more.
@@ -217,7 +218,7 @@ static void confirm(Tuner *t) {
         if (search->seconds[0] > 0) result->before = search->seconds[0];
         result->after = result->record.picks.count ? search->seconds[1] : result->before;
     }
-    rebuild_best(t);
+    rebuild(t, &t->best);
     EACH (result, t->campaign->results)
         result->schedule =
             formatted(t->campaign->arena, "%s",
@@ -235,8 +236,7 @@ static void search_all(void *context) {
     list_kernels(t);
     if (!campaign->results.count) return;
     // Again, now without any picks that were recorded for other threads.
-    t->rival = t->usual;
-    t->usual = build(t, false);
+    rebuild(t, &t->usual);
     t->expected = NEW_ARRAY(&t->rehearsal.arena, const char *, t->program->graph->args.count);
     gives_the_same(t, t->usual);
     double allowed = campaign->budget * campaign->results.count, began = omp_get_wtime();
