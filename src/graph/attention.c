@@ -82,7 +82,7 @@ static Attention read_attention(const Call *call, bool again) {
         fail(KF_BAD_INPUT, "the query, the key and the value need at least two dimensions");
     double dropout;
     if (!literal_arg(call, DROPOUT, &dropout) || dropout != 0)
-        fail(KF_UNSUPPORTED, "'dropout_p' must be 0: kernfuse draws no random numbers");
+        fail(KF_UNSUPPORTED, "'dropout_p' must be 0: attention has no dropout of its own");
     if (!call->function->variant && is_given(call, MASK) && flag_arg(call, CAUSAL))
         fail(KF_BAD_INPUT, "'attn_mask' and 'is_causal' cannot both be given");
     if (flag_arg(call, GROUPED)) {
