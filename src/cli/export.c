@@ -96,7 +96,7 @@ static void write_solution(Job *job, ExportOrder *order) {
 static void write_library(Job *job, ExportOrder *order) {
     const char *path = job->options.operand, *slash = strrchr(path, '/');
     const char *file = slash ? slash + 1 : path;
-    order->name = arena_string(job->arena, file, strlen(file) - 3 * ends_with(file, ".kf"));
+    order->name = arena_string(job->arena, file, strlen(file) - (ends_with(file, ".kf") ? 3 : 0));
     Export export = export_library(job->arena, order, job->report);
     export_write(job->arena, &export, job->options.path);
     REPORT(job, "{s:[]}", "files");

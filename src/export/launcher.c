@@ -134,7 +134,8 @@ static void print_dispatch(Text *text, const Library *library, const Routine *f,
     bool open = true;
     for (int i = 0; open && i < f->variants.count; i++) {
         const char *condition = condition_of(library, f, f->variants.items[i].plan);
-        if ((open = condition)) text_printf(text, "    if (%s)\n    ", condition);
+        open = condition != NULL;
+        if (open) text_printf(text, "    if (%s)\n    ", condition);
         text_printf(text, "    return %s_variant_%d(a, s), s->error;\n", name, i);
     }
     if (open) text_printf(text, "    return \"no kernel was exported for these sizes\";\n");

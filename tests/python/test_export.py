@@ -249,3 +249,18 @@ def test_random_numbers_follow_a_seed(tmp_path):
         assert 900 < out.eq(0).sum() < 1100
     assert results[0].equal(results[1])
     assert not results[0].equal(results[2])
+
+
+def test_cuda_builds_as_its_self_test_says_with_tensor_maps_and_traps(command):
+    require("nvcc")
+    source = """
+fn f(a: f16[128, 64], b: f16[128, 64], rows: i64[4]) {
+    c = a @ transpose(b, 0, 1)
+    picked = a[rows]
+    return c, picked
+}"""
+    command("export", command.source(source), "--target", "cuda", "--arch", "sm_90", "-o", ".")
+    text = (command.folder / "f.cu").read_text()
+    assert all(word in text for word in ("__trap()", "wgmma", "kf_map(s"))
+    build = (command.folder / "self_test.cu").read_text().splitlines()[1].split()
+    shell(command.folder, *build[1:-2], "-c")
