@@ -31,3 +31,6 @@ target_link_libraries(cuda_stand_in PRIVATE kf_test_support)
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                LIBRARY_OUTPUT_DIRECTORY stand_in)
 target_link_libraries(test_cuda PRIVATE cuda_stand_in)
+
+target_link_options(test_starvation PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=strdup)
