@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(kernfuse VERSION 0.1.0 LANGUAGES C)
 
 option(KF_LLVM "Generate CPU code with LLVM if it is found, rather than with the C compiler" ON)
+option(KF_STATIC "Link LLVM, jansson and xxHash in, so that the result runs without them" OFF)
 option(KF_TESTS "Build the C tests and the developers' tools" OFF)
 option(KF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(KF_WERROR "Treat warnings as errors" OFF)
@@ -59,9 +60,12 @@ if(SKBUILD)
 else()
   add_library(kernfuse SHARED)
   target_link_libraries(kernfuse PRIVATE kf_core)
-  target_include_directories(kernfuse INTERFACE include)
+  target_include_directories(kernfuse INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   set_target_properties(kernfuse PROPERTIES SOVERSION 0 PUBLIC_HEADER include/kernfuse.h)
-  install(TARGETS kernfuse)
+  # GCC exports a function that is cloned for several CPUs, whatever its visibility.
+  target_link_options(kernfuse PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  include(cmake/install.cmake)
 endif()
 
 if(KF_TESTS)

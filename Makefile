@@ -5,7 +5,7 @@ CMAKE := cmake -G Ninja -S . --log-level=WARNING
 C_SOURCES = $(shell git ls-files '*.c' '*.h')
 
 .PHONY: build run test test-c test-sanitized test-python python bench lint lint-c lint-python
-.PHONY: format clean
+.PHONY: wheel format clean
 .NOTPARALLEL:
 
 build:
@@ -45,6 +45,13 @@ python:
 	@scripts/setup build llvm test
 	@test -x $(VENV)/bin/pip || /usr/bin/python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet $(if $(CI),--config-settings=cmake.define.KF_WERROR=ON) '.[test]'
+
+# With LLVM inside: it needs no compiler where it is installed.
+wheel:
+	@scripts/setup build llvm wheel
+	@test -x $(VENV)/bin/pip || /usr/bin/python3 -m venv $(VENV)
+	$(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir $(BUILD)-wheel \
+	  --config-settings=cmake.define.KF_STATIC=ON --config-settings=build-dir=$(BUILD)-wheel/cmake .
 
 bench: python
 	$(VENV)/bin/python -m bench.speed

@@ -15,15 +15,23 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 add_library(kf_dependencies INTERFACE)
-target_link_libraries(kf_dependencies INTERFACE PkgConfig::PLUMBING OpenMP::OpenMP_C
-                                                Threads::Threads m ${CMAKE_DL_LIBS})
+set(plumbing PkgConfig::PLUMBING)
+set(llvm_linking --link-shared)
+if(KF_STATIC)
+  # OpenMP stays shared, since PyTorch must have the same threads.
+  set(plumbing -l:libjansson.a -l:libxxhash.a)
+  set(llvm_linking --link-static orcjit native irreader)
+  target_link_options(kf_dependencies INTERFACE LINKER:--exclude-libs,ALL,--gc-sections,--strip-all)
+endif()
+target_link_libraries(kf_dependencies INTERFACE ${plumbing} OpenMP::OpenMP_C Threads::Threads m
+                                                ${CMAKE_DL_LIBS})
 
 if(KF_LLVM)
   find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 llvm-config)
   set(llvm_version 0)
   if(LLVM_CONFIG)
     foreach(fact version includedir libfiles)
-      execute_process(COMMAND ${LLVM_CONFIG} --link-shared --${fact} OUTPUT_VARIABLE llvm_${fact}
+      execute_process(COMMAND ${LLVM_CONFIG} --${fact} ${llvm_linking} OUTPUT_VARIABLE llvm_${fact}
                       OUTPUT_STRIP_TRAILING_WHITESPACE)
     endforeach()
   endif()
@@ -36,7 +44,13 @@ if(KF_LLVM)
 endif()
 if(KF_LLVM)
   target_include_directories(kf_dependencies SYSTEM INTERFACE ${llvm_includedir})
+  separate_arguments(llvm_libfiles)
   target_link_libraries(kf_dependencies INTERFACE ${llvm_libfiles})
+  if(KF_STATIC)
+    target_link_libraries(kf_dependencies INTERFACE -l:libzstd.a z)
+  endif()
+elseif(KF_STATIC)
+  kf_missing("LLVM 19 or later to link it in")
 endif()
 
 # For __cxa_demangle, which reads the names of CUDA kernels.

@@ -14,3 +14,11 @@ install(FILES native/machine.h ../src/user/torch_elements.cuh DESTINATION kernfu
 if(TARGET kernfuse_cli)
   install(TARGETS kernfuse_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()
+
+if(KF_STATIC)
+  string(REGEX MATCH "^[0-9]+" llvm_major ${llvm_version})
+  foreach(package llvm-${llvm_major}-dev libjansson-dev libxxhash-dev libzstd-dev)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses
+            RENAME ${package})
+  endforeach()
+endif()
