@@ -18,9 +18,12 @@ add_library(kf_dependencies INTERFACE)
 set(plumbing PkgConfig::PLUMBING)
 set(llvm_linking --link-shared)
 if(KF_STATIC)
-  # OpenMP stays shared, since PyTorch must have the same threads.
-  set(plumbing -l:libjansson.a -l:libxxhash.a)
-  set(llvm_linking --link-static orcjit native irreader)
+  # OpenMP stays shared, since PyTorch must have the same threads. Only a program can link Debian's
+  # static jansson, so a wheel brings the shared one.
+  set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+  set(plumbing $<IF:${is_program},-l:libjansson.a,-ljansson> -l:libxxhash.a)
+  set(llvm_linking --link-static)
+  set(llvm_parts_for_libfiles orcjit native irreader)
   target_link_options(kf_dependencies INTERFACE LINKER:--exclude-libs,ALL,--gc-sections,--strip-all)
 endif()
 target_link_libraries(kf_dependencies INTERFACE ${plumbing} OpenMP::OpenMP_C Threads::Threads m
@@ -31,8 +34,8 @@ if(KF_LLVM)
   set(llvm_version 0)
   if(LLVM_CONFIG)
     foreach(fact version includedir libfiles)
-      execute_process(COMMAND ${LLVM_CONFIG} --${fact} ${llvm_linking} OUTPUT_VARIABLE llvm_${fact}
-                      OUTPUT_STRIP_TRAILING_WHITESPACE)
+      execute_process(COMMAND ${LLVM_CONFIG} --${fact} ${llvm_linking} ${llvm_parts_for_${fact}}
+                      OUTPUT_VARIABLE llvm_${fact} OUTPUT_STRIP_TRAILING_WHITESPACE)
     endforeach()
   endif()
   if(llvm_version VERSION_LESS 19)

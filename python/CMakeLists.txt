@@ -16,6 +16,9 @@ if(TARGET kernfuse_cli)
 endif()
 
 if(KF_STATIC)
+  file(REAL_PATH ${PLUMBING_jansson_LIBDIR}/libjansson.so jansson_file)
+  install(FILES ${jansson_file} DESTINATION kernfuse RENAME libjansson.so.4)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
   string(REGEX MATCH "^[0-9]+" llvm_major ${llvm_version})
   foreach(package llvm-${llvm_major}-dev libjansson-dev libxxhash-dev libzstd-dev)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses
