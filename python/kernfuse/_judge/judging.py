@@ -171,7 +171,7 @@ class Judging:
             return  # Its workloads are its other shapes.
         if has_gap or job.any_shape:  # Blocks that were left out leave its own state unknown.
             self._submission = self._loaded()
-        smaller = self._trials[0].task.smaller(_SMALL_PRODUCTS * scale)
+        smaller = self._trials[0].task.smaller(_SMALL_PRODUCTS)
         last = self._trials[0].task
         while (task := self._next(smaller)) is not None:
             trial = Trial(task, self._submission, self._device, effort, self._store)
@@ -183,7 +183,8 @@ class Judging:
                 if not trial.compared:
                     raise Finding("unsupported", "too-large", "no element could be compared")
             last = task
-            if trial.coverage["verdict"] == "pass":
+            # Even a solution for any shape may refuse other weights, but it may not be wrong.
+            if trial.coverage["verdict"] in ("pass", "wrong" if job.any_shape else "pass"):
                 break
         if job.suites and all(other["verdict"] == "pass" for other in self._others[-1:]):
             from kernfuse._judge.suites import run_suites
