@@ -153,8 +153,8 @@ int64_t plan_lodge_lots(const Plan *plan, const kf_tensor *args, const int64_t *
             if (lodged[i] || lot->per_thread || lot->last >= vacancy->first) continue;
             int64_t blocks = lot_bytes(lot, sizes) / LOT_ALIGNMENT + 1;
             if (blocks > (room - used) / LOT_ALIGNMENT) continue;
-            lodged[i] = (char *)((uintptr_t)output->data +
-                                 (uintptr_t)used); // NOLINT(performance-no-int-to-ptr)
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): an example has no data to point into
+            lodged[i] = (char *)((uintptr_t)output->data + (uintptr_t)used);
             used += blocks * LOT_ALIGNMENT;
         }
     }

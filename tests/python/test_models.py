@@ -73,8 +73,8 @@ def test_repeated_layers_compile_once(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNFUSE_CACHE_DIR", str(tmp_path))
     sizes = {"hidden_size": 40, "num_attention_heads": 2, "intermediate_size": 56, "vocab_size": 9}
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=5, **sizes)).eval()
-    with torch.no_grad():
-        report = kernfuse.explain(kernfuse.jit(model, strict=True), torch.randint(9, (2, 11)))
+    with torch.no_grad(), recording() as report:
+        kernfuse.jit(model, strict=True)(torch.randint(9, (2, 11)))
     each = len(report.kernels) // 5
     assert each <= sum(not kernel["cached"] for kernel in report.kernels) + 4 < 2 * each + 4
 

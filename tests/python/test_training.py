@@ -186,7 +186,9 @@ def rank(number, folder):
     # What one rank has compiled, the other finds.
     for turn in range(2):
         if turn == number:
-            (kernel,) = kernfuse.explain(kernfuse.jit(torch.erfc), torch.ones(77)).kernels
+            with recording() as report:
+                kernfuse.jit(torch.erfc)(torch.ones(77))
+            (kernel,) = report.kernels
             assert kernel["cached"] == bool(number)
         dist.barrier()
     torch.save(learnt, folder / f"{number}.pt")

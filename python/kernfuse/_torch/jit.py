@@ -95,7 +95,7 @@ class Jitted:
                 if isinstance(self._function, torch.nn.Module)
                 else functools.partial(self, owner)
             )
-        name = f"_kernfuse_{self.__qualname__}"  # type: ignore[attr-defined]
+        name = f"_kernfuse_{self.__qualname__}"
         bound = owner.__dict__.get(name)
         if bound is None or bound._function.__self__ is not owner:
             bound = owner.__dict__[name] = _Bound(self._function.__get__(owner), self._settings)
@@ -142,7 +142,7 @@ def _with_shortcut(function: Callable[..., Any], general: Jitted) -> Callable[..
 
 def jitted(target: Any, settings: Settings) -> Any:
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
-        target.forward = Jitted(target.forward, settings)  # type: ignore[method-assign]
+        target.forward = Jitted(target.forward, settings)
         return target
     if not callable(target):
         raise BadInputError(f"jit takes a function or a module, not {type(target).__name__}")

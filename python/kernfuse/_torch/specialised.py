@@ -83,6 +83,8 @@ def _check_gradients_arrive(results: Sequence[Any]) -> None:
 
 
 class Specialised:
+    rebuild: Callable[[Sequence[Any]], Any]
+
     def __init__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, settings: Settings
     ) -> None:
