@@ -15,6 +15,8 @@
 
 enum { CACHES_PER_COPY = 4, LINE = 64, ROUNDS = 5, MOST_KNOWN = 16 };
 
+static const double long_enough = 0.05; // seconds
+
 // ---- Copies on the host ----
 
 // A plain store first reads its line from memory, so on most machines this is the faster copy.
@@ -93,8 +95,10 @@ static void run_probe(void *context) {
     const Variant *variant = p->program->newest;
     ENSURE(variant->plan->stages.count == 1);
     double seconds[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) rehearse(&p->rehearsal, variant, &seconds[round]);
-    p->seconds = median(seconds, ROUNDS);
+    int rounds = 0;
+    do rehearse(&p->rehearsal, variant, &seconds[rounds]);
+    while (++rounds < ROUNDS && seconds[rounds - 1] < 10 * long_enough);
+    p->seconds = median(seconds, rounds);
 }
 
 static double probe_seconds(const Device *device, const char *text, int64_t size) {
@@ -109,6 +113,14 @@ static double probe_seconds(const Device *device, const char *text, int64_t size
     return probe.seconds;
 }
 
+// Of size^power. An OpenCL device may be an interpreter, so there the size grows from a small one.
+static double probe_rate(const Device *device, const char *text, int64_t most, int power) {
+    for (int64_t size = device->kind == &opencl_kind ? 32 : most;; size = MIN(4 * size, most)) {
+        double seconds = probe_seconds(device, text, size);
+        if (size == most || seconds > long_enough) return pow((double)size, power) / seconds;
+    }
+}
+
 // Sizes follow the device, so that a measurement takes a fraction of a second on any.
 double product_rate(const Device *device) {
     const Target *target = &device->target;
@@ -118,14 +130,13 @@ double product_rate(const Device *device) {
         size *= 2;
     const char *text = target->has_products ? "fn f(a: bf16[n, n], b: bf16[n, n]) { return a @ b }"
                                             : "fn f(a: f32[n, n], b: f32[n, n]) { return a @ b }";
-    return 2 * pow((double)size, 3) / probe_seconds(device, text, size);
+    return 2 * probe_rate(device, text, size, 3);
 }
 
 static double device_copy_rate(const Device *device) {
     int64_t size = 256;
     while (4 * size * size < CACHES_PER_COPY * device->target.shared_cache) size *= 2;
-    return 8 * (double)(size * size) /
-           probe_seconds(device, "fn f(x: f32[n, n]) { return -x }", size);
+    return 8 * probe_rate(device, "fn f(x: f32[n, n]) { return -x }", size, 2);
 }
 
 // ---- Once for each device ----
