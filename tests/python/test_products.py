@@ -90,11 +90,13 @@ def test_attention_is_one_kernel(f, device):
     [
         ("AVX2", torch.float32, True),
         ("AVX2", torch.float64, False),
+        ("AVX2 Intel", torch.float32, False),
         ("SVE256", torch.float32, False),
     ],
 )
 def test_the_default_calls_the_library_unless_ours_is_faster(isa, dtype, ours, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: isa)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: isa.split()[0])
+    monkeypatch.setattr("kernfuse._torch.products._is_amd", lambda: "Intel" not in isa)
     report = kernfuse.explain(lambda x: (x @ x).relu(), torch.ones(4, 4, dtype=dtype))
     assert len(report.kernels) == 1
     assert [op for op, _ in report.fallbacks] == ["aten.mm.default"] * (not ours)
@@ -113,6 +115,7 @@ def test_the_default_leaves_our_slow_shapes_to_the_library(monkeypatch):
         return ours, theirs, backward(q, True), backward(short, False)
 
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr("kernfuse._torch.products._is_amd", lambda: True)
     shapes = (1, 16, 5, 5), (16, 4, 3, 3), (16, 8, 3, 3), (1, 1, 64, 4), (1, 1, 63, 4)
     fallbacks = kernfuse.explain(f, *normal(*shapes)()).fallbacks
     assert sorted(op.split(".")[1] for op, _ in fallbacks) == [

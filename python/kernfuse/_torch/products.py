@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -137,11 +139,18 @@ def _is_slow_shape(name: str, node: Node) -> bool:
     return False
 
 
+@cache
+def _is_amd() -> bool:
+    """MKL has other kernels for Intel's CPUs, and ours have not been timed against those."""
+    return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+
+
 def _ours_is_faster(name: str, node: Node) -> bool:
     """By `python -m bench.products`. See docs/performance.md."""
     dtype = fake(node.all_input_nodes[0]).dtype
     return torch.backends.cpu.get_cpu_capability() == "AVX2" and (
-        dtype == torch.bfloat16 or (dtype == torch.float32 and not _is_slow_shape(name, node))
+        dtype == torch.bfloat16
+        or (dtype == torch.float32 and _is_amd() and not _is_slow_shape(name, node))
     )
 
 
