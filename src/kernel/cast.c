@@ -37,8 +37,8 @@ static Val to_bf16(Val value, bool tame) {
 // On a GPU no value is tame: NVIDIA's arithmetic sets every bit of a NaN's payload.
 Val k_cast_tame(Val value) { return to_bf16(value, !value->kernel->target->subgroup); }
 
-// An f8e5m2 is the top half of an f16. An f8e4m3 is 256 times one whose first exponent bit is clear,
-// which only its NaN, with all other bits set, carries into.
+// An f8e5m2 is the top half of an f16. An f8e4m3 is 256 times one whose first exponent bit is
+// clear, which only its NaN, with all other bits set, carries into.
 static Val widen_through_f16(Val value) {
     Val word = k_convert(k_bitcast(value, KF_I8), KF_I16);
     if (value->type.dtype == KF_F8E5M2) return k_convert(k_bitcast(k_shl(word, 8), KF_F16), KF_F32);

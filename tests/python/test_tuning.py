@@ -137,7 +137,10 @@ def test_max_autotune_updates_once_and_tunes_once(tmp_path, monkeypatch):
 
 def test_the_profile_and_its_page(kf):
     (kf.folder / "f.kf").write_text("""
-        fn f(x: f32[64, 256], w: f32[256, 32]) { y = softmax(layer_norm(x, [256]) @ w, -1); return y }
+        fn f(x: f32[64, 256], w: f32[256, 32]) {
+            y = softmax(layer_norm(x, [256]) @ w, -1)
+            return y
+        }
     """)
     report = kf.report("bench", "f.kf", "--html=page.html")
     kernels = report["kernels"]
