@@ -28,6 +28,16 @@ static void add_time(json_t *kernel, double seconds, Limits limits) {
                                              1e3 * least, "share", least / fmax(seconds, 1e-9)));
 }
 
+// It found the code that the program had compiled, and is to report what that took.
+static void stand_in_for(Variant *variant, const Variant *listed) {
+    if (!listed) return;
+    variant->older = listed->older;
+    variant->compile_ms = listed->compile_ms;
+    for (int i = 0; i < MIN(variant->plan->stages.count, listed->plan->stages.count); i++)
+        if (variant->kernels[i].code == listed->kernels[i].code)
+            variant->kernels[i] = listed->kernels[i];
+}
+
 // A variant of its own, since a plan counts bytes and operations at the sizes that it was made for.
 static void measure(void *context) {
     Profiling *p = context;
@@ -43,6 +53,7 @@ static void measure(void *context) {
         rehearse(rehearsal, p->variant, seconds);
         for (int i = 0; i < stages; i++) samples[i][rounds] = seconds[i];
     }
+    stand_in_for(p->variant, p->program->newest);
     p->json = variant_explain(p->program, p->variant);
     for (int i = 0; i < stages; i++)
         add_time(json_array_get(json_object_get(p->json, "kernels"), (size_t)i),

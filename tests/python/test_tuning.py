@@ -161,12 +161,14 @@ def test_the_profile_and_its_page(kf):
     assert "real device" in kf.error("bench", "f.kf", "--html=page.html", "--device=sim")
 
 
-def test_explain_times_kernels_but_updates_once():
-    x = torch.ones(300)
+def test_explain_times_kernels_but_updates_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNFUSE_CACHE_DIR", str(tmp_path))
+    x = torch.ones(311)
     report = kernfuse.explain(lambda x: x.mul_(2).sum(), x)
     assert x.eq(2).all()
     assert all(kernel["run_ms"] > 0 and kernel["floor_ms"] > 0 for kernel in report.kernels)
     assert "of its limit" in str(report)
+    assert not report.kernels[0]["cached"]
 
 
 def test_kernels_show_in_torchs_profiler():
