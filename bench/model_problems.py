@@ -120,7 +120,7 @@ def _forward(family: str, model: Any, wrap: Wrap, tiny: bool) -> Step:
 def generating(family: str, model: Any, wrap: Wrap, tiny: bool, cache: str = "static") -> Step:
     """Greedily. The result is the logits of each new token."""
     prompt, count = _text(model, 1, 5 if tiny else 16, padded=True), 4 if tiny else NEW_TOKENS
-    settings = transformers.GenerationConfig(
+    settings = transformers.GenerationConfig(  # type: ignore[no-untyped-call]
         min_new_tokens=count,
         max_new_tokens=count,
         cache_implementation=cache,

@@ -85,7 +85,7 @@ class Contender:
         profiler = torch.profiler.profile(profile_memory=True)
         with recording() as report, profiler:
             self.step(0)
-        events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
+        events: list[Any] = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
         level = peak = 0
         for event in sorted(events, key=lambda event: event.start_ns()):
             level += event.nbytes() if event.name() == "[memory]" else 0

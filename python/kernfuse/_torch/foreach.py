@@ -51,7 +51,7 @@ def split_lists(graph: Graph) -> None:
             continue
         try:
             with graph.inserting_before(node):
-                parts = [_part(node, name, item.args[1]) for item in items]  # type: ignore[arg-type]
+                parts = [_part(node, name, item.args[1]) for item in items]
         except RuntimeError:
             continue
         if any(fake(a).dtype != fake(b).dtype for a, b in zip(items, parts, strict=True)):

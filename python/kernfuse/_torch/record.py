@@ -62,7 +62,7 @@ class Recorder(TorchDispatchMode):
     """Within `running`, add inputs, call the function on what that returns, and then `finish`."""
 
     def __init__(self, fake_mode: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.fake_mode = fake_mode
         self.graph = Graph()
         self.root = torch.nn.Module()  # holds the constants
@@ -159,7 +159,7 @@ class Recorder(TorchDispatchMode):
     def _inner(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or not torch._is_functional_tensor(value):
             return value
-        torch._sync(value)
+        torch._sync(value)  # type: ignore[attr-defined, no-untyped-call]
         return torch._from_functional_tensor(value)
 
     def finish(self, results: Sequence[Any]) -> None:
@@ -222,5 +222,5 @@ class Recorder(TorchDispatchMode):
 
         for node in self._symbolic:
             with self.graph.inserting_before(node):
-                node.args = map_aggregate(node.args, resolved)  # type: ignore[assignment]
-                node.kwargs = map_aggregate(node.kwargs, resolved)  # type: ignore[assignment]
+                node.args = map_aggregate(node.args, resolved)
+                node.kwargs = map_aggregate(node.kwargs, resolved)

@@ -192,7 +192,7 @@ class Specialised:
         module = torch.nn.Module()
         module.forward = forward
         with self._keeping_tensors():
-            return aot_module_simplified(module, fakes, **aot_arguments(settings))
+            return aot_module_simplified(module, fakes, **aot_arguments(settings))  # type: ignore[arg-type]
 
 
 def _stand_in(stand_ins: dict[int, torch.Tensor], tensor: torch.Tensor) -> torch.Tensor:
