@@ -273,4 +273,5 @@ def test_every_documented_function_is_tested():
     groups += ordered_expressions.ALL
     tested = re.findall(r"(\w+)\(", " ".join(groups))
     in_place = {"copy_", "index_target"}  # See test_updates.py.
-    assert documented - set(DTYPES) == set(tested) | in_place
+    gradients = {"convolution_backward", "native_attention_backward"}  # test_product_gradients.py
+    assert documented - set(DTYPES) == set(tested) | in_place | gradients
