@@ -76,11 +76,12 @@ static void plan_library(Library *library, json_t *report) {
     EACH (f, library->functions) {
         choose_variants(library, f);
         json_t *variants = json_array();
-        EACH (variant, f->variants)
-            json_array_append_new(variants,
-                                  json_pack("{sb si so}", "general", variant->plan->target.any_size,
-                                            "kernels", variant->plan->stages.count, "guards",
-                                            guard_facts(library->arena, variant->plan)));
+        EACH (variant, f->variants) {
+            json_t *item = json_pack("{sb si}", "general", variant->plan->target.any_size,
+                                     "kernels", variant->plan->stages.count);
+            json_array_append_new(variants, item);
+            add_guard_facts(library->arena, item, variant->plan);
+        }
         json_array_append_new(json_object_get(report, "functions"),
                               json_pack("{ss so}", "name", f->name, "variants", variants));
     }
@@ -110,11 +111,10 @@ static json_t *function_facts(const Library *library, const Routine *f) {
                             "dtype", dtype_name(arg->dtype)));
     }
     EACH (variant, f->variants) {
-        json_t *entry =
-            entry_facts(library->arena, library->printer, variant->plan, variant->names);
+        json_t *entry = add_entry_facts(library->arena, variants, library->printer, variant->plan,
+                                        variant->names);
         json_object_set_new(entry, "name",
                             json_string(variant->plan->target.any_size ? "general" : "tuned"));
-        json_array_append_new(variants, entry);
     }
     return json_pack("{ss so so so}", "name", f->name, "sizes", sizes, "arguments", args, "entries",
                      variants);

@@ -96,8 +96,8 @@ static void run_probe(void *context) {
     ENSURE(variant->plan->stages.count == 1);
     double seconds[ROUNDS];
     int rounds = 0;
-    do rehearse(&p->rehearsal, variant, &seconds[rounds]);
-    while (++rounds < ROUNDS && seconds[rounds - 1] < 10 * long_enough);
+    do rehearse(&p->rehearsal, variant, &seconds[rounds++]);
+    while (rounds < ROUNDS && seconds[rounds - 1] < 10 * long_enough);
     p->seconds = median(seconds, rounds);
 }
 
@@ -125,9 +125,8 @@ static double probe_rate(const Device *device, const char *text, int64_t most, i
 double product_rate(const Device *device) {
     const Target *target = &device->target;
     int64_t size = 512;
-    while (size < 4096 && size < (target->subgroup ? 64L * target->multiprocessors
-                                                   : 256 * sqrt(16 * host_threads())))
-        size *= 2;
+    double enough = target->subgroup ? 64.0 * target->multiprocessors : 1024 * sqrt(host_threads());
+    while (size < 4096 && (double)size < enough) size *= 2;
     const char *text = target->has_products ? "fn f(a: bf16[n, n], b: bf16[n, n]) { return a @ b }"
                                             : "fn f(a: f32[n, n], b: f32[n, n]) { return a @ b }";
     return 2 * probe_rate(device, text, size, 3);

@@ -16,10 +16,18 @@ static json_t *expr_json(Arena *arena, const Expr *expr) {
     return text_json(expr_string(arena, expr));
 }
 
-static json_t *dims_json(Arena *arena, const Dims *dims) {
-    json_t *json = json_array();
-    for (int d = 0; d < dims->rank; d++) json_array_append_new(json, expr_json(arena, dims->at[d]));
-    return json;
+// A list joins its parent before it is filled, so that a failure meanwhile leaks nothing.
+static json_t *new_list(json_t *object, const char *key) {
+    json_object_set_new(object, key, json_array());
+    return json_object_get(object, key);
+}
+
+static json_t *appended(json_t *list, json_t *item) {
+    return json_array_append_new(list, item) ? NULL : item;
+}
+
+static void add_dims(Arena *arena, json_t *list, const Dims *dims) {
+    for (int d = 0; d < dims->rank; d++) json_array_append_new(list, expr_json(arena, dims->at[d]));
 }
 
 static const char *symbol_name(Arena *arena, const Plan *plan, int slot) {
@@ -96,34 +104,36 @@ static void add_places(Arena *arena, const Printer *printer, const Kernel *kerne
     }
 }
 
-static json_t *kernel_facts(Arena *arena, const Printer *printer, const Plan *plan,
-                            const Launch *launch, const char *name) {
+static void add_kernel(Arena *arena, json_t *kernels, const Printer *printer, const Plan *plan,
+                       const Launch *launch, const char *name) {
     const Kernel *kernel = launch->kernel;
     const int *block = kernel->block_size;
-    json_t *parameters = json_array();
+    json_t *json = appended(
+        kernels, json_pack("{ss so}", "name", name, "schedule", text_json(launch->description)));
+    if (plan->target.subgroup)
+        json_object_update_new(
+            json,
+            json_pack("{so s[iii] si sI sI}", "grid", grid_facts(arena, launch), "block", block[0],
+                      MAX(block[1], 1), MAX(block[2], 1), "cluster", MAX(kernel->cluster_size, 1),
+                      "shared_bytes", (json_int_t)kernel_shared_offset(kernel, NULL),
+                      "dynamic_shared_bytes", (json_int_t)kernel_dynamic_shared(kernel)));
+    else
+        json_object_set_new(json, "tasks", expr_json(arena, launch->tasks));
+    json_object_set_new(json, "phases", json_integer(launch->phases));
+    json_t *parameters = new_list(json, "parameters");
     for (int i = 0; i < launch->slots.count; i++)
         json_array_append_new(parameters, parameter_facts(arena, plan, &launch->slots.items[i],
                                                           &kernel->params.items[i]));
     add_places(arena, printer, kernel, parameters);
-    if (!plan->target.subgroup)
-        return json_pack("{ss so so si so}", "name", name, "schedule",
-                         text_json(launch->description), "tasks", expr_json(arena, launch->tasks),
-                         "phases", launch->phases, "parameters", parameters);
-    return json_pack("{ss so so s[iii] si sI sI si so}", "name", name, "schedule",
-                     text_json(launch->description), "grid", grid_facts(arena, launch), "block",
-                     block[0], MAX(block[1], 1), MAX(block[2], 1), "cluster",
-                     MAX(kernel->cluster_size, 1), "shared_bytes",
-                     (json_int_t)kernel_shared_offset(kernel, NULL), "dynamic_shared_bytes",
-                     (json_int_t)kernel_dynamic_shared(kernel), "phases", launch->phases,
-                     "parameters", parameters);
 }
 
 static json_t *lot_facts(Arena *arena, const Lot *lot, int index) {
     const char *bytes = expr_string(arena, lot->bytes);
     EACH (tenant, lot->tenants)
         bytes = formatted(arena, "max(%s, %s)", bytes, expr_string(arena, *tenant));
-    return json_pack("{ss so}", "name", formatted(arena, "workspace%d", index),
-                     lot->per_thread ? "bytes_per_thread" : "bytes", text_json(bytes));
+    const char *name = formatted(arena, "workspace%d", index);
+    return json_pack("{ss so}", "name", name, lot->per_thread ? "bytes_per_thread" : "bytes",
+                     text_json(bytes));
 }
 
 // Of `margin` >= 0, if that is a bound on one symbol: narrows that symbol's range.
@@ -147,12 +157,12 @@ static void add_guard(Arena *arena, json_t *guards, const Expr *margin, int64_t 
                               text_json(formatted(arena, "%s >= 0", expr_string(arena, margin))));
 }
 
-json_t *guard_facts(Arena *arena, const Plan *plan) {
+void add_guard_facts(Arena *arena, json_t *object, const Plan *plan) {
     int count = plan->pool.symbol_count;
     int64_t(*ranges)[2] = arena_alloc(arena, (size_t)count, sizeof *ranges);
     for (int slot = 0; slot < count; slot++)
         ranges[slot][0] = INT64_MIN, ranges[slot][1] = INT64_MAX;
-    json_t *guards = json_array();
+    json_t *guards = new_list(object, "guards");
     EACH (requirement, plan->graph->requirements)
         add_guard(arena, guards, requirement->margin, ranges);
     EACH (guard, plan->assumptions.guards) add_guard(arena, guards, *guard, ranges);
@@ -162,34 +172,33 @@ json_t *guard_facts(Arena *arena, const Plan *plan) {
                 json_array_append_new(
                     guards, text_json(formatted(arena, "%s %s %lld", symbol_name(arena, plan, slot),
                                                 end ? "<=" : ">=", (long long)ranges[slot][end])));
-    return guards;
 }
 
-json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
-                    const char *const *names) {
-    json_t *tensors = json_array(), *guards = guard_facts(arena, plan), *lots = json_array();
-    json_t *kernels = json_array();
-    bool vector = true;
+json_t *add_entry_facts(Arena *arena, json_t *entries, const Printer *printer, const Plan *plan,
+                        const char *const *names) {
+    json_t *entry = appended(entries, json_pack("{ss}", "name", "vector"));
+    json_t *tensors = new_list(entry, "tensors");
     for (int a = 0; a < plan->graph->args.count; a++) {
         const Arg *arg = &plan->graph->args.items[a];
         if (arg->role == KF_SCALAR) continue;
         bool misaligned = plan->fusion.buffers.items[a].misaligned;
-        vector &= !misaligned;
-        json_array_append_new(
-            tensors, json_pack("{so ss so so si}", "name", text_json(arg->name), "dtype",
-                               dtype_name(arg->dtype), "shape", dims_json(arena, &arg->shape),
-                               "strides", dims_json(arena, &plan->layouts.strides[a]), "alignment",
-                               !plan->target.subgroup ? 1
-                               : misaligned           ? dtype_size(arg->dtype)
-                                                      : plan->target.vector_bytes));
+        if (misaligned) json_object_set_new(entry, "name", json_string("scalar"));
+        json_t *tensor = appended(tensors, json_pack("{so ss}", "name", text_json(arg->name),
+                                                     "dtype", dtype_name(arg->dtype)));
+        add_dims(arena, new_list(tensor, "shape"), &arg->shape);
+        add_dims(arena, new_list(tensor, "strides"), &plan->layouts.strides[a]);
+        int alignment = misaligned ? dtype_size(arg->dtype) : plan->target.vector_bytes;
+        json_object_set_new(tensor, "alignment",
+                            json_integer(plan->target.subgroup ? alignment : 1));
     }
+    add_guard_facts(arena, entry, plan);
+    json_t *lots = new_list(entry, "workspace"), *kernels = new_list(entry, "kernels");
     for (int i = 0; i < plan->lots.count; i++)
         json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));
     for (int i = 0; i < plan->stages.count; i++)
-        json_array_append_new(
-            kernels, kernel_facts(arena, printer, plan, &plan->stages.items[i].launch, names[i]));
-    return json_pack("{ss so so so so}", "name", vector ? "vector" : "scalar", "tensors", tensors,
-                     "guards", guards, "workspace", lots, "kernels", kernels);
+        add_kernel(arena, kernels, printer, plan, &plan->stages.items[i].launch, names[i]);
+    if (!entry) fail(KF_NO_RESOURCES, "out of memory");
+    return entry;
 }
 
 // ---- For people ----

@@ -116,11 +116,12 @@ static void explain(void *context) {
     const Plan *plan = report->variant->plan;
     int variants = 0;
     for (const Variant *older = report->variant; older; older = older->older) variants++;
-    json_t *json = report->json = json_pack(
-        "{so ss ss ss si so s[] sf}", "name", text_json(plan->graph->name), "device",
-        report->program->device.name, "isa", plan->target.isa, "codegen",
-        report->program->device.codegen, "variants", variants, "guards",
-        guard_facts(&report->arena, plan), "kernels", "compile_ms", report->variant->compile_ms);
+    json_t *json = report->json =
+        json_pack("{so ss ss ss si s[] sf}", "name", text_json(plan->graph->name), "device",
+                  report->program->device.name, "isa", plan->target.isa, "codegen",
+                  report->program->device.codegen, "variants", variants, "kernels", "compile_ms",
+                  report->variant->compile_ms);
+    add_guard_facts(&report->arena, json, plan);
     Moved *least = NEW_ARRAY(&report->arena, Moved, plan->fusion.buffers.count);
     report->writers = NEW_ARRAY(&report->arena, int, plan->fusion.buffers.count);
     int64_t moved = 0, minimum = 0, flops = 0;
@@ -164,7 +165,7 @@ static void emit(void *context) {
                          arena_string(&report->arena, target, (size_t)(colon - target)),
                          *colon ? colon + 1 : NULL,
                          &plan->target};
-    report->text = strdup(source_text(&report->arena, &order, NULL));
+    report->text = strdup(source_text(&report->arena, &order, report->json));
 }
 
 static const Variant *newest_variant(const Program *program) {
@@ -186,7 +187,9 @@ char *program_explain(Program *program) {
 
 char *program_emit(const Program *program, const char *target) {
     Report report = {program, newest_variant(program), target};
+    report.json = json_object();
     kf_status status = attempt(emit, &report);
+    json_decref(report.json);
     arena_free(&report.arena);
     propagate(status);
     if (!report.text) fail(KF_NO_RESOURCES, "out of memory");

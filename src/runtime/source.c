@@ -73,6 +73,7 @@ static const Plan *plan_for(Arena *arena, const SourceOrder *order, Target targe
 typedef struct {
     Arena *arena;
     const Printer *printer;
+    json_t *entries; // NULL for a CPU
     VEC(NamedKernel) kernels;
 } File;
 
@@ -83,7 +84,7 @@ static const char *printed(const File *file, const Kernel *kernel) {
 }
 
 // The scalar entry shares the kernels that would come out as the vector entry's did.
-static json_t *add_entry(File *file, const Plan *plan, const Plan *vector_plan) {
+static void add_entry(File *file, const Plan *plan, const Plan *vector_plan) {
     int count = plan->stages.count;
     const char **names = NEW_ARRAY(file->arena, const char *, count);
     bool *shared = NEW_ARRAY(file->arena, bool, count);
@@ -94,8 +95,9 @@ static json_t *add_entry(File *file, const Plan *plan, const Plan *vector_plan) 
         names[i] = symbol_for(file->arena, plan->graph->name, i,
                               vector_plan && !shared[i] ? "_scalar" : "");
     }
-    json_t *entry =
-        plan->target.subgroup ? entry_facts(file->arena, file->printer, plan, names) : NULL;
+    json_t *entry = plan->target.subgroup
+                        ? add_entry_facts(file->arena, file->entries, file->printer, plan, names)
+                        : NULL;
     for (int i = 0; i < count; i++) {
         const char *comment = entry ? entry_comment(file->arena, entry, (size_t)i) : NULL;
         if (shared[i])
@@ -105,13 +107,6 @@ static json_t *add_entry(File *file, const Plan *plan, const Plan *vector_plan) 
             PUSH(file->arena, file->kernels,
                  (NamedKernel){names[i], plan->stages.items[i].launch.kernel, comment});
     }
-    return entry;
-}
-
-static void keep_entry(json_t *facts, json_t *entry) {
-    if (facts && entry && !json_object_get(facts, "entries"))
-        json_object_set_new(facts, "entries", json_array());
-    json_array_append_new(json_object_get(facts, "entries"), entry); // It is freed in any case.
 }
 
 const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts) {
@@ -126,10 +121,10 @@ const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts) {
         plan_print(&text, plan);
         return text_string(&text);
     }
-    File file = {arena, language->printer};
-    keep_entry(facts, add_entry(&file, plan, NULL));
-    if (target.subgroup)
-        keep_entry(facts, add_entry(&file, plan_for(arena, order, target, false), plan));
+    if (target.subgroup) json_object_set_new(facts, "entries", json_array());
+    File file = {arena, language->printer, json_object_get(facts, "entries")};
+    add_entry(&file, plan, NULL);
+    if (target.subgroup) add_entry(&file, plan_for(arena, order, target, false), plan);
     file.printer->print(&text, file.kernels.count, file.kernels.items);
     return text_string(&text);
 }

@@ -21,18 +21,18 @@ enum { LAUNCH_FORMAT_VERSION = 1 };
 
 // The target for a language and one of its chips, or for NULL its first, with its printer.
 Target source_target(Arena *arena, const char *language, const char *chip, const Printer **printer);
-// Unless `facts` is NULL, this adds the chip and, for a GPU, its entries to that object.
+// This adds the chip and, for a GPU, its entries to the object `facts`.
 const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts);
 
 // ---- launch_facts.c ----
 
 typedef struct Plan Plan;
 
-// What a host needs to call a plan. `names` are its kernels'.
-json_t *entry_facts(Arena *arena, const Printer *printer, const Plan *plan,
-                    const char *const *names);
-// The conditions on sizes that a call must meet, as an array of inequalities.
-json_t *guard_facts(Arena *arena, const Plan *plan);
+// Appends what a host needs to call a plan, and returns that item. `names` are its kernels'.
+json_t *add_entry_facts(Arena *arena, json_t *entries, const Printer *printer, const Plan *plan,
+                        const char *const *names);
+// Sets "guards": the conditions on sizes that a call must meet, as inequalities.
+void add_guard_facts(Arena *arena, json_t *object, const Plan *plan);
 // An entry for people, with the kernel of one stage.
 const char *entry_comment(Arena *arena, const json_t *entry, size_t stage);
 // Names are the user's bytes, which need not be UTF-8.

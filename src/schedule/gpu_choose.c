@@ -159,7 +159,7 @@ static int most_pieces(const Chooser *c, const GpuSchedule *s, int registers) {
 }
 
 static int64_t enough_blocks(const Chooser *c) {
-    return TUNED(c, "blocks_each", BLOCKS_EACH, 2 * BLOCKS_EACH, BLOCKS_EACH / 2) *
+    return TUNED(c, "blocks_each", BLOCKS_EACH, 2L * BLOCKS_EACH, BLOCKS_EACH / 2) *
            c->context->target->multiprocessors;
 }
 
