@@ -1,5 +1,6 @@
 """The torch.compile backend: its table, its options, and how it shares a graph with PyTorch."""
 
+import re
 import subprocess
 import sys
 
@@ -304,11 +305,11 @@ def test_explain():
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).requires_grad_(False)
     for rows in range(1, 11):  # more than Dynamo would recompile for
         report = kernfuse.explain(model, torch.ones(rows, 4))
-        assert str(report).splitlines() == [
+        assert re.sub(r" +[\d.]+ ms, +\d+%", " TIME", str(report)).splitlines() == [
             "programs: 1, kernels: 1, ops left to PyTorch: 1",
-            "  map kernel: tanh",
-            "  PyTorch: 1 x aten.addmm.default: ours is not known to beat the library for this "
-            "dtype and CPU; strict uses ours",
+            " TIME of its limit  map kernel: tanh",
+            "  PyTorch: 1 x aten.addmm.default: ours is not known to beat the library here; "
+            "strict uses ours",
         ]
 
 

@@ -137,7 +137,7 @@ def test_warnings_rules_and_refusals():
         kernfuse.check(lambda x: torch.where(x > 0, x, 0), F.relu, x, suites="nonfinite")
     failure(lambda x: torch.where(x > 0, x, 0), F.relu, x, suites="nonfinite", strict=True)
     assert kernfuse.check(lambda x: F.gelu(x, approximate="tanh"), F.gelu, x, rule="sol", **QUICK)
-    with pytest.raises(NotImplementedError, match=r"aten\.linalg_inv"):
+    with pytest.raises(NotImplementedError, match=r"test_check\.py:\d+: aten\._?linalg_"):
         kernfuse.check(torch.inverse, torch.inverse, torch.eye(3))
     with pytest.raises(ValueError, match=r"choose from: x\.shape\[0\] x\.shape\[1\]"):
         kernfuse.check(softmax, softmax, x, fixed=["rows"])

@@ -35,7 +35,12 @@ def in_eager(text, inputs):
         "native_dropout_backward": torch.ops.aten.native_dropout_backward,
         "max_unpool": torch.ops.aten.max_unpool2d,
     }
-    return eval(text, {**names, "true": True, "false": False, **inputs})
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Eager's threads race for a position that is named twice.
+    try:
+        return eval(text, {**names, "true": True, "false": False, **inputs})
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_the_functions_of_a_file(load):

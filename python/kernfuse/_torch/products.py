@@ -161,5 +161,5 @@ def library_reason(name: str, node: Node, device_for_cpu: str) -> str | None:
     if device_of(node) != CPU or device_for_cpu != "cpu":
         return "ours is not yet measured against the library on this device; strict uses ours"
     if not _ours_is_faster(name, node):
-        return "ours is not known to beat the library at this on this CPU; strict uses ours"
+        return "ours is not known to beat the library here; strict uses ours"
     return None
