@@ -203,7 +203,7 @@ static void measure_book(Measure *measure, Textbook *book) {
     Hunt *hunt = hunt_open(&arena, book);
     printf("%s: %d mutants\n", book->name, book->mutants.count);
     Testbed bed = testbed_for(&arena, book, &session);
-    settle(measure, &bed, hunt, book);
+    if (measure->seconds > 0) settle(measure, &bed, hunt, book);
     EACH (mutant, book->mutants) {
         const Entry *entry = entry_of(measure, mutant_key(book, mutant));
         const Progress *progress = &entry->progress;
