@@ -238,6 +238,7 @@ static void print_summary(const Measure *measure) {
     }
     print_row("all", all);
     int vain = measure->vain;
+    if (!(measure->seconds > 0)) return; // Those that do not count were not judged.
     printf("\nOf the rest, %d have the original's machine code, and the suites kill %d. "
            "%d survivors were hunted in vain, for at least %.1f s, and on average %.1f s and "
            "%.0f inputs.\nThe slowest find took %.2f s.\n",
