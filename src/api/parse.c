@@ -1,8 +1,8 @@
 // The public calls that read `.kf` text.
 #include "api/parse.h"
 
+#include "base/spelling.h"
 #include "lang/lower.h"
-#include "lang/spelling.h"
 
 #include <string.h>
 

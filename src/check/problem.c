@@ -1,7 +1,7 @@
 // What a user may state of a problem.
 #include "check/recipe.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

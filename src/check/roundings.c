@@ -2,7 +2,7 @@
 // are honest, so these steps get the slack of a rounding that the graph does not have.
 #include "check/sums.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 static const struct {
     const char *functions;

@@ -1,7 +1,7 @@
 // The suites: one table, the same for every graph. docs/check.md says what each is for.
+#include "base/spelling.h"
 #include "check/oracle.h"
 #include "check/recipe.h"
-#include "lang/spelling.h"
 
 #include <math.h>
 #include <string.h>

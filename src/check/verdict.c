@@ -1,7 +1,7 @@
 // Judges what a call left behind, by the oracle's bounds or by a benchmark's rule.
+#include "base/spelling.h"
 #include "check/interval.h"
 #include "check/recipe.h"
-#include "lang/spelling.h"
 
 #include <string.h>
 

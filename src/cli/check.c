@@ -1,9 +1,9 @@
 // kernfuse check
 #include "cli/command.h"
 
+#include "base/spelling.h"
 #include "check/device.h"
 #include "lang/lexer.h"
-#include "lang/spelling.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 // The files that the command reads and writes.
 #include "cli/command.h"
 
+#include "base/spelling.h"
 #include "data/formats.h"
 #include "lang/lexer.h"
-#include "lang/spelling.h"
 
 #include <errno.h>
 #include <limits.h>

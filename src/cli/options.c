@@ -1,7 +1,7 @@
 // The command line.
 #include "cli/command.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 #include "runtime/libcuda.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 // The table of hosts, and their text.
 #include "export/library.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

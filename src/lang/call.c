@@ -1,7 +1,7 @@
 // Calls, methods and attributes.
 #include "lang/lower.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Literals, names and operators.
 #include "lang/lower.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Calls in kernels: the functions that only kernels have, and the way to all others.
 #include "lang/kernel.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

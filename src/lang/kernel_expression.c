@@ -1,7 +1,7 @@
 // Expressions in kernels.
 #include "lang/kernel.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 // is turned into instructions, so every operator means what it does in a `fn`.
 #include "lang/kernel.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 const char *type_string(Writer *w, Type type) {
     if (type.lanes == 1) return dtype_name(type.dtype);

@@ -2,7 +2,7 @@
 #include "lang/parser.h"
 
 #include "base/dtype.h"
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The table of the kinds of device.
 #include "runtime/device.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 #include "runtime/observer.h"
 #include "runtime/source.h"
 
+#include "base/spelling.h"
 #include "graph/reference.h"
-#include "lang/spelling.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "runtime/source.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 #include "plan/plan.h"
 #include "runtime/host.h"
 #include "runtime/records.h"

@@ -1,6 +1,6 @@
 #include "user/candidate.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Expressions are evaluated as they are read, by C's rules, in 64-bit integers and doubles.
 #include "user/launch.h"
 
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <ctype.h>
 #include <errno.h>

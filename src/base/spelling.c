@@ -1,4 +1,4 @@
-#include "lang/spelling.h"
+#include "base/spelling.h"
 
 #include <stdlib.h>
 #include <string.h>
