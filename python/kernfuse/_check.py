@@ -9,12 +9,12 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from kernfuse import _native
 from kernfuse._dtypes import NAMES, OUTPUT, SCALAR
 from kernfuse._errors import BadInputError, CheckError
+from kernfuse._files import replace_file
 from kernfuse._load import Function
 
 # The arguments are a case of their own up to this many elements, at 32 bytes each in the oracle.
@@ -93,13 +93,13 @@ def check(
     )
     report: dict[str, Any] = json.loads(text)
     if html is not None:
-        Path(html).write_text(page, encoding="utf-8")
+        replace_file(html, page.encode())
     if report["passed"]:
         if report["warnings"]:
             warnings.warn(f"{_name(candidate)}: {words}", stacklevel=2)
         return report
     if save is not None:
-        Path(save).write_bytes(saved)
+        replace_file(save, saved)
     error = CheckError(f"{_name(candidate)} failed the check\n{words}")
     error.report, error.inputs = report, call.arguments(call.tensors(smallest, 0))
     raise error from call.raised

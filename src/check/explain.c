@@ -1,6 +1,7 @@
 // What a finding consists of: the worst element, and where the wrong ones lie.
 #include "check/inquiry.h"
 #include "check/interval.h"
+#include "runtime/source.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -170,7 +171,7 @@ json_t *finding_json(Trial *trial, Rule rule, Finding finding, bool mapped) {
         json_pack("{s:s, s:s, s:o, s:o}", "kind", finding_name(finding), "suite", trial->test.suite,
                   "sizes", sizes_json(&trial->test), "inputs", inputs_json(trial));
     if (finding == FINDING_FAULT)
-        json_object_set_new(json, "message", json_string(outcome->fault));
+        json_object_set_new(json, "message", text_json(outcome->fault));
     else if (finding == FINDING_FENCE || finding == FINDING_INPUT)
         json_object_set_new(
             json, "tensor",

@@ -106,8 +106,8 @@ static void save_failure(void *context) {
     Checking *checking = context;
     Job *job = checking->job;
     write_failure(job, checking->path, &checking->inquiry.smallest);
-    REPORT(job, "{s:o?, s:o?}", "file", json_string(checking->path), "replay",
-           json_string(replay_command(job, checking->path)));
+    REPORT(job, "{s:o?, s:o?}", "file", text_json(checking->path), "replay",
+           text_json(replay_command(job, checking->path)));
 }
 
 static void show_suite(void *context, const json_t *suite) {
@@ -161,7 +161,7 @@ static void check(void *context) {
         inquiry->candidate = checking->candidate = generated_candidate(&checking->generated);
     }
     REPORT(job, "{s:s, s:s, s:o*}", "name", job->graph->name, "device", options->device, "kernel",
-           json_string(options->kernel));
+           options->kernel ? text_json(options->kernel) : NULL);
     say(job, "%s on %s\n", job->graph->name, options->device);
     inquiry_run(inquiry);
     if (inquiry->failed && attempt(save_failure, checking) != KF_OK)

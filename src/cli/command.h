@@ -3,6 +3,7 @@
 
 #include "check/inquiry.h"
 #include "runtime/program.h"
+#include "runtime/source.h"
 #include "user/candidate.h"
 
 #include <jansson.h>
@@ -118,6 +119,12 @@ void check_writable(const Job *job, const char *path);
 // The case's inputs, and for each result `expected.NAME` and `got.NAME`.
 void write_failure(const Job *job, const char *path, Trial *trial);
 void write_text(const Job *job, const char *path, const char *text);
+
+// ---- signals.c ----
+
+// Between these, a signal that would end the command waits. `main` releases after a failure.
+void hold_signals(void);
+void release_signals(void);
 
 // ---- own_kernel.c ----
 

@@ -98,7 +98,9 @@ static void write_library(Job *job, ExportOrder *order) {
     const char *file = slash ? slash + 1 : path;
     order->name = arena_string(job->arena, file, strlen(file) - (ends_with(file, ".kf") ? 3 : 0));
     Export export = export_library(job->arena, order, job->report);
+    hold_signals();
     export_write(job->arena, &export, job->options.path);
+    release_signals();
     REPORT(job, "{s:[]}", "files");
     EACH (made, export.files)
         json_array_append_new(

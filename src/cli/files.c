@@ -3,12 +3,11 @@
 
 #include "base/spelling.h"
 #include "data/formats.h"
+#include "data/replace.h"
 #include "lang/lexer.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,10 +17,9 @@
 typedef struct {
     Arena *arena;
     const char *path;
-    FILE *file;
     NamedTensor *tensors;
     int count;
-    const char *text; // to write in place of tensors
+    FILE *file;
 } Transfer;
 
 static FILE *open_to_read(const char *path) {
@@ -31,6 +29,13 @@ static FILE *open_to_read(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file) fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
     return file;
+}
+
+static void with_file(void (*reader)(void *), Transfer transfer) {
+    transfer.file = open_to_read(transfer.path);
+    kf_status status = attempt(reader, &transfer);
+    fclose(transfer.file);
+    if (status != KF_OK) fail(status, "%s: %s", transfer.path, failure_message());
 }
 
 void read_source(Job *job) {
@@ -100,10 +105,7 @@ static void read_file(Job *job, const char *path, void (*reader)(void *), int fi
     NamedTensor *tensors = NEW_ARRAY(job->arena, NamedTensor, count);
     for (int i = 0; i < count; i++)
         tensors[i] = (NamedTensor){args[first + i].name, {.dtype = args[first + i].dtype}};
-    Transfer transfer = {job->arena, path, open_to_read(path), tensors, count};
-    kf_status status = attempt(reader, &transfer);
-    fclose(transfer.file);
-    if (status != KF_OK) fail(status, "%s: %s", path, failure_message());
+    with_file(reader, (Transfer){job->arena, path, tensors, count});
     for (int i = 0; i < count; i++)
         if (tensors[i].tensor.data) give(job, first + i, tensors[i].tensor, path);
 }
@@ -154,7 +156,7 @@ void read_inputs(Job *job) {
 // ---- Outputs ----
 
 // What one --out asks for. An output hides a `mut` parameter of the same name.
-static Transfer output_for(const Job *job, const char *word) {
+static NewFile output_for(const Job *job, const char *word) {
     Setting setting = read_setting(job->arena, word);
     VEC(NamedTensor) results = {0};
     Text names = {job->arena};
@@ -176,7 +178,11 @@ static Transfer output_for(const Job *job, const char *word) {
     if (is_npy(path) && !npy_can_store(results.items->tensor.dtype))
         fail(KF_UNSUPPORTED, "%s: NumPy has no %s: write a .safetensors file", path,
              dtype_name(results.items->tensor.dtype));
-    return (Transfer){job->arena, path, NULL, results.items, results.count};
+    return (NewFile){path, NULL, results.items, results.count};
+}
+
+static bool is_same_file(const Job *job, const char *path, const char *other) {
+    return other && !strcmp(resolved_path(job->arena, path), resolved_path(job->arena, other));
 }
 
 void check_writable(const Job *job, const char *path) {
@@ -186,72 +192,54 @@ void check_writable(const Job *job, const char *path) {
     bool exists = !stat(path, &status);
     if (exists && !S_ISREG(status.st_mode)) fail(KF_BAD_INPUT, "%s: it is not a file", path);
     if (access(exists ? path : folder, W_OK)) fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
+    if (is_same_file(job, path, job->options.operand) ||
+        is_same_file(job, path, job->options.kernel))
+        fail(KF_BAD_INPUT, "%s: it is the source, and would be lost", path);
+}
+
+static void check_nothing_else(void *context) {
+    const Transfer *transfer = context;
+    const char *other =
+        safetensors_other_name(transfer->arena, transfer->file, transfer->tensors, transfer->count);
+    if (other) fail(KF_BAD_INPUT, "it is an input too, and its tensor '%s' would be lost", other);
 }
 
 void check_outputs(const Job *job) {
     Words paths = {0};
     EACH (word, job->options.outputs) {
-        const char *path = output_for(job, *word).path;
+        NewFile output = output_for(job, *word);
+        const char *path = output.path;
         EACH (other, paths)
-            if (!strcmp(*other, path)) fail(KF_BAD_INPUT, "%s: two outputs go there", path);
+            if (is_same_file(job, path, *other))
+                fail(KF_BAD_INPUT, "%s: two outputs go there", path);
         PUSH(job->arena, paths, path);
         check_writable(job, path);
+        EACH (input, job->options.inputs)
+            if (!is_npy(path) && is_same_file(job, path, read_setting(job->arena, *input).value))
+                with_file(
+                    check_nothing_else,
+                    (Transfer){job->arena, path, (NamedTensor *)output.tensors, output.count});
     }
 }
 
-static const char *volatile unfinished;
-
-static void drop_unfinished(int number) {
-    if (unfinished) unlink(unfinished);
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-static void write_contents(void *context) {
-    const Transfer *transfer = context;
-    if (transfer->text)
-        fputs(transfer->text, transfer->file);
-    else if (is_npy(transfer->path))
-        npy_write(transfer->arena, transfer->file, &transfer->tensors->tensor);
-    else
-        safetensors_write(transfer->arena, transfer->file, transfer->tensors, transfer->count);
-    if (fflush(transfer->file) || ferror(transfer->file) || fsync(fileno(transfer->file)))
-        fail(KF_NO_RESOURCES, "%s", strerror(errno));
-}
-
-// Under another name first, so that the file is either as it was or complete.
-static void write_whole(Transfer transfer) {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    for (int i = 0; i < COUNT_OF(endings); i++)
-        if (signal(endings[i], drop_unfinished) == SIG_IGN) signal(endings[i], SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); // The write then fails, and is reported.
-    char resolved[PATH_MAX];
-    const char *target = realpath(transfer.path, resolved) ? resolved : transfer.path;
-    const char *temporary = formatted(transfer.arena, "%s.%d.part", target, (int)getpid());
-    transfer.file = fopen(temporary, "wbx");
-    if (!transfer.file) fail(KF_BAD_INPUT, "%s: %s", transfer.path, strerror(errno));
-    unfinished = temporary;
-    struct stat old;
-    if (!stat(target, &old)) fchmod(fileno(transfer.file), old.st_mode & ACCESSPERMS);
-    kf_status status = attempt(write_contents, &transfer);
-    fclose(transfer.file);
-    if (status == KF_OK && rename(temporary, target))
-        status = refuse(KF_NO_RESOURCES, "%s", strerror(errno));
-    if (status != KF_OK) unlink(temporary);
-    unfinished = NULL;
-    if (status != KF_OK) fail(status, "%s: %s", transfer.path, failure_message());
+static void write_files(const Job *job, const NewFile *files, int count) {
+    hold_signals();
+    replace_files(job->arena, files, count);
+    release_signals();
 }
 
 void write_outputs(const Job *job) {
-    EACH (word, job->options.outputs) write_whole(output_for(job, *word));
+    VEC(NewFile) files = {0};
+    EACH (word, job->options.outputs) PUSH(job->arena, files, output_for(job, *word));
+    write_files(job, files.items, files.count);
 }
 
 void write_failure(const Job *job, const char *path, Trial *trial) {
     int count;
     NamedTensor *tensors = trial_tensors(trial, &count);
-    write_whole((Transfer){job->arena, path, NULL, tensors, count});
+    write_files(job, &(NewFile){path, NULL, tensors, count}, 1);
 }
 
 void write_text(const Job *job, const char *path, const char *text) {
-    write_whole((Transfer){job->arena, path, .text = text});
+    write_files(job, &(NewFile){path, text}, 1);
 }

@@ -27,7 +27,7 @@ void command_cache(Job *job) {
         usage.entries, with_prefix(job, (double)usage.bytes, "B"),
         with_prefix(job, CACHE_LIMIT_BYTES, "B"));
     if (usage.problem) say(job, "Nothing is stored there: %s.\n", usage.problem);
-    REPORT(job, "{s:o?, s:I, s:I, s:i, s:s?}", "folder", json_string(usage.folder), "entries",
+    REPORT(job, "{s:o?, s:I, s:I, s:i, s:s?}", "folder", text_json(usage.folder), "entries",
            (json_int_t)usage.entries, "bytes", (json_int_t)usage.bytes, "limit_bytes",
            CACHE_LIMIT_BYTES, "problem", usage.problem);
     if (action && usage.problem)

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #define PROBLEM_FLAGS "--fn --in --dim --device --json"
@@ -117,9 +118,11 @@ int main(int argc, char **argv) {
     Arena arena = {0};
     Invocation invocation = {argc - 1, argv + 1, {&arena, .report = json_object()}};
     Job *job = &invocation.job;
+    signal(SIGXFSZ, SIG_IGN); // A write past the limit then fails, and is reported.
     kf_status status = attempt(perform, &invocation);
+    release_signals();
     if (job->options.json) {
-        if (status != KF_OK) REPORT(job, "{s:o?}", "error", json_string(failure_message()));
+        if (status != KF_OK) REPORT(job, "{s:o?}", "error", text_json(failure_message()));
         json_dumpf(job->report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
         putchar('\n');
     }

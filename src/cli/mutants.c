@@ -131,11 +131,11 @@ static json_t *report_survivors(const Job *job, const Testbed *bed, Results resu
             file = job->options.kernel;
         say(job, "  %s:%d: %s: %s, in `%s`\n", file, line, family_name(mutant->family),
             mutant->change, mutant->instruction);
-        json_array_append_new(array, json_pack("{s:s, s:s, s:s, s:o?, s:i, s:i}", "family",
-                                               family_name(mutant->family), "change",
-                                               mutant->change, "instruction", mutant->instruction,
-                                               "file", json_string(file), "line", line, "ptx_line",
-                                               mutant->ptx_line));
+        json_array_append_new(array,
+                              json_pack("{s:s, s:s, s:s, s:o?, s:i, s:i}", "family",
+                                        family_name(mutant->family), "change", mutant->change,
+                                        "instruction", mutant->instruction, "file", text_json(file),
+                                        "line", line, "ptx_line", mutant->ptx_line));
     }
     return array;
 }

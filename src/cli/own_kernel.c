@@ -63,7 +63,7 @@ static bool run_call(Job *job, const KernelCall *call, bool counting) {
         json_pack("{s:o?, s:o, s:o, s:I, s:I, s:o?}", "kernel", json_string(call->name), "grid",
                   triple_json(launch->grid), "block", triple_json(launch->block), "shared_bytes",
                   (json_int_t)launch->shared_bytes, "blocks_run", (json_int_t)counters->blocks,
-                  "printed", json_string(printed));
+                  "printed", text_json(printed));
     json_array_append_new(json_object_get(job->report, "launches"), entry);
     if (status == KF_FAULT && !simulated)
         fail(KF_FAULT, "%s: %s: %s; --device sim will say where", job->options.kernel, call->name,

@@ -48,7 +48,7 @@ static void report_arguments(const Job *job) {
         json_array_append_new(json_object_get(job->report, "arguments"),
                               json_pack("{s:s, s:s, s:s, s:o, s:o?}", "name", arg->name, "role",
                                         roles[arg->role], "dtype", dtype_name(arg->dtype), "shape",
-                                        shape, "origin", json_string(origin)));
+                                        shape, "origin", text_json(origin)));
     }
 }
 

@@ -36,7 +36,7 @@ static const char *thread_text(const Job *job, const SimPlace *place) {
 static json_t *place_json(const Job *job, const SimPlace *place) {
     if (!place->ptx_line) return NULL;
     return json_pack("{s:o?, s:i, s:i, s:o, s:o}", "file",
-                     json_string(shown_file(job, place->source.file)), "line", shown_line(place),
+                     text_json(shown_file(job, place->source.file)), "line", shown_line(place),
                      "ptx_line", place->ptx_line, "block", triple_json(place->block), "thread",
                      triple_json(place->thread));
 }
@@ -69,7 +69,7 @@ void fail_with_fault(Job *job, const KernelCall *call, const SimFault *fault) {
     const char *kind = sim_fault_name(fault->kind), *what = with_plain_names(job, fault->what);
     const char *buffer = fault->buffer ? variable_name(job->arena, fault->buffer) : NULL;
     REPORT(job, "{s:{s:s, s:o?, s:o?, s:o?, s:o?, s:o?, s:o?}}", "fault", "kind", kind, "kernel",
-           json_string(call->name), "what", json_string(what), "buffer", json_string(buffer),
+           json_string(call->name), "what", text_json(what), "buffer", json_string(buffer),
            "offset", fault->buffer ? json_integer(fault->offset) : NULL, "place",
            place_json(job, place), "other", place_json(job, other));
     Text text = {job->arena};

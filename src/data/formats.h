@@ -14,6 +14,8 @@ void npy_write(Arena *scratch, FILE *file, const kf_tensor *tensor);
 
 // Fills in those of `wanted` that the file has, and returns how many. The rest is not read.
 int safetensors_read(Arena *arena, FILE *file, NamedTensor *wanted, int count);
+// The name of a tensor in the file that is none of these, or NULL.
+const char *safetensors_other_name(Arena *arena, FILE *file, const NamedTensor *tensors, int count);
 void safetensors_write(Arena *scratch, FILE *file, const NamedTensor *tensors, int count);
 // Fills in where in that file each tensor starts, and returns the file's length.
 int64_t safetensors_places(Arena *scratch, const NamedTensor *tensors, int count, int64_t *offsets);

@@ -50,7 +50,8 @@ static void read_entry(void *context) {
     *reading->tensor = tensor;
 }
 
-int safetensors_read(Arena *arena, FILE *file, NamedTensor *wanted, int count) {
+// The caller owns it.
+static json_t *read_header(Arena *arena, FILE *file, uint64_t *data_at) {
     uint64_t length = file_number(arena, file, 0, LENGTH_BYTES);
     if (length > MAX_HEADER_BYTES)
         fail(KF_BAD_INPUT, "this is not a safetensors file: its header would pass %d bytes",
@@ -59,9 +60,16 @@ int safetensors_read(Arena *arena, FILE *file, NamedTensor *wanted, int count) {
     json_t *header = json_loadb(file_part(arena, file, LENGTH_BYTES, length), length,
                                 JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!header) fail(KF_BAD_INPUT, "the safetensors header is malformed: %s", error.text);
+    *data_at = LENGTH_BYTES + length;
+    return header;
+}
+
+int safetensors_read(Arena *arena, FILE *file, NamedTensor *wanted, int count) {
+    uint64_t data_at;
+    json_t *header = read_header(arena, file, &data_at);
     int found = 0;
     for (NamedTensor *next = wanted; next < wanted + count; next++) {
-        Reading reading = {arena, file, LENGTH_BYTES + length, json_object_get(header, next->name),
+        Reading reading = {arena, file, data_at, json_object_get(header, next->name),
                            &next->tensor};
         if (!reading.entry) continue;
         found++;
@@ -71,6 +79,19 @@ int safetensors_read(Arena *arena, FILE *file, NamedTensor *wanted, int count) {
     }
     json_decref(header);
     return found;
+}
+
+const char *safetensors_other_name(Arena *arena, FILE *file, const NamedTensor *tensors,
+                                   int count) {
+    enum { SHOWN_BYTES = 256 };
+    char *name = arena_alloc(arena, SHOWN_BYTES, 1);
+    json_t *header = read_header(arena, file, &(uint64_t){0});
+    json_object_del(header, "__metadata__");
+    for (int i = 0; i < count; i++) json_object_del(header, tensors[i].name);
+    const char *other = json_object_iter_key(json_object_iter(header));
+    if (other) strncpy(name, other, SHOWN_BYTES - 1);
+    json_decref(header);
+    return other ? name : NULL;
 }
 
 static json_t *entry_for(const kf_tensor *tensor, size_t offset) {

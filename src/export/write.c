@@ -1,7 +1,7 @@
 // Writes an export into a folder. No file is replaced until all are complete.
 #include "export/export.h"
 
-#include "data/formats.h"
+#include "data/replace.h"
 
 #include <errno.h>
 #include <string.h>
@@ -12,13 +12,8 @@ typedef struct {
     Arena *arena;
     const char *folder;
     const Export *export;
-    VEC(const char *) paths;
-    FILE *file;
+    VEC(NewFile) files;
 } Writing;
-
-static const char *part_of(const Writing *w, const char *path) {
-    return formatted(w->arena, "%s.%d.part", path, (int)getpid());
-}
 
 static bool is_ours(const char *path) {
     char start[128] = "";
@@ -29,42 +24,27 @@ static bool is_ours(const char *path) {
 }
 
 // `text` is NULL for the weights, which are ours if the launch data beside them is.
-static void write_part(Writing *w, const char *name, const char *text) {
+static void add_file(Writing *w, const char *name, const char *text) {
     const char *path = formatted(w->arena, "%s/%s", w->folder, name);
     if (!access(path, F_OK) &&
         !is_ours(text ? path : formatted(w->arena, "%s/launch.json", w->folder)))
         fail(KF_BAD_INPUT, "%s is not from an export, and would be lost: choose another folder",
              path);
-    w->file = fopen(part_of(w, path), "wbx");
-    if (!w->file) fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
-    PUSH(w->arena, w->paths, path);
-    if (text)
-        fputs(text, w->file);
-    else
-        safetensors_write(w->arena, w->file, w->export->weights.items, w->export->weights.count);
-    bool failed = ferror(w->file);
-    failed |= fclose(w->file) != 0;
-    w->file = NULL;
-    if (failed) fail(KF_NO_RESOURCES, "%s: %s", path, strerror(errno));
+    PUSH(w->arena, w->files,
+         (NewFile){path, text, w->export->weights.items, w->export->weights.count});
 }
 
 static void write_all(void *context) {
     Writing *w = context;
-    EACH (file, w->export->files) write_part(w, file->name, file->text);
-    if (w->export->weights.count) write_part(w, WEIGHTS_FILE, NULL);
-    EACH (path, w->paths)
-        if (rename(part_of(w, *path), *path))
-            fail(KF_NO_RESOURCES, "%s: %s", *path, strerror(errno));
+    EACH (file, w->export->files) add_file(w, file->name, file->text);
+    if (w->export->weights.count) add_file(w, WEIGHTS_FILE, NULL);
+    replace_files(w->arena, w->files.items, w->files.count);
 }
 
 void export_write(Arena *arena, const Export *export, const char *folder) {
     bool made = !mkdir(folder, ACCESSPERMS);
     if (!made && errno != EEXIST) fail(KF_BAD_INPUT, "%s: %s", folder, strerror(errno));
-    Writing w = {arena, folder, export};
-    kf_status status = attempt(write_all, &w);
-    if (status == KF_OK) return;
-    if (w.file) fclose(w.file);
-    EACH (path, w.paths) unlink(part_of(&w, *path));
-    if (made) rmdir(folder);
+    kf_status status = attempt(write_all, &(Writing){arena, folder, export});
+    if (status != KF_OK && made) rmdir(folder);
     propagate(status);
 }

@@ -1,5 +1,6 @@
 #include "runtime/records.h"
 
+#include "data/replace.h"
 #include "runtime/cache_upkeep.h"
 
 #include <errno.h>
@@ -149,25 +150,19 @@ static void merge_record(Shelf *s, const Record *record) {
         fail(KF_NO_RESOURCES, "out of memory");
 }
 
-// The lock is held, so one temporary name serves all, and a kill leaves at most that file.
+// Under the lock, so that no record of another process is lost.
 static void rewrite(void *context) {
     Shelf *s = context;
     read_records(s);
     if (!s->json)
         s->json = json_pack("{ss si s[]}", "format", FORMAT, "version", VERSION, "records");
     for (int i = 0; i < s->count; i++) merge_record(s, &s->added[i]);
-    const char *temporary = formatted(s->arena, "%s.part", s->path);
-    unlink(temporary);
-    FILE *file = fopen(temporary, "wbxe");
-    struct stat old;
-    if (file && !stat(s->path, &old)) fchmod(fileno(file), old.st_mode & ACCESSPERMS);
-    bool whole = file && !json_dumpf(s->json, file, JSON_INDENT(1)) && fputc('\n', file) != EOF &&
-                 !fflush(file) && !fsync(fileno(file)) && !rename(temporary, s->path);
-    int cause = errno;
-    if (file) fclose(file);
-    if (whole) return;
-    unlink(temporary);
-    fail(KF_NO_RESOURCES, "cannot write %s: %s", s->path, strerror(cause));
+    size_t length = json_dumpb(s->json, NULL, 0, JSON_INDENT(1));
+    char *text = arena_alloc(s->arena, length + 2, 1);
+    if (!length || json_dumpb(s->json, text, length, JSON_INDENT(1)) != length)
+        fail(KF_NO_RESOURCES, "out of memory");
+    text[length] = '\n';
+    replace_files(s->arena, &(NewFile){s->path, text}, 1);
 }
 
 void records_save(Arena *arena, const Record *records, int count) {

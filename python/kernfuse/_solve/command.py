@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from kernfuse._errors import BadInputError, Error, UnsupportedError
+from kernfuse._files import replace_file
 from kernfuse._problems import SolProblem, find_problems, read_problem
 from kernfuse._problems.kernelbench import PRECISIONS
 from kernfuse._problems.source import described, line_in
@@ -37,17 +37,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _write(path: Path, text: str) -> None:
-    part = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        part.write_text(text, encoding="utf-8")
-        part.replace(path)
-    except OSError as error:
-        raise BadInputError(f"{path}: {error.strerror}") from None
-    finally:
-        part.unlink(missing_ok=True)
-
-
 def _check_destination(source: Path, path: Path) -> None:
     if path.exists() and not path.is_file():
         raise BadInputError(f"{path}: it is not a file")
@@ -72,7 +61,7 @@ def _solve(source: Path, path: Path, options: argparse.Namespace) -> dict[str, A
         # Where the problem's own Python has no line in it, the failure is not the problem's.
         kind = BadInputError if line_in(error, problem.source_name) else UnsupportedError
         raise kind(described(error, problem.source_name)) from error
-    _write(path, text)
+    replace_file(path, text.encode())
     variants = [variant for function in report["functions"] for variant in function["variants"]]
     counts = sorted({variant["kernels"] for variant in variants if not variant["general"]})
     kernels = " to ".join(map(str, sorted({*counts[:1], *counts[-1:]})))
