@@ -13,6 +13,8 @@ from kernfuse import _cuda, _native, _report
 from kernfuse._dtypes import MUT, NAMES, OUTPUT, SCALAR
 from kernfuse._errors import BadInputError, UnsupportedError
 
+_READ_BYTES = (1 << 20) + 1  # The library refuses a text with one byte too many.
+
 Source = tuple[bytes, bytes, str | None, str]  # the text, its path, the entry and the device
 
 
@@ -22,7 +24,7 @@ def load(path: str | os.PathLike[str], *, fn: str | None = None, device: str = "
     Those in host memory run on `device`, and CUDA tensors on their own GPU.
     """
     with open(path, "rb") as file:
-        return Function((file.read(), os.fsencode(path), fn, device))
+        return Function((file.read(_READ_BYTES), os.fsencode(path), fn, device))
 
 
 class Function:

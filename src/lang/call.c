@@ -112,7 +112,8 @@ Value evaluate_call(Lowering *lowering, const Syntax *call) {
         args[1] = self;
     }
     Value result = graph_call(lowering->graph, call->text, count, args);
-    if (result.kind == VALUE_LIST && word_among(call->text, "min max"))
+    if (result.kind == VALUE_LIST &&
+        word_among(call->text, "min max sort topk kthvalue median nanmedian mode cummax cummin"))
         *table_slot(&lowering->extremes, arena, &result.items, sizeof(Value *)) = lowering;
     return result;
 }

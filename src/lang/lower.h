@@ -32,7 +32,7 @@ typedef struct {
     Module module;
     Graph *graph;
     Scope *scope;
-    Table extremes; // the `items` of each list that min or max returned
+    Table extremes; // the `items` of each list of values and indices
     int steps, depth;
     bool launches; // the graph now points into the syntax tree
 } Lowering;

@@ -1,7 +1,26 @@
 #include "plan/plan.h"
 
+#include <math.h>
+
+// Schedules and reports multiply counts by sizes and costs, which must not overflow.
+static void check_counts(const Graph *graph, const int64_t *sizes) {
+    EACH (node, graph->nodes) {
+        Dims shape = (*node)->shape;
+        if ((*node)->kind == NODE_CONTRACT) // Its terms are counted.
+            shape.at[shape.rank - 1] = (*node)->args[0]->shape.at[shape.rank - 1];
+        double count = 1;
+        for (int d = 0; d < shape.rank; d++)
+            count *= fmax((double)expr_evaluate(shape.at[d], sizes), 1);
+        if (count > 0x1p56)
+            fail(KF_UNSUPPORTED,
+                 "a tensor may have at most 2^56 elements, and a product as many terms, not %.3g",
+                 count);
+    }
+}
+
 Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const int64_t *sizes,
                  Target target, int threads) {
+    check_counts(graph, sizes);
     Plan *plan = NEW(arena, Plan);
     *plan = (Plan){graph, expr_pool(arena, &graph->pool), target};
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);

@@ -1,6 +1,7 @@
 // How to launch a plan's kernels: as JSON for a host, and as comments for a reader.
 #include "runtime/source.h"
 
+#include "data/json.h"
 #include "plan/plan.h"
 #include "schedule/formula.h"
 
@@ -9,25 +10,25 @@
 
 json_t *text_json(const char *text) {
     json_t *json = text ? json_string(text) : json_null();
-    return json ? json : json_string("(not UTF-8)");
+    char *plain = json ? NULL : strdup(text);
+    if (!plain) return json;
+    for (char *at = plain; *at; at++)
+        if ((unsigned char)*at > '~') *at = '?';
+    json = json_string(plain);
+    free(plain);
+    return json;
 }
 
 static json_t *expr_json(Arena *arena, const Expr *expr) {
     return text_json(expr_string(arena, expr));
 }
 
-// A list joins its parent before it is filled, so that a failure meanwhile leaks nothing.
 static json_t *new_list(json_t *object, const char *key) {
-    json_object_set_new(object, key, json_array());
-    return json_object_get(object, key);
-}
-
-static json_t *appended(json_t *list, json_t *item) {
-    return json_array_append_new(list, item) ? NULL : item;
+    return json_put(object, key, json_array());
 }
 
 static void add_dims(Arena *arena, json_t *list, const Dims *dims) {
-    for (int d = 0; d < dims->rank; d++) json_array_append_new(list, expr_json(arena, dims->at[d]));
+    for (int d = 0; d < dims->rank; d++) json_append(list, expr_json(arena, dims->at[d]));
 }
 
 static const char *symbol_name(Arena *arena, const Plan *plan, int slot) {
@@ -50,8 +51,8 @@ static const char *map_text(Arena *arena, const Slot *slot) {
     return text.chars;
 }
 
-static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
-                               const Param *param) {
+static void add_parameter(Arena *arena, json_t *parameters, const Plan *plan, const Slot *slot,
+                          const Param *param) {
     static const char *const kinds[] = {[SLOT_BUFFER] = "tensor",
                                         [SLOT_SYMBOL] = "size",
                                         [SLOT_SCALAR] = "scalar",
@@ -74,11 +75,11 @@ static json_t *parameter_facts(Arena *arena, const Plan *plan, const Slot *slot,
     if (slot->kind == SLOT_SYMBOL) value = symbol_name(arena, plan, slot->source);
     if (slot->kind == SLOT_SHARED || slot->kind == SLOT_SCRATCH)
         value = formatted(arena, "workspace%d", slot->source);
-    json_t *json =
+    json_t *json = json_append(
+        parameters,
         json_pack("{ss so ss}", "kind", kinds[slot->kind], "value", text_json(value), "dtype",
-                  dtype_name(param->array ? param->array->dtype : param->scalar->type.dtype));
-    if (param->array) json_object_set_new(json, "written", json_boolean(param->array->writable));
-    return json;
+                  dtype_name(param->array ? param->array->dtype : param->scalar->type.dtype)));
+    if (param->array) json_put(json, "written", json_boolean(param->array->writable));
 }
 
 // As launch_grid computes it.
@@ -96,11 +97,10 @@ static void add_places(Arena *arena, const Printer *printer, const Kernel *kerne
     ParamPlace *places = param_places(arena, printer, kernel);
     for (int i = 0; i < kernel->params.count; i++) {
         json_t *parameter = json_array_get(parameters, (size_t)i);
-        json_object_set_new(parameter, "index", json_integer(places[i].index));
+        json_put(parameter, "index", json_integer(places[i].index));
         if (places[i].offset_follows)
-            json_object_set_new(parameter, "offset_index", json_integer(places[i].index + 1));
-        if (places[i].in_struct)
-            json_object_set_new(parameter, "byte_offset", json_integer(places[i].offset));
+            json_put(parameter, "offset_index", json_integer(places[i].index + 1));
+        if (places[i].in_struct) json_put(parameter, "byte_offset", json_integer(places[i].offset));
     }
 }
 
@@ -108,22 +108,21 @@ static void add_kernel(Arena *arena, json_t *kernels, const Printer *printer, co
                        const Launch *launch, const char *name) {
     const Kernel *kernel = launch->kernel;
     const int *block = kernel->block_size;
-    json_t *json = appended(
+    json_t *json = json_append(
         kernels, json_pack("{ss so}", "name", name, "schedule", text_json(launch->description)));
     if (plan->target.subgroup)
-        json_object_update_new(
-            json,
-            json_pack("{so s[iii] si sI sI}", "grid", grid_facts(arena, launch), "block", block[0],
-                      MAX(block[1], 1), MAX(block[2], 1), "cluster", MAX(kernel->cluster_size, 1),
-                      "shared_bytes", (json_int_t)kernel_shared_offset(kernel, NULL),
-                      "dynamic_shared_bytes", (json_int_t)kernel_dynamic_shared(kernel)));
+        json_merge(json,
+                   json_pack("{so s[iii] si sI sI}", "grid", grid_facts(arena, launch), "block",
+                             block[0], MAX(block[1], 1), MAX(block[2], 1), "cluster",
+                             MAX(kernel->cluster_size, 1), "shared_bytes",
+                             (json_int_t)kernel_shared_offset(kernel, NULL), "dynamic_shared_bytes",
+                             (json_int_t)kernel_dynamic_shared(kernel)));
     else
-        json_object_set_new(json, "tasks", expr_json(arena, launch->tasks));
-    json_object_set_new(json, "phases", json_integer(launch->phases));
+        json_put(json, "tasks", expr_json(arena, launch->tasks));
+    json_put(json, "phases", json_integer(launch->phases));
     json_t *parameters = new_list(json, "parameters");
     for (int i = 0; i < launch->slots.count; i++)
-        json_array_append_new(parameters, parameter_facts(arena, plan, &launch->slots.items[i],
-                                                          &kernel->params.items[i]));
+        add_parameter(arena, parameters, plan, &launch->slots.items[i], &kernel->params.items[i]);
     add_places(arena, printer, kernel, parameters);
 }
 
@@ -153,8 +152,7 @@ static bool narrows(const Expr *margin, int64_t (*ranges)[2]) {
 
 static void add_guard(Arena *arena, json_t *guards, const Expr *margin, int64_t (*ranges)[2]) {
     if (!narrows(margin, ranges))
-        json_array_append_new(guards,
-                              text_json(formatted(arena, "%s >= 0", expr_string(arena, margin))));
+        json_append(guards, text_json(formatted(arena, "%s >= 0", expr_string(arena, margin))));
 }
 
 void add_guard_facts(Arena *arena, json_t *object, const Plan *plan) {
@@ -169,35 +167,33 @@ void add_guard_facts(Arena *arena, json_t *object, const Plan *plan) {
     for (int slot = 0; slot < count; slot++)
         for (int end = 0; end < 2; end++)
             if (ranges[slot][end] != (end ? INT64_MAX : INT64_MIN))
-                json_array_append_new(
-                    guards, text_json(formatted(arena, "%s %s %lld", symbol_name(arena, plan, slot),
+                json_append(guards,
+                            text_json(formatted(arena, "%s %s %lld", symbol_name(arena, plan, slot),
                                                 end ? "<=" : ">=", (long long)ranges[slot][end])));
 }
 
 json_t *add_entry_facts(Arena *arena, json_t *entries, const Printer *printer, const Plan *plan,
                         const char *const *names) {
-    json_t *entry = appended(entries, json_pack("{ss}", "name", "vector"));
+    json_t *entry = json_append(entries, json_pack("{ss}", "name", "vector"));
     json_t *tensors = new_list(entry, "tensors");
     for (int a = 0; a < plan->graph->args.count; a++) {
         const Arg *arg = &plan->graph->args.items[a];
         if (arg->role == KF_SCALAR) continue;
         bool misaligned = plan->fusion.buffers.items[a].misaligned;
-        if (misaligned) json_object_set_new(entry, "name", json_string("scalar"));
-        json_t *tensor = appended(tensors, json_pack("{so ss}", "name", text_json(arg->name),
-                                                     "dtype", dtype_name(arg->dtype)));
+        if (misaligned) json_put(entry, "name", json_string("scalar"));
+        json_t *tensor = json_append(tensors, json_pack("{so ss}", "name", text_json(arg->name),
+                                                        "dtype", dtype_name(arg->dtype)));
         add_dims(arena, new_list(tensor, "shape"), &arg->shape);
         add_dims(arena, new_list(tensor, "strides"), &plan->layouts.strides[a]);
         int alignment = misaligned ? dtype_size(arg->dtype) : plan->target.vector_bytes;
-        json_object_set_new(tensor, "alignment",
-                            json_integer(plan->target.subgroup ? alignment : 1));
+        json_put(tensor, "alignment", json_integer(plan->target.subgroup ? alignment : 1));
     }
     add_guard_facts(arena, entry, plan);
     json_t *lots = new_list(entry, "workspace"), *kernels = new_list(entry, "kernels");
     for (int i = 0; i < plan->lots.count; i++)
-        json_array_append_new(lots, lot_facts(arena, &plan->lots.items[i], i));
+        json_append(lots, lot_facts(arena, &plan->lots.items[i], i));
     for (int i = 0; i < plan->stages.count; i++)
         add_kernel(arena, kernels, printer, plan, &plan->stages.items[i].launch, names[i]);
-    if (!entry) fail(KF_NO_RESOURCES, "out of memory");
     return entry;
 }
 

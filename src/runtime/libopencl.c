@@ -9,7 +9,8 @@ OpenCl cl;
 
 static ClChoice choices[MOST_DEVICES];
 static int choice_count;
-static const char *absence = "no OpenCL driver with a device is installed (PoCL runs on any CPU)";
+static const char *absence = "no OpenCL driver with a device is installed (PoCL runs on any CPU; "
+                             "on Debian or Ubuntu: sudo apt-get install pocl-opencl-icd)";
 
 static void find_devices(void) {
     // Tools such as Oclgrind stand in for the loader by being preloaded.
@@ -19,7 +20,8 @@ static void find_devices(void) {
     &&(*(void **)&cl.field = dlsym(library, #symbol))
     bool complete = library FOR_EACH_CL_CALL(AS_LOOKUP);
     if (!complete) {
-        absence = "OpenCL's loader, libOpenCL.so.1, is not installed";
+        absence = "OpenCL's loader, libOpenCL.so.1, is not installed (on Debian or Ubuntu: sudo "
+                  "apt-get install ocl-icd-libopencl1)";
         return;
     }
     ClPlatform platforms[MOST_PLATFORMS];

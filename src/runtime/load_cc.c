@@ -26,6 +26,11 @@ static Process run_compiler(Arena *arena, const char *const *words, const char *
     const char *argv[MAX_WORDS] = {"/bin/sh", "-c", "exec ${CC:-cc} \"$@\"", "sh"};
     for (int i = 0; words[i]; i++) argv[4 + i] = words[i];
     Process process = run_process(arena, argv, input);
+    if (!process.succeeded && !strcmp(words[0], "--version"))
+        fail(KF_UNSUPPORTED,
+             "there is no C compiler '%s' (CC names another). On Debian or Ubuntu: sudo apt-get "
+             "install build-essential",
+             compiler());
     if (!process.succeeded)
         fail(KF_UNSUPPORTED, "the C compiler '%s' failed (CC names another): %s", compiler(),
              (const char *)process.messages.data);

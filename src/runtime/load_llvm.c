@@ -94,6 +94,9 @@ static Bytes compile(Arena *arena, const Target *target, const char *source) {
 static void unload(void *tracker) {
     LLVMConsumeError(LLVMOrcResourceTrackerRemove(tracker));
     LLVMOrcReleaseResourceTracker(tracker);
+    // The JIT would keep the name of every kernel that it has ever had.
+    LLVMOrcSymbolStringPoolClearDeadEntries(
+        LLVMOrcExecutionSessionGetSymbolStringPool(LLVMOrcLLJITGetExecutionSession(jit)));
 }
 
 static void check(LLVMErrorRef error, LLVMOrcResourceTrackerRef tracker) {

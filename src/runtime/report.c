@@ -1,6 +1,7 @@
 // What a program became: as JSON, and as source.
 #include "runtime/variant.h"
 
+#include "data/json.h"
 #include "runtime/source.h"
 
 #include <stdatomic.h>
@@ -19,6 +20,9 @@ typedef struct {
 
 // By buffer: the bytes read, then the bytes written.
 typedef int64_t Moved[2];
+
+// Sums of counts stop at 2^62.
+static int64_t capped(double amount) { return (int64_t)MIN(amount, 0x1p62); }
 
 static int64_t count_of(const Plan *plan, const Region *region, AxisSet axes) {
     int64_t count = 1;
@@ -54,20 +58,19 @@ static double count_flops(const Plan *plan, const Region *region) {
 // The arguments that it reads and writes, and the kernels that made what it reads.
 static void add_traffic(const Report *report, json_t *kernel, int index, Moved *moved) {
     const Fusion *fusion = &report->variant->plan->fusion;
-    json_t *named[] = {json_array(), json_array()}, *after = json_array();
+    json_merge(kernel, json_pack("{s[] s[] s[]}", "reads", "writes", "after"));
+    json_t *named[] = {json_object_get(kernel, "reads"), json_object_get(kernel, "writes")};
+    json_t *after = json_object_get(kernel, "after");
     for (int b = 0; b < fusion->buffers.count; b++) {
         for (int way = 0; way < 2 && fusion->buffers.items[b].name; way++)
-            if (moved[b][way])
-                json_array_append_new(named[way], text_json(fusion->buffers.items[b].name));
+            if (moved[b][way]) json_append(named[way], text_json(fusion->buffers.items[b].name));
         if (moved[b][0] && report->writers[b])
-            json_array_append_new(after, json_integer(report->writers[b] - 1));
+            json_append(after, json_integer(report->writers[b] - 1));
         if (moved[b][1]) report->writers[b] = index + 1;
     }
-    json_object_update_new(
-        kernel, json_pack("{so so so}", "reads", named[0], "writes", named[1], "after", after));
 }
 
-static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *total) {
+static void explain_stage(Report *report, int index, Moved *least, int64_t *total) {
     const Plan *plan = report->variant->plan;
     const Stage *stage = &plan->stages.items[index];
     const Region *region = stage->region;
@@ -89,26 +92,25 @@ static json_t *explain_stage(Report *report, int index, Moved *least, int64_t *t
     int64_t bytes = 0;
     for (int b = 0; b < plan->fusion.buffers.count; b++) {
         for (int way = 0; way < 2; way++) {
-            bytes += moved[b][way];
+            bytes = capped((double)bytes + (double)moved[b][way]);
             least[b][way] = MAX(least[b][way], moved[b][way]);
         }
     }
-    *total += bytes;
+    *total = capped((double)*total + (double)bytes);
     const char *name = formatted(&report->arena, "%s_%d", plan->graph->name, index);
-    json_int_t flops = (json_int_t)count_flops(plan, region);
-    json_t *ops = json_array();
-    EACH (label, region->labels) json_array_append_new(ops, text_json(*label));
+    json_int_t flops = capped(count_flops(plan, region));
     const Loaded *loaded = &report->variant->kernels[index];
-    json_t *kernel =
-        json_pack("{so ss so so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
-                  stage->launch.pattern, "ops", ops, "schedule",
-                  text_json(stage->launch.description), "phases", stage->launch.phases, "bytes",
-                  (json_int_t)bytes, "flops", flops, "cached", loaded->cached, "compile_ms",
-                  loaded->compile_ms, "reason", text_json(region->reason), "shared_bytes",
+    json_t *kernel = json_append(
+        json_object_get(report->json, "kernels"),
+        json_pack("{so ss s[] so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
+                  stage->launch.pattern, "ops", "schedule", text_json(stage->launch.description),
+                  "phases", stage->launch.phases, "bytes", (json_int_t)bytes, "flops", flops,
+                  "cached", loaded->cached, "compile_ms", loaded->compile_ms, "reason",
+                  text_json(region->reason), "shared_bytes",
                   (json_int_t)MAX(stage->launch.shared_bytes,
-                                  kernel_shared_offset(stage->launch.kernel, NULL)));
+                                  kernel_shared_offset(stage->launch.kernel, NULL))));
+    EACH (label, region->labels) json_append(json_object_get(kernel, "ops"), text_json(*label));
     add_traffic(report, kernel, index, moved);
-    return kernel;
 }
 
 static void explain(void *context) {
@@ -126,12 +128,12 @@ static void explain(void *context) {
     report->writers = NEW_ARRAY(&report->arena, int, plan->fusion.buffers.count);
     int64_t moved = 0, minimum = 0, flops = 0;
     for (int i = 0; i < plan->stages.count; i++) {
-        json_array_append_new(json_object_get(json, "kernels"),
-                              explain_stage(report, i, least, &moved));
-        flops += (int64_t)count_flops(plan, plan->stages.items[i].region);
+        explain_stage(report, i, least, &moved);
+        flops = capped((double)flops + count_flops(plan, plan->stages.items[i].region));
     }
     for (int a = 0; a < plan->graph->args.count; a++)
-        minimum += (a < plan->graph->param_count ? least[a][0] : 0) + least[a][1];
+        minimum = capped(
+            (double)(minimum + (a < plan->graph->param_count ? least[a][0] : 0) + least[a][1]));
     const Variant *variant = report->variant;
     int64_t *offsets = NEW_ARRAY(&report->arena, int64_t, plan->lots.count + 1);
     const int64_t *sizes = plan->assumptions.sizes;
@@ -140,10 +142,9 @@ static void explain(void *context) {
             ? plan_lodge_lots(plan, variant->example, sizes, variant->threads, offsets,
                               NEW_ARRAY(&report->arena, char *, plan->lots.count))
             : plan_place_lots(plan, sizes, variant->threads, offsets);
-    json_object_update_new(json,
-                           json_pack("{sI sI sI sI}", "bytes_moved", (json_int_t)moved,
-                                     "bytes_minimum", (json_int_t)minimum, "flops",
-                                     (json_int_t)flops, "workspace_bytes", (json_int_t)workspace));
+    json_merge(json, json_pack("{sI sI sI sI}", "bytes_moved", (json_int_t)moved, "bytes_minimum",
+                               (json_int_t)minimum, "flops", (json_int_t)flops, "workspace_bytes",
+                               (json_int_t)workspace));
 }
 
 json_t *variant_explain(const Program *program, const Variant *variant) {
@@ -179,10 +180,14 @@ static const Variant *newest_variant(const Program *program) {
 char *program_explain(Program *program) {
     json_t *json = atomic_exchange(&program->profile, NULL);
     if (!json) json = variant_explain(program, newest_variant(program));
-    char *text = json_dumps(json, JSON_REAL_PRECISION(6));
+    // json_dumps would go on past a key that it has no memory for.
+    size_t length = json_dumpb(json, NULL, 0, JSON_REAL_PRECISION(6));
+    char *text = length ? calloc(length + 1, 1) : NULL;
+    bool whole = text && json_dumpb(json, text, length, JSON_REAL_PRECISION(6)) == length;
     json_decref(json);
-    if (!text) fail(KF_NO_RESOURCES, "out of memory");
-    return text;
+    if (whole) return text;
+    free(text);
+    fail(KF_NO_RESOURCES, "out of memory");
 }
 
 char *program_emit(const Program *program, const char *target) {

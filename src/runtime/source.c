@@ -1,6 +1,7 @@
 #include "runtime/source.h"
 
 #include "base/spelling.h"
+#include "data/json.h"
 #include "plan/plan.h"
 #include "runtime/host.h"
 #include "runtime/records.h"
@@ -113,15 +114,15 @@ const char *source_text(Arena *arena, const SourceOrder *order, json_t *facts) {
     const Language *language = language_named(arena, order->language);
     Target target = choose_target(arena, language, order);
     if (language) language->printer->restrict_target(&target);
-    json_object_update_new(
-        facts, json_pack("{si ss}", "format_version", LAUNCH_FORMAT_VERSION, "arch", target.isa));
+    json_merge(facts,
+               json_pack("{si ss}", "format_version", LAUNCH_FORMAT_VERSION, "arch", target.isa));
     const Plan *plan = plan_for(arena, order, target, true);
     Text text = {arena};
     if (!language) {
         plan_print(&text, plan);
         return text_string(&text);
     }
-    if (target.subgroup) json_object_set_new(facts, "entries", json_array());
+    if (target.subgroup) json_put(facts, "entries", json_array());
     File file = {arena, language->printer, json_object_get(facts, "entries")};
     add_entry(&file, plan, NULL);
     if (target.subgroup) add_entry(&file, plan_for(arena, order, target, false), plan);

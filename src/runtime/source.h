@@ -35,5 +35,5 @@ json_t *add_entry_facts(Arena *arena, json_t *entries, const Printer *printer, c
 void add_guard_facts(Arena *arena, json_t *object, const Plan *plan);
 // An entry for people, with the kernel of one stage.
 const char *entry_comment(Arena *arena, const json_t *entry, size_t stage);
-// Names are the user's bytes, which need not be UTF-8.
+// Names are the user's bytes, which need not be UTF-8: bytes past ASCII then become `?`.
 json_t *text_json(const char *text);

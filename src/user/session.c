@@ -53,6 +53,8 @@ static const char *read_kernel_file(Session *session, const char *path) {
     static const char mark[] = "\xEF\xBB\xBF";
     char absolute[PATH_MAX];
     Bytes file = read_whole_file(session->arena, path, MAX_KERNEL_FILE_BYTES);
+    if (!file.data && errno == EFBIG)
+        fail(KF_UNSUPPORTED, "%s: a file may have at most %d bytes", path, MAX_KERNEL_FILE_BYTES);
     if (!file.data || !realpath(path, absolute))
         fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
     session->source_path = arena_string(session->arena, absolute, strlen(absolute));

@@ -2,7 +2,7 @@
 # The other sources here are shared by all of them.
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(NOT CMOCKA_FOUND)
-  kf_missing("cmocka (libcmocka-dev)")
+  kf_missing("cmocka" "libcmocka-dev")
 endif()
 
 file(GLOB support CONFIGURE_DEPENDS *.c)
@@ -32,5 +32,6 @@ set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                LIBRARY_OUTPUT_DIRECTORY stand_in)
 target_link_libraries(test_cuda PRIVATE cuda_stand_in)
 
+set_property(TEST test_lifetime APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 target_link_options(test_starvation PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=strdup)

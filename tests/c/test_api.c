@@ -1,6 +1,8 @@
 // The public API, as a user meets it.
 #include "testing.h"
 
+#include "data/fields.h"
+
 #include <pthread.h>
 #include <string.h>
 
@@ -221,6 +223,38 @@ TEST(threads_share_a_program) {
     kf_program_free(program);
 }
 
+TEST(names_stay_text) {
+    static const char *const names[] = {"a\"b'\\", "*/ ?\?/\n#error %s%n", "int", "\xff</p>", ""};
+    static const char *const targets[] = {"llvm", "ptx", "c", "cuda", "hip", "metal", "opencl"};
+    for (int i = 0; i < 5; i++) {
+        kf_graph *g = kf_graph_new(names[i]);
+        kf_value shape = KF_LIST(g, kf_size(g, names[(i + 1) % 5]));
+        kf_value x = kf_input(g, names[i], KF_F32, shape, KF_INPUT);
+        kf_value by = kf_scalar(g, names[(i + 2) % 5], KF_F32, kf_float(g, 2));
+        assert_ok(kf_output(g, names[(i + 3) % 5], KF_CALL(g, "mul", x, by)));
+        kf_program *program;
+        float in = 3, out = 0;
+        assert_ok(kf_compile(g, *state, NULL, 0, &program));
+        assert_ok(RUN(program, {&in, KF_F32, 1, SIZES(1)}, DEFAULT, {&out, KF_F32, 1, SIZES(1)}));
+        assert_true(out == 6);
+        char *text;
+        assert_ok(kf_explain(program, &text));
+        json_t *report = json_loads(text, 0, NULL);
+        assert_string_equal(json_text(report, "name"), i == 3 ? "?</p>" : names[i]);
+        json_decref(report);
+        kf_free(text);
+        for (int t = 0; t < COUNT_OF(targets); t++) {
+            assert_ok(kf_emit(program, targets[t], &text));
+            bool joins_lines = t > 1 && (strstr(text, "b'\\\n") || strstr(text, "?\?/"));
+            if (strstr(text, "\n#error %s") || joins_lines)
+                fail_msg("a name has left its comment:\n%s", text);
+            kf_free(text);
+        }
+        kf_program_free(program);
+        kf_graph_free(g);
+    }
+}
+
 TEST(a_program_explains_and_prints_itself) {
     kf_program *program = compiled(scaling, &(void *){"cpu"});
     char *text;
@@ -235,7 +269,6 @@ TEST(a_program_explains_and_prints_itself) {
     kf_program_free(program);
 }
 
-#define ON_DEVICE(test, device) {#test " on " device, test, NULL, NULL, device}
 #define ON_EACH_DEVICE(test)                                                                       \
     ON_DEVICE(test, "cpu"), ON_DEVICE(test, "reference"), ON_DEVICE(test, "sim")
 
@@ -250,6 +283,8 @@ int main(void) {
         ON_EACH_DEVICE(every_layout_gives_the_same_result_and_leaves_the_gaps_alone),
         ON_EACH_DEVICE(an_output_may_not_overlap_an_input),
         ON_EACH_DEVICE(a_fault_leaves_the_program_usable),
+        ON_DEVICE(names_stay_text, "cpu"),
+        ON_DEVICE(names_stay_text, "sim"),
         ON_EACH_DEVICE(threads_share_a_program),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

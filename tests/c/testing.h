@@ -16,6 +16,7 @@
 #include "base/fail.h"
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
+#define ON_DEVICE(test, device) {#test " on " device, test, NULL, NULL, device}
 #define assert_ok(call) ((call) == KF_OK ? (void)0 : fail_msg("%s", failure_message()))
 #define assert_refused(call, status, words)                                                        \
     do {                                                                                           \

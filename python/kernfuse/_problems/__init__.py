@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from kernfuse._errors import BadInputError
+from kernfuse._errors import BadInputError, Error
 from kernfuse._problems.kernelbench import BenchProblem
 from kernfuse._problems.sol import SolProblem
 from kernfuse._problems.source import read_json, read_text
@@ -49,6 +49,6 @@ def _is_problem(file: Path) -> bool:
         if file.suffix == ".json" and file.name != "definition.json":
             content = read_json(file)
             return isinstance(content, dict) and {"axes", "reference"} <= content.keys()
-    except BadInputError:
+    except Error:
         return False
     return file.name == "definition.json"

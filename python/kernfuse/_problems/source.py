@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import linecache
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,15 +12,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernfuse._errors import BadInputError
+from kernfuse._errors import BadInputError, UnsupportedError
 
+_MOST_BYTES = 2 << 30
 _REQUIRED = object()
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "an integer", bool: "true or false"}
 
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:
+            if os.fstat(file.fileno()).st_size > _MOST_BYTES:
+                raise UnsupportedError(f"{path}: a file may have at most {_MOST_BYTES} bytes")
+            return file.read()
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
