@@ -1,17 +1,21 @@
 # Finds the system libraries and gathers them in the target `kf_dependencies`.
-function(kf_missing what)
-  message(FATAL_ERROR "kernfuse needs ${what}. On Debian or Ubuntu: scripts/setup build llvm test")
+function(kf_missing what packages)
+  message(FATAL_ERROR "kernfuse needs ${what}. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install ${packages}")
 endfunction()
 
 find_package(PkgConfig QUIET)
 if(NOT PkgConfig_FOUND)
-  kf_missing("pkg-config")
+  kf_missing("pkg-config" "pkg-config libjansson-dev libxxhash-dev")
 endif()
 pkg_check_modules(PLUMBING IMPORTED_TARGET jansson libxxhash)
 if(NOT PLUMBING_FOUND)
-  kf_missing("jansson and xxHash (libjansson-dev, libxxhash-dev)")
+  kf_missing("jansson and xxHash" "libjansson-dev libxxhash-dev")
 endif()
-find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(OpenMP COMPONENTS C)
+if(NOT OpenMP_C_FOUND)
+  kf_missing("OpenMP" "libomp-dev")
+endif()
 find_package(Threads REQUIRED)
 
 add_library(kf_dependencies INTERFACE)
@@ -38,9 +42,11 @@ if(KF_LLVM)
                       OUTPUT_VARIABLE llvm_${fact} OUTPUT_STRIP_TRAILING_WHITESPACE)
     endforeach()
   endif()
-  if(llvm_version VERSION_LESS 19)
-    message(WARNING "LLVM 19 or later (llvm-19-dev) was not found. kernfuse will run the system's "
-                    "C compiler for each kernel, which takes about ten times as long.")
+  # The package with llvm-config comes without the headers.
+  if(llvm_version VERSION_LESS 19 OR NOT EXISTS "${llvm_includedir}/llvm-c/Core.h")
+    message(WARNING "LLVM 19 or later was not found. kernfuse will run the system's C compiler for "
+                    "each kernel, which takes about ten times as long. On Debian or Ubuntu:\n"
+                    "  sudo apt-get install llvm-19-dev")
     set(KF_LLVM OFF)
     unset(LLVM_CONFIG CACHE)
   endif()
@@ -50,10 +56,14 @@ if(KF_LLVM)
   separate_arguments(llvm_libfiles)
   target_link_libraries(kf_dependencies INTERFACE ${llvm_libfiles})
   if(KF_STATIC)
+    pkg_check_modules(PACKERS libzstd zlib)
+    if(NOT PACKERS_FOUND)
+      kf_missing("zstd and zlib to link LLVM in" "libzstd-dev zlib1g-dev")
+    endif()
     target_link_libraries(kf_dependencies INTERFACE -l:libzstd.a z)
   endif()
 elseif(KF_STATIC)
-  kf_missing("LLVM 19 or later to link it in")
+  kf_missing("LLVM 19 or later to link it in" "llvm-19-dev libzstd-dev zlib1g-dev")
 endif()
 
 # For __cxa_demangle, which reads the names of CUDA kernels.

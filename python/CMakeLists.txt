@@ -1,11 +1,15 @@
 # What goes into the wheel beside the Python sources: the extension and the command.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  kf_missing("the headers of Python 3.10 or later" "python3-dev")
+endif()
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 python_add_library(_native MODULE ${native_sources})
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_link_libraries(_native PRIVATE kf_core)
+target_link_options(_native PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 install(TARGETS _native LIBRARY DESTINATION kernfuse)
 
 # The judge compiles these with each submission.

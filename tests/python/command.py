@@ -1,13 +1,29 @@
 """Runs the built `kernfuse` command."""
 
+import functools
+import importlib
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
 COMMAND = Path(os.environ.get("KERNFUSE_COMMAND", ROOT / "build" / "kernfuse")).resolve()
+IN_PYTHON = {"solve": "kernfuse._solve.command", "check --batch": "kernfuse._judge.command"}
+
+
+@functools.cache
+def help_of(name):
+    """Those that hand over to Python are asked in this process, which has PyTorch loaded."""
+    if name in IN_PYTHON:
+        return importlib.import_module(IN_PYTHON[name])._parser().format_help()
+    return subprocess.check_output([COMMAND, *name.split(), "--help"], text=True)
+
+
+def flags_of(name):
+    return set(re.findall(r"^  (--?[a-z][a-z-]*)", help_of(name), re.MULTILINE)) - {"-h"}
 
 
 class Command:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from command import EXAMPLES, Command
+from command import EXAMPLES, Command, help_of
 from safetensors.numpy import load_file
 
 NORM = EXAMPLES / "add_rms_norm.kf"
@@ -15,10 +15,12 @@ def kf(tmp_path):
     return Command(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["run", "explain", "bench", "emit", "devices", "cache"])
-def test_help_has_an_example(kf, name):
-    assert f"  {name} " in kf("--help").stdout
-    assert f"Example: kernfuse {name} " in kf(name, "--help").stdout
+def test_help_has_an_example(kf):
+    names = re.findall(r"^  (\w+) ", kf("--help").stdout, re.MULTILINE)
+    assert "run" in names
+    for name in names:
+        assert f"Example: kernfuse {name} " in help_of(name)
+    assert "Example: kernfuse check " in help_of("check --batch")
 
 
 def test_version(kf):

@@ -5,7 +5,8 @@ import shlex
 import subprocess
 
 import pytest
-from command import COMMAND, EXAMPLES
+from command import COMMAND, EXAMPLES, ROOT
+from kernfuse import _native
 
 
 def run(*words, **options):
@@ -52,3 +53,16 @@ def test_only_kf_symbols_are_exported(prefix):
     names = [line.split()[-1] for line in run("nm", "-D", "--defined-only", library).splitlines()]
     assert "kf_run" in names
     assert [name for name in names if not name.startswith("kf_")] == []
+
+
+def test_the_extension_exports_no_others():
+    names = run("nm", "-D", "--defined-only", "--format=just-symbols", _native.__file__).split()
+    assert [name for name in names if not name.startswith("kf_")] == ["PyInit__native"]
+
+
+def test_a_missing_package_comes_with_the_line_that_installs_it(tmp_path):
+    env = {**os.environ, "PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
+    words = ["cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path]
+    result = subprocess.run(words, env=env, capture_output=True, text=True, check=False)
+    assert result.returncode
+    assert "sudo apt-get install libjansson-dev libxxhash-dev" in result.stderr

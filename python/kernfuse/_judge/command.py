@@ -28,13 +28,14 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s (PROBLEM --kernel FILE | --batch FILE -o FILE) [flags]",
         description="Judge submissions to KernelBench or SOL-ExecBench. This runs the problem's "
         "and the submission's code with your rights: it is no sandbox.",
+        epilog="Example: kernfuse check level1/19_ReLU.py --kernel model_new.py",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("problem", nargs="?", metavar="PROBLEM", help="a KernelBench .py, or a definition's folder")
     add("--kernel", metavar="FILE", help="model_new.py or solution.json")
     add("--batch", metavar="FILE", help="candidates, one JSON object to a line")
-    add("-o", "--out", metavar="FILE", help="a batch's verdicts; one that exists is continued")
+    add("-o", dest="out", metavar="FILE", help="a batch's verdicts; one that exists is continued")
     add("--precision", choices=["fp32", "fp16", "bf16"], default="fp32", help="KernelBench's cast")
     add("--device", choices=["sim", "cuda"], help="default: cuda if there is a GPU")
     add("--suites", action="store_true", help="also run the checker's suites, at other shapes")
