@@ -5,7 +5,7 @@ CMAKE := cmake -G Ninja -S . --log-level=WARNING
 C_SOURCES = $(shell git ls-files '*.c' '*.h')
 
 .PHONY: build run test test-c test-sanitized test-python python bench lint lint-c lint-python
-.PHONY: wheel format clean
+.PHONY: wheel sdist format clean
 .NOTPARALLEL:
 
 build:
@@ -52,6 +52,12 @@ wheel:
 	@test -x $(VENV)/bin/pip || /usr/bin/python3 -m venv $(VENV)
 	$(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir $(BUILD)-wheel \
 	  --config-settings=cmake.define.KF_STATIC=ON --config-settings=build-dir=$(BUILD)-wheel/cmake .
+
+sdist:
+	@scripts/setup wheel
+	@test -x $(VENV)/bin/pip || /usr/bin/python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet build
+	$(VENV)/bin/python -m build --sdist --outdir $(BUILD)-wheel . >/dev/null
 
 bench: python
 	$(VENV)/bin/python -m bench.speed

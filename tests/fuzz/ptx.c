@@ -1,13 +1,14 @@
-// A libFuzzer target that reads PTX and runs its first kernel for a few steps. `run_ptx` builds it.
+// Reads PTX, and runs its first kernel for a few steps.
+#include "fuzz.h"
+
 #include "sim/sim.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_PARAMS = 16, MAX_PARAM_BYTES = 64, BUFFER_BYTES = 4096 };
 
 static void check(CuResult result) {
-    if (result && failure_status() == KF_INTERNAL) abort();
+    if (result) accepted(failure_status());
 }
 
 static void run(const SimKernel *kernel) {
@@ -26,7 +27,6 @@ static void run(const SimKernel *kernel) {
     check(sim_driver.launch(kernel->function, 2, 1, 1, threads, 1, 1, 256, NULL, params, NULL));
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = memcpy(calloc(size + 1, 1), data, size);
     CuContext context;
