@@ -12,7 +12,8 @@ typedef struct {
     const Expr *size, *result;
     double factor; // 0 unless the caller gave one
     Filter filter;
-    bool aligned; // the corners' centres stay where they are
+    bool aligned;        // the corners' centres stay where they are
+    const Expr *outline; // the height plus the width of the result, where it is a plane
 } Resizing;
 
 static Filter filter_arg(const Call *call, int rank) {
@@ -81,8 +82,13 @@ static Tensor sampled(const Resizing *r, Tensor x, Tensor places) {
 // How far the input moves for each position of the result, in the dtype of `like`.
 static Tensor step_of(const Resizing *r, Tensor like) {
     Tensor from = size_tensor(like, r->size), to = size_tensor(like, r->result), one = lit(like, 1);
-    if (!r->aligned) return r->factor ? lit(like, 1 / r->factor) : divide(from, to);
-    return where(less(one, to), divide(sub(from, one), sub(to, one)), lit(like, 0));
+    if (r->aligned) return where(less(one, to), divide(sub(from, one), sub(to, one)), lit(like, 0));
+    if (!r->factor) return divide(from, to);
+    if (r->filter != NEAREST || !r->outline) return lit(like, 1 / r->factor);
+    // For a small plane, eager ignores a factor that leaves a size as it is, or doubles it.
+    Tensor whole = op2(OP_OR, equal(to, from), equal(to, add(from, from)));
+    Tensor small = op2(OP_LE, size_tensor(like, r->outline), lit(like, 128));
+    return where(op2(OP_AND, whole, small), divide(from, to), lit(like, 1 / r->factor));
 }
 
 static Tensor position_along(Graph *graph, const Dims *shape, int dim, kf_dtype dtype) {
@@ -175,6 +181,12 @@ static Tensor resized(const Resizing *r, Tensor x) {
     return total;
 }
 
+static const Expr *result_size(const Call *call, int d, int rank) {
+    if (is_given(call, 1)) return setting_arg(call, "size", d, rank, 1);
+    const Expr *size = tensor_arg(call, 0)->shape.at[d + 2];
+    return scaled_size(&call->graph->pool, size, factor_arg(call, d, rank));
+}
+
 static Value build_interpolate(Call *call) {
     Graph *graph = call->graph;
     Tensor x = tensor_arg(call, 0);
@@ -190,12 +202,13 @@ static Value build_interpolate(Call *call) {
     bool smooths = flag_arg(call, 5);
     if (smooths && r.filter < LINEAR)
         fail(KF_BAD_INPUT, "'antialias' is only for the modes that interpolate");
+    if (rank == 2)
+        r.outline = expr_add(&graph->pool, result_size(call, 0, 2), result_size(call, 1, 2));
     for (int d = rank - 1; d >= 0; d--) {
         r.dim = d + 2;
         r.size = x->shape.at[r.dim];
         r.factor = factor_arg(call, d, rank);
-        r.result = is_given(call, 1) ? setting_arg(call, "size", d, rank, 1)
-                                     : scaled_size(&graph->pool, r.size, r.factor);
+        r.result = result_size(call, d, rank);
         graph_require(graph,
                       expr_offset(&graph->pool, expr_min(&graph->pool, r.size, r.result), -1),
                       "a resized dimension is empty");

@@ -4,7 +4,7 @@ import kernfuse
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same_run, compiled
+from support import assert_same_run, check, compiled
 
 
 def test_one_program_trains_at_every_size(device):
@@ -70,3 +70,21 @@ def test_refusals(tmp_path, device, result, message):
     with pytest.raises(kernfuse.Error, match=message):
         f = loaded(tmp_path, device, "x: f32[2, 3, h, w], i: i64[2]", result)
         f(torch.randn(2, 3, 4, 5), torch.tensor([0, 3]))
+
+
+@pytest.mark.parametrize("shape", [(5,), (5, 5), (5, 130)])
+def test_nearest_with_a_factor_that_rounds_to_a_whole_one(shape, device):
+    def f(x):
+        return [F.interpolate(x, scale_factor=factor) for factor in (1.1, 2.1)]
+
+    check(f, lambda: [torch.randn(1, 1, *shape)], device)
+
+
+def test_one_program_resizes_by_a_factor_at_every_size(device):
+    def f(x):
+        return F.interpolate(x, scale_factor=1.5), x[..., : int(x.shape[-1] / 3)] + 1
+
+    ours = compiled(f, device, dynamic=True)
+    for at, x in enumerate([torch.randn(2, 3, 7, 9), torch.randn(2, 3, 6, 14)]):
+        with torch.compiler.set_stance("fail_on_recompile" if at else "default"):
+            assert_same_run(f, ours, [x], [x])

@@ -71,15 +71,35 @@ def layout(tensor: torch.Tensor) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     return tuple(map(expression, tensor.shape)), tuple(map(expression, tensor.stride()))
 
 
+def _as_quotient(size: Any) -> Any:
+    """A rounded quotient or multiple of sizes as a floor division, or None.
+
+    The factor must be a multiple of 1/4096, for which floats compute it exactly.
+    """
+    kind = type(size).__name__
+    if kind not in ("CeilToInt", "FloorToInt", "TruncToInt"):
+        return None
+    factor, real = size.args[0].as_coeff_Mul()
+    if isinstance(real, functions.IntTrueDiv) and factor == 1:
+        a, b = real.args
+    elif isinstance(real, functions.ToFloat) and (float(factor) * 4096).is_integer():
+        ratio = sympy.Rational(float(factor))
+        a, b = real.args[0] * ratio.p, sympy.Integer(ratio.q)
+    else:
+        return None
+    if kind == "TruncToInt" and not (a * b).is_nonnegative:
+        return None
+    return functions.FloorDiv(a + b - 1 if kind == "CeilToInt" else a, b)
+
+
 def _is_size(size: Any) -> bool:
     """Whether the library can compute this expression."""
     if isinstance(size, int) or size.is_Integer:
         return True
     if size.is_Symbol:
         return bool(size.is_integer)
-    if isinstance(size, functions.CeilToInt):
-        quotient = size.args[0]
-        return isinstance(quotient, functions.IntTrueDiv) and all(map(_is_size, quotient.args))
+    if (quotient := _as_quotient(size)) is not None:
+        return _is_size(quotient)
     if size.is_Pow:
         return bool(size.exp.is_Integer and size.exp > 0 and _is_size(size.base))
     return type(size) in _SIZE_FUNCTIONS and all(map(_is_size, size.args))
@@ -143,9 +163,8 @@ class Builder:
                 node, hint = self._symbols.node(size), self._symbols.hint(size)
                 self._sizes[size] = self._parameter(node, SCALAR, dtype, None, hint)
             return self._sizes[size]
-        if isinstance(size, functions.CeilToInt):
-            a, b = size.args[0].args
-            return self._size(functions.FloorDiv(a + b - 1, b))
+        if (quotient := _as_quotient(size)) is not None:
+            return self._size(quotient)
         if size.is_Pow:
             function, operands = "mul", [size.base] * int(size.exp)
         else:
