@@ -319,3 +319,13 @@ def test_the_backend_needs_no_import():
         "print(f(torch.ones(1)).item())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2.0\n"
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+def test_integers_become_floats_of_the_default_dtype(dtype, device, request):
+    def f(i):
+        return i / 3, i.sqrt(), i * 0.1, i / (i + 1), i > 16777216.5, i == 257.0, i + 1
+
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(dtype)
+    check(f, lambda: [torch.tensor([16777217, 16777216, 256, 7])], device)

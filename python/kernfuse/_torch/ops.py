@@ -49,6 +49,8 @@ _RENAMED = {
 
 _PRIMS = {"broadcast_in_dim", "convert_element_type", "fma", "iota"}
 
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+
 # These share storage with their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split"}
 
@@ -149,6 +151,21 @@ def is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or op_name(node) in _UNDECLARED_VIEWS
 
 
+def _promoted(b: Builder, node: Node) -> Any:
+    """The arguments. Integers become floats of the default dtype, where the library's is f32."""
+    out, dtype = fake(node), torch.get_default_dtype()
+    if dtype == torch.float32 or torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+        return node.args
+    values = [fake(arg) if isinstance(arg, Node) else arg for arg in node.args]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    compares = op_name(node) in _COMPARISONS and isinstance(values[1], (float, torch.SymFloat))
+    is_real = compares or getattr(out, "dtype", None) == dtype
+    if not is_real or any(tensor.is_floating_point() for tensor in tensors):
+        return node.args
+    pairs = zip(node.args, values, strict=True)
+    return [b("to", arg, dtype) if isinstance(x, torch.Tensor) else arg for arg, x in pairs]
+
+
 def lower(b: Builder, node: Node) -> Any:
     if node.target is operator.getitem:
         return b("getitem", *node.args)
@@ -159,7 +176,7 @@ def lower(b: Builder, node: Node) -> Any:
         return decompose.lower(b, node, lower)
     if row is None:
         raise UnsupportedError("kernfuse has no such op")
-    return row(b, fake(node), *node.args, **node.kwargs)
+    return row(b, fake(node), *_promoted(b, node), **node.kwargs)
 
 
 def probe(b: Builder, node: Node) -> None:
