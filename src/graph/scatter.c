@@ -1,4 +1,5 @@
 // Stores at positions that are data: into a copy, or in place if the name ends in an underscore.
+#include "graph/contraction.h"
 #include "graph/reduction.h"
 #include "graph/spot.h"
 
@@ -179,29 +180,107 @@ static bool is_mask(const Value *index) {
     return index->node && (index->node->dtype == KF_BOOL || index->node->dtype == KF_U8);
 }
 
+// The mask, which begins at dimension `dim` of x, as bool.
+static Tensor mask_at(Tensor x, int dim, Tensor mask) {
+    if (dim + mask->shape.rank > x->shape.rank)
+        fail(KF_BAD_INPUT, "too many indices for a tensor of %d dimensions", x->shape.rank);
+    for (int d = 0; d < mask->shape.rank; d++)
+        graph_require_equal(x->graph, mask->shape.at[d], x->shape.at[dim + d],
+                            "the mask must have the sizes of the dimensions that it indexes");
+    return node_cast(mask, KF_BOOL);
+}
+
+static Tensor count_of(Tensor mask) {
+    return squeezed(sum_over(node_cast(flattened(mask), KF_I64), 1), 1);
+}
+
+// Which of `size` things goes with each of `ranks` among `count`. There is one for all, or one for
+// each; another number leads out of range.
+static Tensor paired(Tensor size, Tensor count, Tensor ranks) {
+    return where(equal(size, lit(size, 1)), node_broadcast(lit(ranks, 0), &ranks->shape),
+                 where(equal(count, size), ranks, lit(ranks, -1)));
+}
+
+static Tensor values_by_rank(Tensor values, int dim, Tensor count, Tensor ranks) {
+    Tensor size = size_tensor(ranks, values->shape.at[dim]);
+    return looked_up(never_empty(values, dim), dim, paired(size, count, ranks));
+}
+
 // x[..., mask] = values, where the mask begins at dimension `dim`.
 static Tensor put_by_mask(Tensor x, int dim, Tensor mask, Tensor values, bool adds) {
     Graph *graph = x->graph;
     int after = x->shape.rank - dim - mask->shape.rank, own = values->shape.rank - 1 - after;
-    if (after < 0)
-        fail(KF_BAD_INPUT, "too many indices for a tensor of %d dimensions", x->shape.rank);
-    for (int d = 0; d < mask->shape.rank; d++)
-        graph_require_equal(graph, mask->shape.at[d], x->shape.at[dim + d],
-                            "the mask must have the sizes of the dimensions that it indexes");
     if (own >= 0 && expr_is(values->shape.at[own], 1)) {
         values = squeezed(values, 1U << own);
         for (int d = 0; d < mask->shape.rank; d++) values = unsqueezed(values, own);
-    } else if (own >= 0) { // One value for all, or one for each; another count leads out of range.
-        Tensor ranks = ranks_in(mask), size = size_tensor(ranks, values->shape.at[own]);
-        Tensor count = sum_over(node_cast(mask, KF_I64), ~0U);
-        ranks = where(equal(size, lit(size, 1)), node_broadcast(lit(ranks, 0), &ranks->shape),
-                      where(equal(count, size), ranks, lit(ranks, -1)));
-        values = looked_up(never_empty(values, own), own, ranks);
+    } else if (own >= 0) {
+        values = values_by_rank(values, own, count_of(mask), ranks_in(mask));
     }
     for (int d = 0; d < after; d++) mask = unsqueezed(mask, mask->shape.rank);
     values = node_broadcast(values, &x->shape);
     if (adds) values = CALL(graph, "add", value_tensor(x), value_tensor(values)).node;
     return where(node_broadcast(mask, &x->shape), values, x);
+}
+
+// The flat positions that the mask sets, in order, and then zeros.
+static Tensor places_set(Tensor mask) {
+    Tensor flat = flattened(mask), own = coordinates(flat, 0);
+    const Expr *spare = flat->shape.at[0];
+    Dims room = {1, {expr_offset(&mask->graph->pool, spare, 1)}};
+    Spot spot = {where(flat, ranks_in(flat), size_tensor(own, spare)), 1};
+    return scattered(node_broadcast(lit(own, 0), &room), spot, where(flat, own, lit(own, 0)),
+                     JOIN_NONE, OP_ADD);
+}
+
+// A mask beside other indices stands for the positions that it sets. Their count is data, so the
+// stores are as many as it can be, and those past the count change nothing.
+static Value put_beside_masks(const Call *call, Tensor values, Meeting m) {
+    Graph *graph = call->graph;
+    const Value *list = &call->args[1];
+    Tensor x = tensor_arg(call, 0), one = node_const(graph, KF_I64, 1), count = one;
+    const Expr *most = expr_const(&graph->pool, 1), *listed = NULL;
+    for (const Value *index = list->items; index < list->items + list->count; index++) {
+        if (!index->node || !index->node->shape.rank) continue;
+        if (is_mask(index)) {
+            most = expr_max(&graph->pool, most, shape_count(&graph->pool, &index->node->shape));
+            count = where(equal(count, one), count_of(node_cast(index->node, KF_BOOL)), count);
+        } else if (!expr_is(from_end(index->node, 1), 1)) {
+            listed = from_end(index->node, 1);
+        }
+    }
+    if (listed) count = size_tensor(one, most = listed);
+    Tensor steps = coordinates(node_broadcast(one, &(Dims){1, {most}}), 0);
+    Tensor ranks = op2(OP_MIN, steps, sub(op2(OP_MAX, count, one), one));
+
+    Value indices[2 * KF_MAX_RANK];
+    int rank = 0;
+    for (int at = 0; at < list->count && rank <= x->shape.rank; at++) {
+        if (!is_mask(&list->items[at])) {
+            indices[rank++] = list->items[at];
+            continue;
+        }
+        Tensor mask = mask_at(x, rank, list->items[at].node);
+        if (!mask->shape.rank) fail(KF_UNSUPPORTED, "a mask beside other indices has no dimension");
+        Tensor place = looked_up(places_set(mask), 0, paired(count_of(mask), count, ranks));
+        for (int d = mask->shape.rank - 1; d >= 0; d--) {
+            Tensor size = op2(OP_MAX, size_tensor(one, mask->shape.at[d]), one);
+            indices[rank + d] = value_tensor(d ? op2(OP_REM, place, size) : place);
+            place = divide(place, size);
+        }
+        rank += mask->shape.rank;
+    }
+    Value expanded = value_list(graph, rank, indices);
+    Spot spot = listed_spot(x, &expanded);
+    if (listed) return stored(call, spot, values, m);
+    if (expr_is(shape_count(&graph->pool, &x->shape), 0)) return delivered(call, x);
+
+    int after = x->shape.rank - __builtin_popcount(spot.dims) - spot.at;
+    int own = values->shape.rank - 1 - after;
+    if (own >= 0) values = values_by_rank(values, own, count, ranks);
+    Tensor any = less(lit(one, 0), count), counted = m.join ? less(steps, count) : any;
+    for (int d = 0; d < after && m.join; d++) counted = unsqueezed(counted, 1);
+    spot.positions = where(any, spot.positions, lit(one, 0));
+    return stored(call, spot, where(counted, values, m.join ? lit(x, -0.0) : located(x, spot)), m);
 }
 
 static Value build_index_put(Call *call) {
@@ -214,14 +293,12 @@ static Value build_index_put(Call *call) {
     for (int d = 0; d < list->count; d++)
         if (list->items[d].node) given++, last = d;
     if (!given) fail(KF_BAD_INPUT, "'indices' must hold a tensor");
+    Meeting m = adds ? (Meeting){JOIN_IN_ORDER, OP_ADD} : replacing;
     for (int d = 0; d < list->count && given > 1; d++)
-        if (is_mask(&list->items[d]))
-            fail(KF_UNSUPPORTED, "a mask beside other indices gives a size that depends on data");
-    if (is_mask(&list->items[last]))
-        return delivered(
-            call, put_by_mask(x, last, node_cast(list->items[last].node, KF_BOOL), values, adds));
-    return stored(call, listed_spot(x, list), values,
-                  adds ? (Meeting){JOIN_IN_ORDER, OP_ADD} : replacing);
+        if (is_mask(&list->items[d])) return put_beside_masks(call, values, m);
+    if (!is_mask(&list->items[last])) return stored(call, listed_spot(x, list), values, m);
+    Tensor mask = mask_at(x, last, list->items[last].node);
+    return delivered(call, put_by_mask(x, last, mask, values, adds));
 }
 
 // ---- Gradients, and the inverse of pooling ----

@@ -105,6 +105,36 @@ def test_a_mask_takes_one_value_for_each_of_its_places(device):
         agree(f, device, numbers(3, 2, 3, 5), mask, numbers(5, 5))
 
 
+def test_masks_beside_other_indices(device):
+    def f(x, mask, other, rows, values):
+        y = x.clone()
+        y[mask, rows[:, None]] = values
+        return [
+            y,
+            x.index_put((mask, other), values),
+            x.index_put((rows[:, None], mask), values, True),
+            x.index_put((mask[:, None] & ~other, rows[:1]), x[0, 0, 0], True),
+        ]
+
+    rows, other = torch.tensor([2, 0, 2]), torch.tensor([False, False, True, False])
+    for chosen in [1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 0, 0]:
+        mask = torch.tensor(chosen).bool()
+        agree(f, device, numbers(4, 4, 5), mask, other, rows, numbers(sum(chosen), 5))
+
+
+def test_a_mask_pairs_with_as_many_positions(device):
+    def f(x, mask, columns, values):
+        x[mask, :, columns] = values
+
+    def arguments(*chosen):
+        return numbers(4, 3, 5), torch.tensor(chosen).bool(), torch.tensor([-1, 2]), numbers(2, 3)
+
+    for chosen in [1, 0, 0, 1], [0, 0, 1, 0]:
+        check(f, lambda chosen=chosen: arguments(*chosen), device, dynamic=True)
+    with pytest.raises(IndexError):
+        agree(f, device, *arguments(1, 1, 1, 0))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_scatters_in_place_touch_only_their_elements(dynamic, device):
     def f(table, counts, rows, src):
