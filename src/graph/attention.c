@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { QUERY, KEY, VALUE, MASK, DROPOUT, CAUSAL, SCALE, GROUPED };
+enum { QUERY, KEY, VALUE, MASK, DROPOUT, CAUSAL, SCALE, GROUPED, SEED };
 
 static Tensor bare(Tensor node, kf_dtype *narrowest) {
     for (; node->kind == NODE_VIEW || node->op == OP_CAST; node = node->args[0])
@@ -67,9 +67,20 @@ static Tensor masked(const Call *call, Tensor scores) {
                        never);
 }
 
+// The factor that dropout gives each weight. The gradients draw the same from the same seed.
+static Tensor dropout_factors(const Call *call, Tensor scores) {
+    Graph *graph = call->graph;
+    Tensor one = lit(scores, 1);
+    double chance;
+    if (literal_arg(call, DROPOUT, &chance) && chance == 0) return one;
+    return CALL(graph, "dropout", value_tensor(node_broadcast(one, &scores->shape)),
+                call->args[DROPOUT], value_bool(graph, true), call->args[SEED])
+        .node;
+}
+
 typedef struct {
     Tensor query, key, value; // with as many heads each
-    Tensor scale, scores;
+    Tensor scale, scores, kept;
 } Attention;
 
 // The gradients make the scores `again`, with the operands the other way round. So they share no
@@ -80,9 +91,6 @@ static Attention read_attention(const Call *call, bool again) {
     product_dtype(a.query, a.value);
     if (MIN(a.query->shape.rank, MIN(a.key->shape.rank, a.value->shape.rank)) < 2)
         fail(KF_BAD_INPUT, "the query, the key and the value need at least two dimensions");
-    double dropout;
-    if (!literal_arg(call, DROPOUT, &dropout) || dropout != 0)
-        fail(KF_UNSUPPORTED, "'dropout_p' must be 0: attention has no dropout of its own");
     if (!call->function->variant && is_given(call, MASK) && flag_arg(call, CAUSAL))
         fail(KF_BAD_INPUT, "'attn_mask' and 'is_causal' cannot both be given");
     if (flag_arg(call, GROUPED)) {
@@ -98,6 +106,7 @@ static Attention read_attention(const Call *call, bool again) {
     }
     a.scale = scale_of(call, product);
     a.scores = masked(call, scaled(product, a.scale));
+    a.kept = dropout_factors(call, a.scores);
     return a;
 }
 
@@ -108,8 +117,8 @@ static Value build_attention(Call *call) {
     kf_dtype dtype = a.query->dtype;
     uint32_t keys = 1U << (scores->shape.rank - 1);
     Softmax parts = softmax_over(scores, keys, true);
-    Tensor mixed =
-        matrix_product(node_cast(parts.result, dtype), a.value, false, allows_tf32(call));
+    Tensor weights = node_cast(scaled(parts.result, a.kept), dtype);
+    Tensor mixed = matrix_product(weights, a.value, false, allows_tf32(call));
     Value result = value_tensor(node_cast(mixed, dtype));
     if (!call->function->variant) return result;
     Tensor zero = lit(scores, 0), logarithm = add(parts.peak, op1(OP_LOG, parts.total));
@@ -171,13 +180,14 @@ static Value build_attention_backward(Call *call) {
     Tensor weights = op1(OP_EXP, sub(a.scores, unsqueezed(logarithm, rows.rank)));
     Tensor agreement = mul(widened(gradient), widened(output));
     agreement = sum_over(agreement, 1U << (agreement->shape.rank - 1));
-    Tensor by_score = mul(weights, sub(matrix_product(gradient, a.value, true, tf32), agreement));
+    Tensor by_weight = scaled(matrix_product(gradient, a.value, true, tf32), a.kept);
+    Tensor by_score = mul(weights, sub(by_weight, agreement));
     Tensor rounded = node_cast(by_score, dtype);
     Tensor by_query = scaled(matrix_product(rounded, a.key, false, tf32), a.scale);
     Value values[MASK + 1] = {value_tensor(summed_to(by_query, a.query))};
     values[KEY] = value_tensor(over_queries(&forward, KEY, rounded, a.query, a.scale));
-    values[VALUE] = value_tensor(
-        over_queries(&forward, VALUE, node_cast(weights, dtype), gradient, lit(a.scale, 1)));
+    values[VALUE] = value_tensor(over_queries(
+        &forward, VALUE, node_cast(scaled(weights, a.kept), dtype), gradient, lit(a.scale, 1)));
     if (is_given(&forward, MASK) && is_float(tensor_arg(&forward, MASK)->dtype))
         values[MASK] = value_tensor(summed_to(by_score, tensor_arg(&forward, MASK)));
     return value_list(call->graph, COUNT_OF(values), values);
@@ -185,7 +195,7 @@ static Value build_attention_backward(Call *call) {
 
 #define ATTENTION                                                                                  \
     "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, "                \
-    "enable_gqa=false, allow_tf32=false"
+    "enable_gqa=false, seed=none, allow_tf32=false"
 
 const Function attention_functions[] = {
     {"scaled_dot_product_attention", ATTENTION, build_attention},

@@ -3,7 +3,7 @@
 
 #include "graph/value.h"
 
-enum { MAX_PARAMS = 12 };
+enum { MAX_PARAMS = 13 };
 
 typedef struct Function Function;
 

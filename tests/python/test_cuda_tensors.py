@@ -169,6 +169,44 @@ def test_the_backward_attention_ops_of_cuda(library, gpu):
     torch.testing.assert_close(list(results), wanted, rtol=4e-3, atol=1e-3, check_dtype=False)
 
 
+@pytest.mark.skipif(REAL, reason="eager draws other numbers")
+@pytest.mark.parametrize("library", ["flash", "efficient", "cudnn"])
+def test_attention_with_dropout_is_ours_in_both_passes_or_in_neither(library, gpu):
+    name = f"_scaled_dot_product_{library}_attention"
+    forward, backward = (getattr(torch.ops.aten, name + end) for end in ("", "_backward"))
+
+    def f(q, k, v, dy):
+        if library == "flash":
+            y, total, *sizes, seed, offset, _ = forward(q, k, v, 0.25)
+            return y, *backward(dy, q, k, v, y, total, *sizes, 0.25, False, seed, offset)
+        if library == "efficient":
+            y, *kept = forward(q, k, v, None, True, 0.25)
+            return y, *backward(dy, q, k, v, None, y, *kept, 0.25, [True] * 3 + [False])[:3]
+        y, total, *sizes, seed, offset, _ = forward(q, k, v, None, True, 0.25)
+        return y, *backward(dy, q, k, v, y, total, seed, offset, None, *sizes, 0.25, False)
+
+    def draw(count, device, generator):
+        return gpu.adopt(torch.arange(count) + 5)
+
+    gpu.patch.setattr("kernfuse._torch.seeds.draw", draw)
+    q, k, dy = (torch.randn(1, 2, 16, 16).half() / 2 for _ in range(3))
+    v = torch.eye(16).repeat(1, 2, 1, 1).half()
+    results, _ = gpu.call(f, q, k, v, dy)
+    kept = results[0] != 0
+    assert abs(kept.float().mean() - 0.75) < 0.06
+    q, k, v = leaves = [leaf.float().requires_grad_() for leaf in (q, k, v)]
+    y = (q @ k.mT / 4).softmax(-1) * kept / 0.75 @ v
+    wanted = y, *torch.autograd.grad(y, leaves, dy.float())
+    torch.testing.assert_close(tuple(results), wanted, rtol=4e-3, atol=1e-3, check_dtype=False)
+
+    torch.compiler.reset()
+    gpu.patch.setattr(
+        "kernfuse._torch.schedule.Schedule.__call__", lambda schedule, _: schedule._fallbacks
+    )
+    left, _ = gpu.call(f, *results, strict=False, mode="reduce-overhead")
+    assert [op for op, _ in left] == [f"aten.{name}.default", f"aten.{name}_backward.default"]
+
+
 def rounded_forms(x, one, scalar):
     """What ATen's CUDA kernels compute for scalar_forms."""
     dtype, wide = x.dtype, x.float()

@@ -30,6 +30,26 @@ def test_a_model_matches_eager(problem, device):
     assert len(report.programs) == (3 if problem.trains else 4 if "generate" in problem.name else 1)
 
 
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_training_with_the_default_dropout(family, device):
+    """The gradient must be the slope of the loss under the same seed."""
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 9}
+    config = transformers.AutoConfig.for_model(family, intermediate_size=8, **sizes)
+    ours = compiled(transformers.AutoModel.from_config(config).double().train(), device)
+    x, step, weights = torch.randn(3, 2, 5, 8, dtype=torch.double)
+
+    def loss(x, seed=1):
+        torch.manual_seed(seed)
+        return (ours(inputs_embeds=x.requires_grad_(), use_cache=False)[0] * weights).sum()
+
+    slope = (loss(x + 1e-6 * step) - loss(x - 1e-6 * step)) / 2e-6
+    x = x.clone()
+    with recording() as report:
+        (gradient,) = torch.autograd.grad(loss(x), x)
+    assert len(report.programs) == 2 and loss(x, seed=2) != loss(x)
+    torch.testing.assert_close((gradient * step).sum(), slope, rtol=1e-5, atol=0)
+
+
 def test_generating_with_a_cache_that_grows(device):
     logits = []
     for wrap in strictly(device), uncompiled:

@@ -142,7 +142,7 @@ def test_the_default_leaves_our_slow_shapes_to_the_library(monkeypatch):
         ("conv2d(x, x[:, :1], groups=4)", "'groups' must divide"),
         ("conv_transpose1d(a, x[0], stride=2, output_padding=2)", "must be less than the stride"),
         ("scaled_dot_product_attention(x, x, x, a, is_causal=true)", "cannot both be given"),
-        ("scaled_dot_product_attention(x, x, x, dropout_p=0.1)", "'dropout_p' must be 0"),
+        ("scaled_dot_product_attention(x, x, x, dropout_p=0.1)", "'seed' is missing"),
         ("scaled_dot_product_attention(x, x, x, i32(a))", "'attn_mask' must be bool"),
         ("scaled_dot_product_attention(x, x[:, :3], x, enable_gqa=true)", "must divide"),
     ],

@@ -140,6 +140,23 @@ def test_backward_sees_the_same_dropout(checkpointed, device):
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
 
 
+def test_attention_drops_the_same_weights_in_both_passes(load):
+    f = load(
+        "fn f(q: f32[b, 24, 8], k: f32[b, 16, 8], v: f32[b, 16, 16], dy: f32[b, 24, 16],"
+        " s: i64) {\n"
+        "y = native_attention(q, k, v, none, 0.25, true, seed=s)\n"
+        "d = native_attention_backward(dy, y[0], y[1], q, k, v, none, 0.25, true, seed=s)\n"
+        "return y[0], d[0], d[1], d[2]\n}"
+    )
+    q, k, v, dy = (torch.randn(2, *shape) for shape in [(24, 8), (16, 8), (16, 16), (24, 16)])
+    kept = f(q, k, torch.eye(16).repeat(2, 1, 1), dy, 3)[0] != 0
+    causal = torch.ones(24, 16).tril().bool()
+    assert abs(kept[:, causal].float().mean() - 0.75) < 0.06
+    got, leaves = f(q, k, v, dy, 3), [x.requires_grad_() for x in (q, k, v)]
+    y = (q @ k.mT / 8**0.5).masked_fill(~causal, -torch.inf).softmax(-1) * kept / 0.75 @ v
+    torch.testing.assert_close(got, (y, *torch.autograd.grad(y, leaves, dy)))
+
+
 def test_a_generator_that_replays_an_op_gives_its_seed(device):
     """This is how AOTAutograd writes a checkpointed op on CUDA tensors."""
     graph = torch.fx.Graph()

@@ -68,6 +68,8 @@ class Partition:
             name = ops.op_name(node) or ""
             if strided and name.endswith("_scatter") and not fills_storage(fake(node)):
                 self._reasons[node] = "as_strided may look at its storage"
+            elif not settings.strict and products.drops_weights(name, node):
+                self._reasons[node] = "both passes must draw the same dropout; strict uses ours"
             elif settings.uses_libraries and (
                 reason := products.library_reason(name, node, settings.device)
             ):

@@ -19,15 +19,16 @@ _WHOLE_OR_BY_ROW = (0, 1)  # the recipes of _scaled_mm_v2
 
 _FLASH = "_scaled_dot_product_flash_attention"
 _EFFICIENT = "_scaled_dot_product_efficient_attention"
-_ATTENTION = (_FLASH, f"{_FLASH}_for_cpu", _EFFICIENT, "_scaled_dot_product_cudnn_attention")
+ATTENTION = (_FLASH, f"{_FLASH}_for_cpu", _EFFICIENT, "_scaled_dot_product_cudnn_attention")
 _ATTENTION_ARGUMENTS = (
-    "grad_output output logsumexp query key value attn_mask dropout_p is_causal scale"
+    "grad_output output logsumexp query key value attn_mask dropout_p is_causal scale seed"
 )
 _ATTENTION_NAMES = {
     "grad_out": "grad_output",
     "grad_out_": "grad_output",
     "out": "output",
     "attn_bias": "attn_mask",
+    "philox_seed": "seed",
 }
 
 
@@ -60,11 +61,22 @@ def _convolution_backward(b: Builder, out: Any, gradient: Node, *args: Any) -> V
     return b("convolution_backward", gradient, x, weight, *settings, tf32)
 
 
+def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    given = {**dict(zip((a.name for a in op._schema.arguments), args, strict=False)), **kwargs}
+    return {_ATTENTION_NAMES.get(name, name): value for name, value in given.items()}
+
+
+def drops_weights(name: str, node: Node) -> bool:
+    """Whether it is attention with dropout, or the gradient of that."""
+    attends = name.removesuffix("_backward") in ATTENTION
+    return attends and bool(_by_name(node.target, node.args, node.kwargs).get("dropout_p"))
+
+
 def _attention_arguments(b: Builder, op: str, args: Any, kwargs: Any) -> dict[str, Any]:
     """The arguments of any of PyTorch's attention ops, under the names that our functions have."""
-    schema = getattr(torch.ops.aten, op).default._schema
-    given = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **kwargs}
-    given = {_ATTENTION_NAMES.get(name, name): value for name, value in given.items()}
+    given = _by_name(getattr(torch.ops.aten, op).default, args, kwargs)
+    if (seed := given.pop("seed", None)) is not None and given.get("dropout_p"):
+        given["seed"] = b("select", b("flatten", seed), 0, 0)
     if op.removesuffix("_backward") == _FLASH and given.pop("is_causal", False):
         # Its causal mask ends at the last key, rather than starting at the first.
         queries, keys = (fake(given[name]).shape[-2] for name in ("query", "key"))
@@ -82,9 +94,10 @@ def _attention(op: str) -> Row:
             logsumexp = b("unsqueeze", logsumexp, -1)
         elif op == _EFFICIENT:  # It rounds the number of queries up, or keeps none.
             logsumexp = b("pad", logsumexp, [0, b("sub", out[1].shape[-1], queries)])
-        # The rest is the state of dropout, which there is none of.
+        # The rest is the state of dropout, in which the seed reaches the backward pass.
+        state = kwargs.get("seed", 0)
         rest = (
-            b("zeros", t.shape, dtype=t.dtype) if isinstance(t, torch.Tensor) else t
+            b("expand", b("to", state, t.dtype), t.shape) if isinstance(t, torch.Tensor) else t
             for t in out[2:]
         )
         return [result, logsumexp, *rest]
@@ -112,8 +125,8 @@ _MATRIX: dict[str, Row] = {
 }
 TABLE: dict[str, Row] = {
     **_MATRIX,
-    **{op: _attention(op) for op in _ATTENTION},
-    **{f"{op}_backward": _attention_backward(f"{op}_backward") for op in _ATTENTION},
+    **{op: _attention(op) for op in ATTENTION},
+    **{f"{op}_backward": _attention_backward(f"{op}_backward") for op in ATTENTION},
     "convolution": _product("convolution"),
     "convolution_backward": _convolution_backward,
 }

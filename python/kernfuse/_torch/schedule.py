@@ -35,7 +35,7 @@ class Schedule:
             graph.erase_node(node)
         drop_copies(graph)
         split_lists(graph)
-        draw_seeds(graph)
+        draw_seeds(graph, with_attention=settings.strict)
         symbols = Symbols(graph)
         symbols.detach_size_queries()
         update_in_place(graph, symbols, training)

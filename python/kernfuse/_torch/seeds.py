@@ -14,6 +14,7 @@ from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from kernfuse._torch import products
 from kernfuse._torch.builder import Builder, Value, device_of, fake
 
 _LARGEST = torch.iinfo(torch.int64).max
@@ -65,6 +66,11 @@ def _rrelu(b: Builder, out: Any, seed: Node, x: Node, noise: Node, *rest: Any) -
     return [b("mul", x, slopes), slopes]
 
 
+def _attention(name: str) -> Callable[..., Any]:
+    row = products.TABLE[name]
+    return lambda b, out, seed, *args, **kwargs: row(b, out, *args, **kwargs, seed=seed)
+
+
 _FILLS = ("uniform", "exponential", "cauchy", "log_normal", "geometric")
 _ROWS: dict[str, Callable[..., Any]] = {
     **{name + like: _shaped(name) for name in ("rand", "randn") for like in ("", "_like")},
@@ -79,6 +85,7 @@ _ROWS: dict[str, Callable[..., Any]] = {
     "multinomial": lambda b, out, seed, *args, **_: b("multinomial", *args, seed=seed),
     "native_dropout": lambda b, out, seed, *args: b("native_dropout", *args, seed=seed),
     "rrelu_with_noise_functional": _rrelu,
+    **{name: _attention(name) for name in products.ATTENTION},
 }
 
 
@@ -107,11 +114,13 @@ class Seeded:
             own.set_state(state)
 
 
-def _is_ours(op: Any, node: Node) -> bool:
+def is_random(op: Any, node: Node, with_attention: bool = False) -> bool:
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
         return False
-    plain = not op._schema.is_mutable and node.kwargs.get("generator") is None
-    return plain and op.overloadpacket.__name__ in _ROWS
+    name = op.overloadpacket.__name__
+    if name in products.ATTENTION:  # Some versions of PyTorch replay it even without dropout.
+        return with_attention and (op is not node.target or products.drops_weights(name, node))
+    return name in _ROWS and not op._schema.is_mutable and node.kwargs.get("generator") is None
 
 
 def _wrapper(node: Node) -> str | None:
@@ -167,24 +176,25 @@ def _unwrap_saving(node: Node) -> Node | None:
     return state
 
 
-def draw_seeds(graph: Graph) -> None:
+def draw_seeds(graph: Graph, with_attention: bool = False) -> None:
     """To replay an op, AOTAutograd saves the generator's state. The seed takes its place."""
+    is_ours = functools.partial(is_random, with_attention=with_attention)
     waiting: dict[torch.device, list[Node]] = defaultdict(list)
     states: dict[Node, Node | None] = {}
     for node in list(graph.nodes):
         wrapper = _wrapper(node)
-        if wrapper == "run_and_save_rng_state" and _is_ours(node.args[0], node):
+        if wrapper == "run_and_save_rng_state" and is_ours(node.args[0], node):
             states[node] = _unwrap_saving(node)
-        if wrapper == "run_with_rng_state" and _is_ours(node.args[1], node):
+        if wrapper == "run_with_rng_state" and is_ours(node.args[1], node):
             state = node.all_input_nodes[0]
             _trace_value(node, node.args[1], node.args[2:])
             state.meta["val"] = _tensor(node, [])
             _become(node, node.args[1], state, node.args[2:])
-        elif wrapper == "graphsafe_run_with_rng_state" and _is_ours(node.args[0], node):
+        elif wrapper == "graphsafe_run_with_rng_state" and is_ours(node.args[0], node):
             _trace_value(node, node.args[0], node.args[1:])
             (seed,) = _drawn(graph, node, [node], node.kwargs["rng_state"])
             _become(node, node.args[0], seed, node.args[1:])
-        elif _is_ours(node.target, node):
+        elif is_ours(node.target, node):
             waiting[device_of(node)].append(node)
     for nodes in waiting.values():
         first = next(node for node in graph.nodes if node.op != "placeholder")
