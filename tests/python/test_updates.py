@@ -155,6 +155,35 @@ def test_inputs_that_first_overlap_on_a_later_call_are_refused(device):
     assert not pool.any()
 
 
+def test_an_overlap_is_refused_beside_pytorchs_ops_too(device):
+    fast, pool = compiled(lambda a, b: (a.add_(1), b.lgamma()), device, False), torch.ones(9)
+    fast(torch.ones(4), torch.ones(4))
+    assert fast(pool[:4], pool[4:8])[1].tolist() == [0] * 4
+    with pytest.raises(kernfuse.Error, match="shares elements"):
+        fast(pool[:4], pool[3:7])
+
+
+def read_before(state, weight, x):
+    y = state.clone().t() * weight
+    state[:1] = x
+    return y
+
+
+def read_after(state, weight, x):
+    state[:1] = x
+    return state * 2 * weight
+
+
+@pytest.mark.parametrize("f", [read_before, read_after])
+def test_gradients_see_a_state_as_it_was_when_read(f, device):
+    weight, rows, results = torch.randn(3, 3, requires_grad=True), torch.randn(2, 3), []
+    for function in f, compiled(f, device):
+        state = torch.arange(9.0).view(3, 3)
+        loss = sum(function(state, weight, x) for x in rows).sum()
+        results.append([state, torch.autograd.grad(loss, weight)])
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize("position", [6, -7])
 def test_a_position_out_of_range_writes_nothing_outside(position, device):
     def f(x, i):

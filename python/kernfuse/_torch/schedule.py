@@ -13,6 +13,7 @@ from kernfuse import _report
 from kernfuse._errors import UnsupportedError
 from kernfuse._torch.custom_op import drop_copies
 from kernfuse._torch.foreach import split_lists
+from kernfuse._torch.overlap import check_apart
 from kernfuse._torch.partition import Partition, Place
 from kernfuse._torch.seeds import draw_seeds
 from kernfuse._torch.segment import Segment
@@ -22,6 +23,7 @@ from kernfuse._torch.updates import update_in_place
 
 # Tracing has checked it, and it would force its tensor into memory.
 _STATIC_ASSERTION = torch.ops.aten._assert_tensor_metadata.default
+_STORE = torch.ops.aten.copy_.default
 
 
 class Schedule:
@@ -33,6 +35,7 @@ class Schedule:
         """Rewrites `graph`, whose constants and subgraphs `root` holds."""
         for node in graph.find_nodes(op="call_function", target=_STATIC_ASSERTION):
             graph.erase_node(node)
+        stored = {n.args[0] for n in graph.find_nodes(op="call_function", target=_STORE)}
         drop_copies(graph)
         split_lists(graph)
         draw_seeds(graph, with_attention=settings.strict)
@@ -57,6 +60,9 @@ class Schedule:
         self._programs = [segment.program for segment in segments.values()]
         self._forward = GraphModule(root, _scheduled(inputs, steps, segments)).forward
         self._boxed_call = True
+        # A lone program sees for itself whether its arguments overlap.
+        is_lone = len(segments) == 1 and not self._fallbacks
+        self._updated = {at for at, node in enumerate(inputs) if node in stored and not is_lone}
         # If one program does it all: the same as a function of a tuple, with nothing checked.
         self.fixed_call: Callable[[tuple[Any, ...]], Any] | None = None
         if len(segments) == 1 and len(steps) == 2:
@@ -65,6 +71,8 @@ class Schedule:
                 self.fixed_call = only.fixed_call(inputs)
 
     def __call__(self, args: list[Any]) -> Any:
+        if self._updated:
+            check_apart(args, self._updated)
         results = self._forward(args)
         if _report.recordings:
             _report.record(self._programs, self._fallbacks)

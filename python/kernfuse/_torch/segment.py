@@ -14,33 +14,12 @@ from kernfuse import _cuda, _native, _report
 from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._torch import ops, updates
 from kernfuse._torch.builder import CPU, Builder, device_of, fake, layout
+from kernfuse._torch.overlap import check_apart
 from kernfuse._torch.partition import Partition
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import evaluator, free_symbols
 
 _OVERLAP = _report.Fallback("aten.copy_.default", "an updated input overlaps another input")
-
-
-def share(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Whether any byte belongs to both."""
-    if not a.numel() or not b.numel() or a.device != b.device:
-        return False
-    spans = [
-        (t.data_ptr(), sum((n - 1) * s for n, s in zip(t.shape, t.stride(), strict=True)) + 1)
-        for t in (a, b)
-    ]
-    starts = [start for start, _ in spans]
-    ends = [start + n * t.itemsize for (start, n), t in zip(spans, (a, b), strict=True)]
-    if max(starts) >= min(ends):
-        return False
-    marks = torch.zeros(max(ends) - min(starts), dtype=torch.bool, device="cpu")
-
-    def bytes_of(t: torch.Tensor) -> torch.Tensor:
-        strides = [stride * t.itemsize for stride in t.stride()]
-        return marks.as_strided([*t.shape, t.itemsize], [*strides, 1], t.data_ptr() - min(starts))
-
-    bytes_of(a).fill_(True)
-    return bool(bytes_of(b).any())
 
 
 class Segment:
@@ -121,13 +100,7 @@ class Segment:
 
     def _run_on_copies(self, args: tuple[Any, ...], outputs: tuple[torch.Tensor, ...]) -> None:
         """The runtime writes no tensor whose span of memory reaches into another argument's."""
-        for at in self._written:
-            others = (arg for i, arg in enumerate(args) if i != at)
-            if any(isinstance(arg, torch.Tensor) and share(args[at], arg) for arg in others):
-                raise UnsupportedError(
-                    "an updated input shares elements with another input, which it did not "
-                    "when the function was compiled: compile it again for such arguments"
-                )
+        check_apart(args, self._written)
         copies = tuple(arg.clone() if at in self._written else arg for at, arg in enumerate(args))
         self._run(self._graph, self.program, copies + outputs)
         if self._strict:

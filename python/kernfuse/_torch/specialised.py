@@ -17,8 +17,8 @@ from torch.utils import _pytree as pytree
 from kernfuse._errors import UnsupportedError
 from kernfuse._torch.capture import Capture, is_traced, tables
 from kernfuse._torch.inference import Recorded
-from kernfuse._torch.record import SYMBOLIC, Recorder
-from kernfuse._torch.segment import share
+from kernfuse._torch.overlap import check_apart
+from kernfuse._torch.record import SYMBOLIC, Recorder, is_traced
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.space import Space
 from kernfuse._torch.training import aot_arguments
@@ -101,7 +101,7 @@ class Specialised:
         if forward_ad._current_level >= 0:
             raise UnsupportedError("jit has no forward-mode gradients")
         recorder, capture = _record(call, given)
-        self._found, self._updated = capture.tensors, recorder.updated
+        self._found, self._updated = capture.tensors, set(recorder.updated)
         tensors = given + self._found
         self._watch(list(capture.modules.values()))
         self.arity, self.same_tensors = len(tensors), _guards(tensors)
@@ -153,24 +153,12 @@ class Specialised:
     def run(self, given: list[torch.Tensor]) -> Any:
         tensors = given + self._found
         if self._updated:
-            self._check_apart(tensors)
-        return self.rebuild(self._function(*tensors))
-
-    def _check_apart(self, tensors: list[torch.Tensor]) -> None:
-        """Tracing took each tensor to have memory of its own."""
-        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
-        for at in self._updated if len(set(storages)) < len(storages) else ():
-            others = (t for i, t in enumerate(tensors) if i != at and storages[i] == storages[at])
-            if any(share(tensors[at], other) for other in others):
-                raise UnsupportedError("a tensor that is updated shares elements with another")
-
-    @contextmanager
-    def _keeping_tensors(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            for table, name, value in self._places:
-                table[name] = value
+            check_apart(tensors, self._updated)
+        outputs = self._function(*tensors)
+        if self._state.assigns:
+            self._state.assign(outputs[self._returned :])
+            outputs = outputs[: self._returned]
+        return self.rebuild(outputs)
 
     def _through_aot(
         self, call: Callable[..., list[Any]], tensors: list[torch.Tensor], settings: Settings

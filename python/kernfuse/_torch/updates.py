@@ -124,12 +124,33 @@ def _erase_unused(node: Node) -> None:
                 _erase_unused(operand)
 
 
+def _returned_parts(tensor: Node) -> list[Node]:
+    """The graph's outputs that are this tensor, or views of it."""
+    parts = [tensor, *filter(ops.is_view, readers(tensor))]
+    return [part for part in parts if any(user.op == "output" for user in part.users)]
+
+
+def _save_copies(tensor: Node) -> None:
+    """The partitioner may save an input for the backward pass, though this one overwrites it."""
+    graph = tensor.graph
+    for part in _returned_parts(tensor):
+        last = graph.find_nodes(op="placeholder")[-1] if part is tensor else part
+        with graph.inserting_after(last):
+            kept = graph.call_function(aten.clone.default, (part,))
+        with fake(part).fake_mode:
+            kept.meta["val"] = fake(part).clone()
+        graph.output_node().replace_input_with(part, kept)
+
+
 def update_in_place(graph: Graph, symbols: Symbols, training: bool) -> None:
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         tensor, value = copy.args[:2]
+        if training and tensor.op == "placeholder":
+            _save_copies(tensor)
         if tensor.op != "placeholder" or not _can_update(tensor, [], value, symbols):
             continue
-        chain = _chain(tensor, value, copy, symbols)
+        is_saved = training and _returned_parts(value)
+        chain = [] if is_saved else _chain(tensor, value, copy, symbols)
         newest = tensor if chain else _add_update(copy, tensor, [], value)
         for scatter in chain:
             newest = _add_update(scatter, newest, *_scattered(scatter))  # type: ignore[misc]
