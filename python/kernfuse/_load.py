@@ -119,7 +119,7 @@ class Function:
 def _is_traced(torch: Any, args: tuple[Any, ...]) -> bool:
     if torch.compiler.is_dynamo_compiling():
         return True
-    from kernfuse._torch.capture import is_traced
+    from kernfuse._torch.record import is_traced
 
     return any(map(is_traced, args))
 

@@ -178,3 +178,8 @@ def test_a_loaded_reference_and_numpy_arrays():
 def test_eager_raises_no_alarm(text, dtype, tmp_path):
     """A few of those that `false_alarms.py` sweeps."""
     assert false_alarms.alarm([text], dtype, "traced", tmp_path) is None
+
+
+def test_a_random_reference_is_refused():
+    with pytest.raises(kernfuse.Error, match=r"test_check.py:\d+: .* its numbers are random"):
+        kernfuse.check(torch.sin, lambda x: x + torch.rand_like(x), torch.ones(3))

@@ -210,6 +210,52 @@ def test_numbers_and_sizes_that_are_data():
         assert_close(ours(x), f(x))
 
 
+def test_gradients_are_on_where_eager_has_them():
+    x = torch.ones(3, requires_grad=True)
+    assert not strictly(lambda x: x.data)(x).requires_grad
+    with torch.no_grad():
+        y = strictly(torch.enable_grad()(lambda x: x * x))(x)
+    assert torch.autograd.grad(y, x, x)[0].tolist() == [2, 2, 2]
+
+
+def test_an_lstm_trains():
+    model, x = nn.LSTM(3, 3), torch.randn(2, 1, 3)
+    weights = list(model.parameters())
+    assert_close(*(torch.autograd.grad(f(x)[0].sum(), weights) for f in (strictly(model), model)))
+
+
+def test_a_generator_of_its_own_and_an_assertion_are_kept():
+    def f(x):
+        torch._assert_async((x > 0).all())
+        return x + torch.rand(3, generator=generator)
+
+    generator, runs = torch.Generator(), []
+    for function in f, (ours := kernfuse.jit(f)):
+        generator.manual_seed(1)
+        runs.append([function(torch.ones(3)) for _ in range(2)])
+    assert_close(*runs)
+    with pytest.raises(RuntimeError, match="nonzero"):
+        ours(torch.zeros(3))
+
+
+@torch.library.custom_op("kernfuse_tests::add_into", mutates_args=["x"])
+def add_into(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x.add_(y).sum()
+
+
+add_into.register_fake(lambda x, y: x.new_empty([]))
+
+
+def test_a_custom_op_updates_its_arguments():
+    def f(x, y):
+        before = x * 2
+        total = add_into(x[1:], y[1:])
+        return torch.ops.kernfuse_tests.add_into(before, x) + total, before
+
+    args = [torch.randn(4), torch.randn(4)]
+    assert_same_run(f, kernfuse.jit(f), args, copy.deepcopy(args))
+
+
 class Forgetful(nn.Module):
     def __init__(self):
         super().__init__()
@@ -233,6 +279,8 @@ WEIGHT = torch.ones(3, requires_grad=True)
         (lambda x: x - WEIGHT.grad, "reads a tensor's `grad`"),
         (lambda x: Doubled.apply(WEIGHT) + x, "pass it as an argument"),
         (lambda x: {x}, "returns a set"),
+        (lambda x: setattr(WEIGHT, "data", x * 2), "assigns to a tensor's `data`"),
+        (lambda x: x.as_strided([1], [1], x.storage_offset()), "lies in its storage"),
         (Forgetful(), "assigns a new tensor to Forgetful.total"),
     ],
 )
@@ -243,10 +291,19 @@ def test_what_cannot_be_traced_is_refused(f, message):
     assert not torch._is_functional_tensor(getattr(f, "total", WEIGHT))
 
 
+class Doubling(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, f, *args, **kwargs):
+        result = super().__torch_function__(f, *args, **kwargs)
+        return result * 2 if f is torch.sin else result
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match="no tensor, container or constant"):
         kernfuse.jit(lambda x: x)(np.ones(3))
     with pytest.raises(kernfuse.Error, match="plain dense"):
         kernfuse.jit(lambda x: x)(torch.ones(3).to_sparse())
+    with pytest.raises(kernfuse.Error, match="plain dense"):
+        kernfuse.jit(lambda x: x)(torch.ones(3).as_subclass(Doubling))
     with pytest.raises(kernfuse.Error, match="unknown device"):
         kernfuse.jit(device="abacus")

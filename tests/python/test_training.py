@@ -97,6 +97,25 @@ def test_autocast(device):
     assert_close(got, wanted, rtol=2e-2, atol=2e-3)
 
 
+@pytest.mark.parametrize("front", [compiled, lambda f, device: kernfuse.jit(f, device=device)])
+def test_a_region_without_autocast_keeps_its_precision_backwards(front, device):
+    def f(x, y):
+        with torch.autocast("cpu", enabled=False):
+            return x @ y
+
+    x, y = torch.randn(4, 4, requires_grad=True), torch.randn(4, 4)
+    with torch.autocast("cpu"):
+        results = front(f, device)(x, y), f(x, y)
+    assert_close(*(torch.autograd.grad(result, x, y) for result in results))
+
+
+def test_gradients_that_are_only_flagged_as_zero_or_negative(device):
+    x = torch.zeros(3, requires_grad=True)
+    y = compiled(lambda x: x.exp(), device)(x)
+    assert torch.autograd.grad(y.sgn().sum(), x, retain_graph=True)[0].tolist() == [0] * 3
+    assert torch.autograd.grad(y, x, torch.ones(3)._neg_view())[0].tolist() == [-1] * 3
+
+
 @pytest.mark.parametrize(
     "make",
     [

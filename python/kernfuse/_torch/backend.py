@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from kernfuse._torch.inference import compile_plain
 from kernfuse._torch.settings import checked
-from kernfuse._torch.training import aot_arguments
+from kernfuse._torch.training import aot_arguments, backward_without_autocast
 
 
 def compile_graph(
@@ -22,4 +22,5 @@ def compile_graph(
 ) -> Callable[..., Any]:
     settings = checked({**({"mode": mode} if mode else {}), **(options or {})})
     plain = compile_plain(module, example_inputs, settings)
-    return plain or aot_autograd(**aot_arguments(settings))(module, example_inputs)
+    with backward_without_autocast():
+        return plain or aot_autograd(**aot_arguments(settings))(module, example_inputs)

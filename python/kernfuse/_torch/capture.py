@@ -6,25 +6,27 @@ from __future__ import annotations
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._subclasses import fake_tensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn import Module
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch.record import is_users
+from kernfuse._torch.record import is_traced, is_users
+from kernfuse._torch.state import State, keeping_out
 
 _ON_VALUES = (GuardOnDataDependentSymNode, fake_tensor.DataDependentOutputException)
-_GRAD = torch.Tensor.grad.__get__  # type: ignore[union-attr]
+_DATA: Any = torch.Tensor.data
 _OUTSIDE = {
+    torch.Tensor.grad.__get__: "reads a tensor's `grad`",  # type: ignore[union-attr]
+    _DATA.__set__: "assigns to a tensor's `data` where copy_() would do",
+    torch.Tensor.storage_offset: "asks where a tensor lies in its storage",
     torch.Tensor.backward: "calls backward()",
     torch.autograd.backward: "calls backward()",
     torch.Tensor.numpy: "hands a tensor to NumPy",
@@ -32,15 +34,16 @@ _OUTSIDE = {
 }
 
 
-def is_traced(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and (
-        isinstance(value, (fake_tensor.FakeTensor, FunctionalTensor))
-        or torch._is_functional_tensor(value)
-    )
+def _function_of(kind: Any) -> Any:
+    return getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
+
+
+_PLAIN_FUNCTIONS = _function_of(torch.Tensor), _function_of(torch.nn.Parameter)
 
 
 def check_plain(tensor: torch.Tensor) -> None:
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    plain &= type(tensor) is torch.Tensor or _function_of(type(tensor)) in _PLAIN_FUNCTIONS
     special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
     if not plain or special or tensor.layout != torch.strided:
         raise UnsupportedError("only plain dense tensors can be traced: use torch.compile")
@@ -48,26 +51,39 @@ def check_plain(tensor: torch.Tensor) -> None:
         raise UnsupportedError("the transforms of torch.func cannot be traced through")
 
 
-def tables(module: Module) -> list[dict[str, Any]]:
-    """Where a module keeps its attributes."""
-    return [module.__dict__, module._parameters, module._buffers, module._modules]
+@contextmanager
+def without_onednn() -> Iterator[None]:
+    was = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was)
 
 
 class Capture(TorchFunctionMode):
     """Replaces each real tensor that an op is given by what `stand_in` returns for it."""
 
-    def __init__(self, stand_in: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(
+        self,
+        stand_in: Callable[[torch.Tensor], torch.Tensor],
+        apply: Callable[..., Any] = lambda f, args, kwargs: f(*args, **kwargs),
+        state: State | None = None,
+    ) -> None:
+        """`apply` makes each call. `state` is that of an earlier trace, which this one repeats."""
         super().__init__()
         self.tensors: list[torch.Tensor] = []  # in the order of their first use
-        self.modules: dict[int, Module] = {}
-        self._stand_in = stand_in
+        self.state = state or State()
+        self.assigned: list[Any] = []  # the traced values that the function leaves in modules
+        self._repeats = state is not None
+        self._stand_in, self._apply = stand_in, apply
         self._replaced: dict[int, torch.Tensor] = {}
-        self._before: list[tuple[Module, dict[str, Any], dict[str, Any]]] = []
-        self._thread = threading.get_ident()
 
     def replaced(self, arg: Any) -> Any:
         if type(arg) in (list, tuple):
             return type(arg)(map(self.replaced, arg))
+        if type(arg) is slice:
+            return slice(*self.replaced((arg.start, arg.stop, arg.step)))
         if not isinstance(arg, torch.Tensor) or is_traced(arg):
             return arg
         if id(arg) not in self._replaced:
@@ -78,54 +94,32 @@ class Capture(TorchFunctionMode):
         return self._replaced[id(arg)]
 
     def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if f == _GRAD or f in _OUTSIDE:
-            does = _OUTSIDE.get(f, "reads a tensor's `grad`")
-            raise UnsupportedError(f"the function {does}, which cannot be traced")
+        if f == _DATA.__set__ and args[0] is args[1]:  # as in a module's `to` that changes nothing
+            return None
+        if f in _OUTSIDE:
+            raise UnsupportedError(f"the function {_OUTSIDE[f]}, which cannot be traced")
         named = {name: self.replaced(value) for name, value in (kwargs or {}).items()}
-        return f(*self.replaced(args), **named)
-
-    def _note(self, module: Module, _: Any = None) -> None:
-        if id(module) in self.modules or threading.get_ident() != self._thread:
-            return
-        for part in module.modules():
-            if id(part) not in self.modules:
-                self.modules[id(part)] = part
-                self._before += [(part, table, dict(table)) for table in tables(part)]
-
-    def _restore(self) -> str | None:
-        """Takes traced tensors out of the modules. Returns the name of any state among them."""
-        state = None
-        for module, table, before in self._before:
-            for name, value in list(table.items()):
-                if value is before.get(name) or not any(map(is_traced, pytree.tree_leaves(value))):
-                    continue
-                if table[name] is self._replaced.get(id(before.get(name))):
-                    pass  # as in `self.count += 1`
-                elif id(before.get(name)) in self._replaced or table is module._buffers:
-                    state = f"{type(module).__name__}.{name}"
-                if name in before:
-                    table[name] = before[name]
-                else:
-                    del table[name]
-        return state
+        # oneDNN's LSTM keeps nothing for the backward pass of a graph.
+        with without_onednn() if f is torch.lstm and torch.is_grad_enabled() else nullcontext():
+            result = self._apply(f, self.replaced(args), named)
+        return result.detach() if f == _DATA.__get__ else result  # It would pass for its source.
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Returns the leaves of the result, and their structure."""
-        owner = getattr(function, "__self__", function)
-        for module in pytree.tree_leaves([owner, args, kwargs]):
+        given, state = (getattr(function, "__self__", function), args, kwargs), self.state
+        for module in pytree.tree_leaves(given):
             if isinstance(module, Module):
-                self._note(module)
+                state.note(module)
+        noting = nullcontext() if self._repeats else state.noting()
         try:
-            with _refusals(), _as_compiling(), register_module_forward_pre_hook(self._note), self:
+            with keeping_out(given), _refusals(), _as_compiling(), noting, self:
                 leaves, structure = pytree.tree_flatten(function(*args, **kwargs))
                 leaves = list(map(self.replaced, leaves))
+            if not self._repeats:
+                state.find_assignments(self._replaced)
+            self.assigned = state.computed()
         finally:
-            state = self._restore()
-        if state:
-            raise UnsupportedError(
-                f"the function assigns a new tensor to {state}, which a trace cannot repeat: "
-                "update it in place, as with copy_()"
-            )
+            state.restore()
         return leaves, structure
 
 

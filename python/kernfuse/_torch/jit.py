@@ -15,7 +15,8 @@ from torch.utils import _pytree as pytree
 
 from kernfuse._errors import BadInputError
 from kernfuse._report import recordings
-from kernfuse._torch.capture import TRACING, check_plain, is_traced, is_tracing
+from kernfuse._torch.capture import TRACING, check_plain, is_tracing
+from kernfuse._torch.record import is_traced
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.specialised import Specialised
 
@@ -33,7 +34,7 @@ def _signature(leaf: Any) -> Any:
 
 
 class Jitted:
-    """Attributes that it lacks are those of the function or module."""
+    """Attributes that it lacks are those of the function."""
 
     _kernfuse_jit = True
 
@@ -79,7 +80,7 @@ class Jitted:
         if self._count == _MANY_TRACES:
             warnings.warn(
                 f"{self!r} has been traced {_MANY_TRACES} times: pass numbers that change as "
-                "tensors, and use torch.compile for sizes that change",
+                "tensors, in modules too, and use torch.compile for sizes that change",
                 stacklevel=4,
             )
         with TRACING:
@@ -87,14 +88,10 @@ class Jitted:
 
     def __get__(self, owner: Any, _: Any = None) -> Any:
         """A method's traces live and die with its object."""
-        if owner is None or is_dynamo_compiling():
+        if owner is None or is_dynamo_compiling() or is_tracing():
             return self if owner is None else functools.partial(self._function, owner)
-        if not hasattr(owner, "__dict__") or isinstance(self._function, torch.nn.Module):
-            return (
-                self
-                if isinstance(self._function, torch.nn.Module)
-                else functools.partial(self, owner)
-            )
+        if not hasattr(owner, "__dict__"):
+            return functools.partial(self, owner)
         name = f"_kernfuse_{self.__qualname__}"
         bound = owner.__dict__.get(name)
         if bound is None or bound._function.__self__ is not owner:
@@ -122,6 +119,47 @@ class _Bound(Jitted):
         return type(None), ()
 
 
+def _delegated(name: str) -> Any:
+    return property(lambda self: getattr(self._kernfuse_jit._function, name))
+
+
+class JittedModule(torch.nn.Module):
+    """Has the very attributes of its module, and so can take that one's place in another."""
+
+    __slots__ = ("_kernfuse_jit",)
+    _kernfuse_jit: Any
+
+    def __init__(self, module: torch.nn.Module, settings: Settings) -> None:
+        object.__setattr__(self, "_kernfuse_jit", Jitted(module, settings))
+        object.__setattr__(self, "__dict__", vars(module))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._kernfuse_jit(*args, **kwargs)
+
+    forward, state_dict = _delegated("forward"), _delegated("state_dict")
+    _load_from_state_dict = _delegated("_load_from_state_dict")
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self._kernfuse_jit._function.train(*args, **kwargs)
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._kernfuse_jit._function._apply(*args, **kwargs)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernfuse_jit._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._kernfuse_jit._function, name, value)
+
+    def __reduce__(self) -> Any:
+        return JittedModule, (self._kernfuse_jit._function, self._kernfuse_jit._settings)
+
+    def __repr__(self) -> str:
+        return repr(self._kernfuse_jit)
+
+
 def _with_shortcut(function: Callable[..., Any], general: Jitted) -> Callable[..., Any]:
     """As a plain function, which Python calls faster than an object."""
     latest = general.latest
@@ -144,6 +182,8 @@ def jitted(target: Any, settings: Settings) -> Any:
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
         target.forward = Jitted(target.forward, settings)
         return target
+    if isinstance(target, torch.nn.Module):
+        return JittedModule(target, settings)
     if not callable(target):
         raise BadInputError(f"jit takes a function or a module, not {type(target).__name__}")
     general = Jitted(target, settings)

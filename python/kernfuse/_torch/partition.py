@@ -19,6 +19,7 @@ from kernfuse._torch import custom_op, ops, products, seeds, updates
 from kernfuse._torch.builder import CPU, device_of, fake
 from kernfuse._torch.indexing import fills_storage
 from kernfuse._torch.probe import Prober
+from kernfuse._torch.record import is_assertion
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.symbols import Symbols, expression
 
@@ -52,6 +53,7 @@ def _has_effect(node: Node) -> bool:
     """Such nodes run even if unused, and in their order: random numbers, assertions, writes."""
     return node.op == "call_function" and (
         node.is_impure()
+        or is_assertion(node)
         or _mutates(node)
         or isinstance(node.target, torch._ops.HigherOrderOperator)
     )

@@ -17,8 +17,12 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._library.utils import zip_schema
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from kernfuse._errors import UnsupportedError
@@ -38,6 +42,17 @@ _LIBRARIES = tuple(
 
 def is_users(filename: str) -> bool:
     return not filename.startswith(_LIBRARIES)
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (
+        isinstance(value, (FakeTensor, FunctionalTensor)) or torch._is_functional_tensor(value)
+    )
+
+
+def is_assertion(node: Node) -> bool:
+    """FX knows that only some of them have an effect."""
+    return getattr(node.target, "overloadpacket", None) is aten._assert_async
 
 
 def _users_line() -> str:
@@ -124,7 +139,11 @@ class Recorder(TorchDispatchMode):
         if isinstance(arg, SYMBOLIC):
             self._saw_symbol = True
             return _Pending(arg)
-        return arg
+        return self._attribute(arg, arg) if isinstance(arg, torch.Generator) else arg
+
+    def _attribute(self, real: Any, value: Any) -> Node:
+        vars(self.root)[name := f"constant{self._count}"] = real
+        return self._add("get_attr", name, (), {}, value)
 
     def _call(self, op: Any, args: Any, kwargs: Any, result: Any) -> Node:
         self._saw_symbol = False
@@ -136,8 +155,7 @@ class Recorder(TorchDispatchMode):
 
     def _constant(self, real: torch.Tensor) -> Any:
         result = aten.lift_fresh.default(real)
-        setattr(self.root, name := f"constant{self._count}", real)
-        stored = self._add("get_attr", name, (), {}, result)
+        stored = self._attribute(real, result)
         self._add("call_function", aten.lift_fresh_copy.default, (stored,), {}, result)
         return result
 
@@ -155,6 +173,27 @@ class Recorder(TorchDispatchMode):
             if op._schema.is_mutable or silent or op.namespace not in _PURE_NAMESPACES:
                 self.needs_aot = f"{_users_line()}: {op} may have effects of its own"
         return result
+
+    def apply(self, f: Any, args: Any, kwargs: Any) -> Any:
+        """Calls a function of PyTorch. A custom op that updates its arguments is only imitated."""
+        op = f
+        if isinstance(f, torch._ops.OpOverloadPacket) and len(f.overloads()) == 1:
+            op = getattr(f, f.overloads()[0])
+        is_custom = isinstance(op, torch._ops.OpOverload) and op.namespace != "aten"
+        if not is_custom or not op._schema.is_mutable:
+            return f(*args, **kwargs)
+        self.needs_aot = f"{_users_line()}: {op} updates its arguments"
+        fakes = pytree.tree_map(self._inner, (args, kwargs))
+        results = self.unseen(lambda: op(*fakes[0], **fakes[1]))
+        for argument, value in zip_schema(op._schema, args, kwargs):
+            if argument.alias_info and argument.alias_info.is_write:
+                with torch.no_grad():
+                    pytree.tree_map_only(torch.Tensor, torch.Tensor.zero_, value)
+        return pytree.tree_map_only(
+            torch.Tensor,
+            lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device),
+            results,
+        )
 
     def _inner(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or not torch._is_functional_tensor(value):
@@ -190,7 +229,8 @@ class Recorder(TorchDispatchMode):
         self._symbolic.append(self.graph.output(tuple(map(self._operand, outputs))))
         self._resolve_numbers()
         for node in reversed(self.graph.nodes):  # A stale view would seem to read an old version.
-            if node.op == "call_function" and not node.users and not node.is_impure():
+            unused = node.op == "call_function" and not node.users
+            if unused and not node.is_impure() and not is_assertion(node):
                 self.graph.erase_node(node)
 
     def _check_aliases(self, results: Sequence[Any], stores: dict[int, Node]) -> None:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import GlobalStateGuard, TensorGuards
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _pytree as pytree
 
 from kernfuse._errors import UnsupportedError
-from kernfuse._torch.capture import Capture, is_traced, tables
+from kernfuse._torch.capture import Capture
 from kernfuse._torch.inference import Recorded
 from kernfuse._torch.overlap import check_apart
 from kernfuse._torch.record import SYMBOLIC, Recorder, is_traced
 from kernfuse._torch.settings import Settings
 from kernfuse._torch.space import Space
-from kernfuse._torch.training import aot_arguments
+from kernfuse._torch.training import aot_arguments, backward_without_autocast
 
 _COMPUTED = (torch.Tensor, *SYMBOLIC)
 _CONSTANTS = (
@@ -42,6 +42,12 @@ def _guards(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     sizes: Any = [list(tensor.shape) for tensor in tensors]
     strides: Any = [list(tensor.stride()) for tensor in tensors]
     return TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
+def _modes() -> list[Any]:
+    """The default device is one of them."""
+    modes = _get_current_function_mode_stack()
+    return [(type(mode), getattr(mode, "device", None)) for mode in modes]
 
 
 def _rebuilder(leaves: list[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:
@@ -96,14 +102,17 @@ class Specialised:
             filled = [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
             results, shape = capture.call(function, *pytree.tree_unflatten(filled, structure))
             self.rebuild = _rebuilder(results, shape)
-            return [result for result in results if isinstance(result, _COMPUTED)]
+            computed = [result for result in results if isinstance(result, _COMPUTED)]
+            self._returned = len(computed)
+            return computed + capture.assigned
 
         if forward_ad._current_level >= 0:
             raise UnsupportedError("jit has no forward-mode gradients")
         recorder, capture = _record(call, given)
         self._found, self._updated = capture.tensors, set(recorder.updated)
         tensors = given + self._found
-        self._watch(list(capture.modules.values()))
+        self._state, self._modes = capture.state, _modes()
+        self._same_modules = self._state.guard() if self._state.modules else None
         self.arity, self.same_tensors = len(tensors), _guards(tensors)
         self._each = [_guards([tensor]) for tensor in tensors]
         self.same_switches = GlobalStateGuard().check
@@ -112,29 +121,11 @@ class Specialised:
         if recorder.needs_aot:
             self._function = self._through_aot(call, tensors, settings)
             return
+        allocates = any(_takes_default_device(node) for node in recorder.graph.nodes)
         self._function = recorded = Recorded(recorder, settings)
         if recorded.schedule.fixed_call:
             self.fixed_call = recorded.schedule.fixed_call
-            self.is_quick = not self._found and not self._tables
-
-    def _watch(self, modules: list[torch.nn.Module]) -> None:
-        hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks)]
-        self._tables: list[Any] = [table for m in modules for table in tables(m)] + hooks
-        self._before = [table.copy() for table in self._tables]
-        self._places = [
-            (table, name, value)
-            for table in self._tables
-            for name, value in table.items()
-            if isinstance(value, torch.Tensor)
-        ]
-
-    def _same_modules(self) -> bool:
-        """Tensors come first, by identity, so that comparing the rest does no arithmetic."""
-        try:
-            same = all(table.get(name) is value for table, name, value in self._places)
-            return same and self._tables == self._before
-        except (RuntimeError, ValueError):  # A list of tensors or an array has changed.
-            return False
+            self.is_quick = not (self._found or self._same_modules or allocates)
 
     def _same_with_repeats(self, tensors: list[torch.Tensor]) -> bool:
         """PyTorch's guard refuses a tensor that comes twice."""
@@ -147,7 +138,8 @@ class Specialised:
             (self.same_tensors(*tensors) or self._same_with_repeats(tensors))
             and self.same_switches()
             and forward_ad._current_level < 0
-            and (not self._tables or self._same_modules())
+            and self._modes == _modes()
+            and (not self._same_modules or self._same_modules())
         )
 
     def run(self, given: list[torch.Tensor]) -> Any:
@@ -167,10 +159,9 @@ class Specialised:
 
         def forward(*inputs: Any) -> list[Any]:
             stand_ins = dict(zip(map(id, self._found), inputs[count:], strict=True))
-            # An autograd.Function takes its arguments unseen.
-            for table, name, value in self._places:
-                table[name] = stand_ins.get(id(value), value)
-            results = call(Capture(lambda tensor: _stand_in(stand_ins, tensor)), inputs[:count])
+            self._state.lend(stand_ins)  # An autograd.Function takes its arguments unseen.
+            capture = Capture(lambda tensor: _stand_in(stand_ins, tensor), state=self._state)
+            results = call(capture, inputs[:count])
             _check_gradients_arrive(results)
             return results
 
@@ -179,8 +170,12 @@ class Specialised:
             fakes = [x if t.is_leaf else x.clone() for x, t in zip(fakes, tensors, strict=True)]
         module = torch.nn.Module()
         module.forward = forward
-        with self._keeping_tensors():
+        with backward_without_autocast():
             return aot_module_simplified(module, fakes, **aot_arguments(settings))  # type: ignore[arg-type]
+
+
+def _takes_default_device(node: torch.fx.Node) -> bool:
+    return node.op == "get_attr" or ("device" in node.kwargs and not node.all_input_nodes)
 
 
 def _stand_in(stand_ins: dict[int, torch.Tensor], tensor: torch.Tensor) -> torch.Tensor:
@@ -199,10 +194,11 @@ def _record(call: Callable[..., list[Any]], given: list[torch.Tensor]) -> tuple[
             recorder.needs_aot = "an input has a history"
         return recorder.add_input(fake, tensor.requires_grad and tensor.is_leaf)
 
-    capture = Capture(stand_in)
+    capture = Capture(stand_in, recorder.apply)
     with torch.inference_mode(False), torch.set_grad_enabled(gradients), recorder.running():
         results = call(capture, list(map(stand_in, given)))
-        if gradients and any(getattr(result, "requires_grad", False) for result in results):
+        sign = "requires_grad" if gradients else "grad_fn"  # The function may enable them itself.
+        if any(getattr(result, sign, None) for result in results):
             recorder.needs_aot = "a result has a gradient"
         recorder.finish(results)
     return recorder, capture

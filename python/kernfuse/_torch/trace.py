@@ -20,8 +20,8 @@ from kernfuse._dtypes import SCALAR
 from kernfuse._errors import BadInputError, Error, UnsupportedError
 from kernfuse._torch import numbers, ops, seeds
 from kernfuse._torch.builder import CPU, Builder, device_of, fake
-from kernfuse._torch.capture import TRACING, Capture, is_traced
-from kernfuse._torch.record import RETURNS_A_VIEW, Recorder, is_users
+from kernfuse._torch.capture import TRACING, Capture, without_onednn
+from kernfuse._torch.record import RETURNS_A_VIEW, Recorder, is_traced, is_users
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import Symbols, expression
 
@@ -67,13 +67,8 @@ def _state_names(modules: Sequence[torch.nn.Module]) -> dict[int, str]:
 @contextmanager
 def _no_libraries() -> Iterator[None]:
     """PyTorch would choose among them by sizes, and each such question would become a guard."""
-    was = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
-    try:
-        with torch.backends.nnpack.flags(enabled=False):
-            yield
-    finally:
-        torch._C._set_mkldnn_enabled(was)
+    with without_onednn(), torch.backends.nnpack.flags(enabled=False):
+        yield
 
 
 def _recorded(
@@ -85,7 +80,7 @@ def _recorded(
         for at, arg in enumerate(args)
         if isinstance(arg, (torch.Tensor, torch.SymInt, torch.SymFloat))
     }
-    capture = Capture(lambda tensor: recorder.add_input(recorder.unseen(space.like, tensor)))
+    capture = Capture(lambda t: recorder.add_input(recorder.unseen(space.like, t)), recorder.apply)
     with TRACING, _no_libraries(), torch.inference_mode(False), torch.no_grad(), recorder.running():
         inputs = [recorder.add_input(given[i]) if i in given else x for i, x in enumerate(args)]
         leaves, structure = capture.call(function, inputs, {})
@@ -93,7 +88,7 @@ def _recorded(
     if recorder.needs_aot not in (None, RETURNS_A_VIEW):
         raise UnsupportedError(f"the function cannot be one graph: {recorder.needs_aot}")
     found = [Parameter(names[at], args[at], at) for at in given]
-    state, taken = _state_names(list(capture.modules.values())), set(names)
+    state, taken = _state_names(list(capture.state.modules.values())), set(names)
     for at, tensor in enumerate(capture.tensors):
         name = state.get(id(tensor), f"tensor{at}")
         taken.add(name := f"{name}.{at}" if name in taken else name)
@@ -148,6 +143,8 @@ def _add_sizes(parameters: dict[Node, Parameter], symbols: Symbols, space: Space
 
 def _lower(b: Builder, node: Node, reals: dict[Any, Node]) -> None:
     try:
+        if seeds.is_random(node.target, node):
+            raise UnsupportedError("its numbers are random, so there is no one result to match")
         if isinstance(fake(node), torch.SymFloat):
             if all(
                 symbol.is_integer or symbol in reals for symbol in fake(node).node.expr.free_symbols
