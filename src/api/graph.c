@@ -176,7 +176,7 @@ static void find_shapes(void *context) {
         fail(KF_BAD_INPUT, "'%s' has %d parameters, not %zu", graph->name, graph->param_count,
              query->inputs ? query->count : 0);
     int64_t sizes[MAX_SYMBOLS];
-    if (!graph->frozen) graph_check_sizes_known(graph);
+    if (!__atomic_load_n(&graph->frozen, __ATOMIC_RELAXED)) graph_check_sizes_known(graph);
     graph_bind(graph, query->inputs, query->count, sizes);
     for (size_t a = query->first; a < query->end; a++) {
         const Dims *shape = &graph->args.items[a].shape;

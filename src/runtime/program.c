@@ -208,7 +208,7 @@ void program_create(Graph *graph, const Device *device, const kf_tensor *like, P
     Start start = {malloc(sizeof fields), like};
     if (!start.program) fail(KF_NO_RESOURCES, "out of memory");
     *start.program = fields;
-    graph->frozen = true;
+    __atomic_store_n(&graph->frozen, true, __ATOMIC_RELAXED); // Threads may compile one graph.
     graph->references++;
     kf_status status = device->printer ? attempt(add_first_variant, &start) : KF_OK;
     arena_free(&start.scratch);
