@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 # Beside the tolerance, our distance from an f64 run may be this many times eager's own.
 SLACK = 2
+PIECE = 1 << 18  # elements that are compared at once
 
 
 def in_f64(values: Any) -> Any:
@@ -17,6 +18,18 @@ def in_f64(values: Any) -> Any:
         return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
 
     return tree_map_only(torch.Tensor, widened, values)
+
+
+def pieces(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Work on these needs no large temporaries."""
+    return x.reshape(-1).split(PIECE)  # type: ignore[no-any-return]
+
+
+def _clearly_close(x: torch.Tensor, y: torch.Tensor, rtol: float, atol: float) -> bool:
+    if x.numel() < PIECE or (x.dtype, x.shape, x.device) != (y.dtype, y.shape, y.device):
+        return False
+    pairs = zip(pieces(x), pieces(y), strict=True)
+    return all(torch.allclose(a, b, rtol, atol, equal_nan=True) for a, b in pairs)
 
 
 def _no_further_than_eager(got: Any, wanted: Any, exact: Any, **tolerance: float) -> bool:
@@ -48,6 +61,8 @@ def difference(got: Any, wanted: Any, exact: Callable[[], Any], **tolerance: flo
         rtol, atol = tolerance.get("rtol", rtol), tolerance.get("atol", atol)
         if not (y.is_floating_point() or y.is_complex()):
             rtol = atol = 0
+        if _clearly_close(x, y, rtol, atol):
+            continue
         try:
             torch.testing.assert_close(x, y, rtol=rtol, atol=atol, equal_nan=True)
         except AssertionError as error:

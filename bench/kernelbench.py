@@ -76,7 +76,8 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
     eager = _twin(model)
     wanted, rtol = _results(eager, eager, inputs), problem.tolerance
     # With KernelBench's own absolute tolerance, zeros would pass for a long softmax.
-    largest = max(float(x.nan_to_num(0, 0, 0).abs().max()) for x in tree_leaves(wanted[0]))
+    parts = (part for x in tree_leaves(wanted[0]) for part in agreement.pieces(x))
+    largest = max(float(part.nan_to_num(0, 0, 0).abs().max()) for part in parts)
     for at, atol in enumerate([rtol * min(largest, 1), rtol]):
         reference = partial(lambda at: exact()[at], at)
         if fault := agreement.difference(got[at], wanted[at], reference, rtol=rtol, atol=atol):
@@ -93,6 +94,8 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
 
 @torch.no_grad()
 def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
+    torch.compiler.reset()
+    machine.give_back_memory()
     # One problem's InstanceNorm2d warns in every call, which would otherwise break Dynamo's graph.
     quiet = torch._dynamo.config.patch(ignore_logger_methods={warnings.warn})
     with quiet, warnings.catch_warnings():

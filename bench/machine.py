@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -50,3 +52,32 @@ def copies(size: int) -> dict[str, Callable[[], object]]:
         "torch copy": lambda: target.copy_(source),
         "memcpy": lambda: openmp.GOMP_parallel(copy_share, None, threads, 0),
     }
+
+
+def give_back_memory() -> None:
+    """A warm allocator would otherwise keep all that earlier problems have touched."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def _resident(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024
+
+
+def resident_growth(function: Callable[[], object]) -> int:
+    """The most that a call adds to the process's memory, whoever allocates it.
+
+    It runs on a new thread, for which no library has a buffer yet. From here on, glibc gives large
+    blocks back as soon as they are freed, so time nothing afterwards.
+    """
+    libc, most_maps, least_mapped = ctypes.CDLL(None), -4, -3
+    libc.mallopt(most_maps, 1 << 16)
+    libc.mallopt(least_mapped, 1 << 16)
+    ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so")).mkl_serv_free_buffers()
+    give_back_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _resident("VmRSS")
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(function).result()
+    return _resident("VmHWM") - before

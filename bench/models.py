@@ -81,19 +81,10 @@ class Contender:
         self.seconds.append(self.clock() - began)
 
     def peak_bytes(self) -> int:
-        """Weights, an optimiser's state, the most that a step allocates, and our workspace."""
-        profiler = torch.profiler.profile(profile_memory=True)
-        with recording() as report, profiler:
-            self.step(0)
-        events: list[Any] = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
-        level = peak = 0
-        for event in sorted(events, key=lambda event: event.start_ns()):
-            level += event.nbytes() if event.name() == "[memory]" else 0
-            peak = max(peak, level)
+        """Weights, an optimiser's state, and the most that a step adds to the resident memory."""
         state = list(self.step.optimiser.state.values()) if hasattr(self.step, "optimiser") else []
         kept = tree_leaves([list(self.model.parameters()), state])
-        workspace = max((program["workspace_bytes"] for program in report.programs), default=0)
-        return int(peak + workspace + sum(tensor.nbytes for tensor in kept))
+        return machine.resident_growth(lambda: self.step(0)) + sum(tensor.nbytes for tensor in kept)
 
 
 def print_profile(ours: Contender) -> None:

@@ -21,7 +21,12 @@ import torch
 from bench import machine
 from bench.problems import Problem, selected
 
-WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}
+WARM_ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "100000000000",
+    # Or the scraps beside an aligned block stay apart from it, and it is too small to use again.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+}
 ONLY_AVX2 = {"KERNFUSE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 WARM_UP_ROUNDS = 2
 WIDE_SCALE = 100

@@ -38,9 +38,10 @@ bool read_address(PyObject *object, kf_tensor *tensor);
 PyObject *fixed_call(PyObject *owner, const kf_graph *graph, kf_program *program, PyObject *like,
                      PyObject *sources, PyObject *empty, PyObject *layouts);
 
+struct Repeat;
 // watching.c. Without a `stream`, the tensors are in host memory. It releases the GIL meanwhile.
-kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count,
-                      void *const *stream);
+kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count, void *const *stream,
+                      struct Repeat *repeat);
 // While more have begun than ended, each call is profiled first.
 void time_calls(bool begins);
 

@@ -1,6 +1,8 @@
 // A call whose sizes and strides are known, and checked by the caller: only addresses are read.
 #include "arguments.h"
 
+#include "runtime/program.h"
+
 static const char FIXED[] = "kernfuse fixed call";
 
 typedef struct {
@@ -8,6 +10,7 @@ typedef struct {
     kf_program *program;
     PyObject *sources, *empty, *layouts;
     Arguments like;
+    Repeat repeat;
 } Fixed;
 
 static void free_fixed(PyObject *capsule) {
@@ -36,14 +39,15 @@ static bool find_addresses(const Fixed *fixed, PyObject *inputs, PyObject *outpu
 }
 
 static PyObject *call_fixed(PyObject *capsule, PyObject *inputs) {
-    const Fixed *fixed = PyCapsule_GetPointer(capsule, FIXED);
+    Fixed *fixed = PyCapsule_GetPointer(capsule, FIXED);
     kf_tensor tensors[fixed->like.count + 1];
     PyObject *outputs = PyTuple_New(PyTuple_Size(fixed->layouts));
     if (!outputs || !find_addresses(fixed, inputs, outputs, tensors)) {
         Py_XDECREF(outputs);
         return NULL;
     }
-    if (run_watched(fixed->program, tensors, fixed->like.count, NULL) == KF_OK) return outputs;
+    if (run_watched(fixed->program, tensors, fixed->like.count, NULL, &fixed->repeat) == KF_OK)
+        return outputs;
     Py_DECREF(outputs);
     return raise_failure();
 }

@@ -226,7 +226,8 @@ METHOD(run) {
         return NULL;
     void *queue = stream ? PyLong_AsVoidPtr(stream) : NULL;
     if ((stream && PyErr_Occurred()) || !arguments_read(&given, graph, tuple, false)) return NULL;
-    kf_status status = run_watched(program, given.tensors, given.count, stream ? &queue : NULL);
+    kf_status status =
+        run_watched(program, given.tensors, given.count, stream ? &queue : NULL, NULL);
     arguments_free(&given);
     return status ? raise_failure() : Py_NewRef(Py_None);
 }

@@ -53,8 +53,8 @@ static void mark_kernel(void *context, const Variant *variant, int stage, bool e
     PyGILState_Release(state);
 }
 
-kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count,
-                      void *const *stream) {
+kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count, void *const *stream,
+                      struct Repeat *repeat) {
     PyObject *range = NULL;
     Observer marker = {mark_kernel, &range};
     bool timing = timing_count > 0, marking = active_profiler() != NULL;
@@ -62,8 +62,8 @@ kf_status run_watched(kf_program *program, const kf_tensor *args, size_t count,
     kf_status status = timing ? profile_next(program, args, count, stream) : KF_OK;
     if (marking) observer = &marker;
     if (status == KF_OK)
-        status =
-            stream ? kf_run(program, args, count, *stream) : run_from_host(program, args, count);
+        status = stream ? kf_run(program, args, count, *stream)
+                        : run_from_host(program, args, count, repeat);
     if (marking) observer = NULL;
     PyEval_RestoreThread(thread);
     end_range(&range); // after a fault

@@ -3,8 +3,11 @@
 
 #include "kernfuse.h"
 
-// As kf_run, for tensors in host memory on any device. It has finished when it returns.
-kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count);
+// As kf_run, for tensors in host memory on any device. It has finished when it returns. `repeat`
+// may be NULL; see runtime/program.h.
+struct Repeat;
+kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count,
+                        struct Repeat *repeat);
 // As kf_arg_shape, for all outputs at once.
 kf_status find_output_shapes(const kf_graph *graph, const kf_tensor *inputs, size_t count,
                              int64_t (*shapes)[KF_MAX_RANK]);

@@ -16,6 +16,7 @@ typedef struct {
     size_t count;
     char **text;
     void *stream;
+    Repeat *repeat;
 } Request;
 
 static void check_count(const Graph *graph, const Request *r) {
@@ -34,7 +35,10 @@ static void compile(void *context) {
 static void run(void *context) {
     const Request *r = context;
     check_count(r->program->graph, r);
-    program_run(r->program, r->args, r->stream);
+    if (r->repeat)
+        program_run_again(r->program, r->args, r->repeat);
+    else
+        program_run(r->program, r->args, r->stream);
 }
 
 static void synchronize(void *context) {
@@ -97,9 +101,9 @@ kf_status kf_emit(kf_program *program, const char *target, char **text) {
 
 void kf_free(char *text) { free(text); }
 
-kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count) {
+kf_status run_from_host(kf_program *program, const kf_tensor *args, size_t count, Repeat *repeat) {
     return attempt(program->device.kind->allocate ? run_staged : run,
-                   &(Request){.program = program, .args = args, .count = count});
+                   &(Request){.program = program, .args = args, .count = count, .repeat = repeat});
 }
 
 static void profile(void *context) {

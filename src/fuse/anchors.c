@@ -8,6 +8,7 @@ enum {
     SHARED_COST = 48,     // of a node with several users
     SHARED_READS = 3,     // full-size tensors under such a node
     BROADCAST_COST = 80,  // of a node whose elements are each read many times
+    JOIN_REUSE = 32,      // reads of each element by a product, which pay for making a join first
     DEEPEST_DIVISION = 6, // views that divide, one upon another: each may double an index
     LARGEST_COST = 500,   // of any expression; this bounds recursion too
 };
@@ -19,6 +20,7 @@ typedef struct {
     uint64_t reads; // a bit for each full-size tensor, by its number modulo 64
     bool broadcast;
     bool multiplied; // it is the last arithmetic before a contraction, or comes after that
+    bool reused;     // ... and no join lies between it and a contraction that reads it many times
     bool follows;    // it is made from the results of a reduction
     bool epilogue;   // it is all that needs a product's results, one for one
 } Estimate;
@@ -64,6 +66,24 @@ static bool stretches(Tensor contraction, Tensor operand) {
     return false;
 }
 
+static bool reuses(Fuser *fuser, Tensor contraction, Tensor operand) {
+    const Expr *times = expr_const(fuser->pool, 1);
+    for (int d = 0; d < operand->shape.rank - 1; d++)
+        if (operand->shape.at[d] != contraction->shape.at[d])
+            times = expr_mul(fuser->pool, times, contraction->shape.at[d]);
+    return size_hint(fuser->assumptions, times) >= JOIN_REUSE;
+}
+
+// Of pieces, as opposed to padding.
+static bool is_join(Tensor node) {
+    if (node->kind != NODE_CHOOSE) return false;
+    for (int side = 0; side < 2; side++) {
+        Tensor piece = node->args[side];
+        if ((piece->kind == NODE_VIEW ? piece->args[0] : piece)->kind == NODE_CONST) return false;
+    }
+    return true;
+}
+
 static void note_use(Fuser *fuser, Tensor node, Tensor user, int times) {
     node = effective_version(fuser, node);
     int *uses = &fuser->facts[node->id].uses;
@@ -96,6 +116,8 @@ static void note_uses_by(Fuser *fuser, Estimate *estimates, Tensor node) {
         bool contracts = node->kind == NODE_CONTRACT,
              passes = own->multiplied && only_presents(node);
         operand->multiplied |= contracts || passes;
+        operand->reused |= contracts ? reuses(fuser, node, node->args[i])
+                                     : passes && own->reused && !is_join(node);
         operand->broadcast |= (contracts && stretches(node, node->args[i])) ||
                               ((viewed || passes) && own->broadcast) ||
                               (viewed && repeats_elements(fuser, node));
@@ -152,7 +174,8 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
         fuser->facts[node->id].last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
     if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
-    if (own->multiplied && only_presents(node)) return false;
+    // Packing would test each element for its piece, and do so again for each task.
+    if (own->multiplied && only_presents(node)) return own->reused && is_join(node);
     // Between two products, arithmetic is the first one's epilogue rather than the other's
     // prologue.
     if (own->broadcast && (own->cost > BROADCAST_COST || (own->multiplied && own->follows)))

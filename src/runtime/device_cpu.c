@@ -12,8 +12,9 @@
 
 // A thread is woken for no less than this many scalar instructions' worth.
 enum { WORK_PER_THREAD = 1 << 17, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+enum { KEPT_BYTES = 8 << 20 };
 
-// ---- The workspace: one for each calling thread, shared by all programs, and only ever grown ----
+// ---- The workspace: one for each calling thread, shared by all programs ----
 
 static pthread_key_t workspace_key;
 static _Thread_local char *workspace;
@@ -23,7 +24,10 @@ static void make_key(void) { pthread_key_create(&workspace_key, free); }
 
 static char *reserve_workspace(int64_t bytes) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (bytes <= workspace_bytes) return workspace;
+    // A large one is given back once a program needs far less, or one stage of a backward pass
+    // would add its own needs to the peak of the whole step.
+    bool is_wasted = workspace_bytes > KEPT_BYTES && bytes < workspace_bytes / 2;
+    if (bytes <= workspace_bytes && !is_wasted) return workspace;
     pthread_once(&once, make_key);
     free(workspace);
     // In huge pages, packed operands spread evenly over the sets of a cache.

@@ -130,7 +130,11 @@ void program_synchronize(const Program *program, void *stream) {
     if (device->kind->synchronize) device->kind->synchronize(device, stream);
 }
 
-void program_run(Program *program, const kf_tensor *args, void *stream) {
+static bool is_current(const Program *program, const Variant *variant) {
+    return variant->threads == threads_for(&program->device) && variant->tuned == program->tunes;
+}
+
+const Variant *program_run(Program *program, const kf_tensor *args, void *stream) {
     const Device *device = &program->device;
     check_stream(device, stream);
     const Graph *graph = program->graph;
@@ -139,21 +143,34 @@ void program_run(Program *program, const kf_tensor *args, void *stream) {
     check_memory(graph, args);
     if (!device->printer) {
         reference_run(graph, args, sizes);
-        return;
+        return NULL;
     }
-    int threads = threads_for(device);
     for (Growth growth = {program, args, sizes, stream};;) {
         growth.seen = program->newest;
         for (const Variant *variant = growth.seen; variant; variant = variant->older)
-            if (variant->threads == threads && variant->tuned == program->tunes &&
-                variant_run(device, variant, args, sizes, stream))
-                return;
+            if (is_current(program, variant) && variant_run(device, variant, args, sizes, stream))
+                return variant;
         ENSURE(!growth.added);
         pthread_mutex_lock(&program->compiling);
         kf_status status = attempt(grow, &growth);
         pthread_mutex_unlock(&program->compiling);
         propagate(status);
     }
+}
+
+void program_run_again(Program *program, const kf_tensor *args, Repeat *repeat) {
+    const Device *device = &program->device;
+    const Variant *variant = repeat->variant;
+    for (int a = 0; a < program->graph->args.count; a++)
+        if (!args[a].data) variant = NULL;
+    if (variant && is_current(program, variant)) {
+        device->kind->run(device, variant, args, NULL, NULL);
+        return;
+    }
+    variant = program_run(program, args, NULL);
+    // A GPU's variant depends on addresses too.
+    if (variant && !variant->plan->pool.symbol_count && !device->target.subgroup)
+        repeat->variant = variant;
 }
 
 // ---- Creating ----

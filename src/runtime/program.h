@@ -17,8 +17,15 @@ typedef struct kf_program {
 
 // These fail by unwinding. `like` may be NULL.
 void program_create(Graph *graph, const Device *device, const kf_tensor *like, Program **created);
-// `args` are in the device's memory, and the work may still be under way afterwards.
-void program_run(Program *program, const kf_tensor *args, void *stream);
+// `args` are in the device's memory, and the work may still be under way afterwards. Returns the
+// variant that ran, if the device has any.
+const Variant *program_run(Program *program, const kf_tensor *args, void *stream);
+// For calls that differ only in their addresses, and write only to new tensors: the first one's
+// checks stand for the others'. It starts as zeros.
+typedef struct Repeat {
+    _Atomic(const Variant *) variant;
+} Repeat;
+void program_run_again(Program *program, const kf_tensor *args, Repeat *repeat);
 void program_synchronize(const Program *program, void *stream);
 void program_free(Program *program);
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._guards import TracingContext
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
 from kernfuse._torch.record import Recorder
@@ -48,25 +49,25 @@ class Recorded:
 
 
 def _is_plain(node: Node) -> bool:
-    if node.op in ("call_module", "get_attr") or node.meta.get("unbacked_bindings"):
+    if node.op == "call_module" or node.meta.get("unbacked_bindings"):
         return False
     if isinstance(node.target, torch._ops.HigherOrderOperator) or node.target == "item":
         return False
-    if node.op == "output" or node.meta.get("example_value") is not None:
+    if node.op in ("output", "get_attr") or node.meta.get("example_value") is not None:
         return True
     on_lists = getattr(node.target, "__name__", "").startswith("_foreach_")
     return on_lists or any(node.target is target for target in _VALUELESS)
 
 
-def _needs_no_gradient(graph: Graph) -> bool:
+def _needs_no_gradient(graph: Graph, held: dict[Node, Any]) -> bool:
     """Also, the graph must leave the mode as it finds it."""
     enabled = torch.is_grad_enabled()
     for node in graph.nodes:
         if node.target is torch._C._set_grad_enabled:
             enabled = bool(node.args[0])
-        elif enabled and node.op not in ("placeholder", "output"):
+        elif enabled and node.op not in ("placeholder", "get_attr", "output"):
             values = tree_leaves(
-                [n.meta.get("example_value") for n in (node, *node.all_input_nodes)]
+                [held.get(n, n.meta.get("example_value")) for n in (node, *node.all_input_nodes)]
             )
             if any(getattr(value, "requires_grad", False) for value in values):
                 return False
@@ -85,7 +86,9 @@ def _faked(value: Any, context: Any) -> Any:
     """Afresh, since Dynamo's own fakes have been through the function's updates."""
     if not isinstance(value, torch.Tensor):
         return value
-    sizes = context.tensor_to_context[value]
+    sizes = context.tensor_to_context.get(value)
+    if sizes is None:
+        return context.fake_mode.from_tensor(value, static_shapes=True)
     return context.fake_mode.from_tensor(value, symbolic_context=sizes, source=sizes.tensor_source)
 
 
@@ -94,16 +97,27 @@ def compile_plain(
 ) -> Callable[..., Any] | None:
     """For a graph from Dynamo. None if it takes AOTAutograd."""
     context, graph = TracingContext.try_get(), module.graph
-    if not context or not all(map(_is_plain_input, inputs)):
+    # An optimiser's parameters and state are no arguments of the graph, but attributes.
+    held = {n: operator.attrgetter(str(n.target))(module) for n in graph.find_nodes(op="get_attr")}
+    tensors = {id(tensor): tensor for tensor in held.values()}
+    given = [*tensors.values(), *inputs]
+    if not context or not all(map(_is_plain_input, given)):
         return None
-    if not all(map(_is_plain, graph.nodes)) or not _needs_no_gradient(graph):
+    if not all(map(_is_plain, graph.nodes)) or not _needs_no_gradient(graph, held):
         return None
     recorder = Recorder(context.fake_mode)
     try:
         with torch.inference_mode(False), torch.no_grad():
-            fakes = [_faked(value, context) for value in inputs]
+            fakes = [_faked(value, context) for value in given]
             with recorder.running():
-                recorder.finish(module.forward(*map(recorder.add_input, fakes)))
+                stand_ins = list(map(recorder.add_input, fakes))
+                by_id = dict(zip(tensors, stand_ins, strict=False))
+                known = {node: by_id[id(tensor)] for node, tensor in held.items()}
+                run = Interpreter(module).run
+                recorder.finish(run(*stand_ins[len(tensors) :], initial_env=known))
     except (RuntimeError, KeyError):  # AOTAutograd knows more ops, and explains real mistakes.
         return None
-    return None if recorder.needs_aot else Recorded(recorder, settings)
+    if recorder.needs_aot:
+        return None
+    recorded = Recorded(recorder, settings)
+    return functools.partial(recorded, *tensors.values()) if tensors else recorded
