@@ -2,6 +2,7 @@
 #include "arguments.h"
 
 #include "check/inquiry.h"
+#include "data/json.h"
 #include "export/export.h"
 
 #include <stdlib.h>
@@ -70,14 +71,12 @@ static void run_export(void *context) {
              (BoundArg){text_in(item, "name"), (kf_dtype)json_count(item, "dtype"),
                         json_is_true(json_object_get(item, "tensor"))});
     Export export = export_extension(arena, &order, &binding, e->report);
-    json_t *files = json_object();
-    json_object_set_new(e->report, "files", files);
-    EACH (file, export.files) json_object_set_new(files, file->name, json_string(file->text));
+    json_t *files = json_put(e->report, "files", json_object());
+    EACH (file, export.files) json_put(files, file->name, json_string(file->text));
     if (text_in(settings, "definition"))
-        json_object_set_new(
-            e->report, "solution",
-            json_string(solution_text(arena, export, text_in(settings, "definition"),
-                                      text_in(settings, "author"), e->report)));
+        json_put(e->report, "solution",
+                 json_string(solution_text(arena, export, text_in(settings, "definition"),
+                                           text_in(settings, "author"), e->report)));
 }
 
 PyObject *export_graphs(int count, kf_graph **graphs, PyObject *examples, const char *settings) {
@@ -94,6 +93,7 @@ PyObject *export_graphs(int count, kf_graph **graphs, PyObject *examples, const 
         kf_status status = e.settings ? attempt(run_export, &e)
                                       : refuse(KF_BAD_INPUT, "a name or a path is not UTF-8");
         char *text = status == KF_OK ? json_dumps(e.report, 0) : NULL;
+        if (status == KF_OK && !text) refuse(KF_NO_RESOURCES, "out of memory");
         result = text ? PyUnicode_FromString(text) : raise_failure();
         free(text);
     }

@@ -75,4 +75,4 @@ Export export_extension(Arena *arena, const ExportOrder *order, const Binding *b
                         json_t *report);
 // The files of an extension as a SOL-ExecBench solution.
 const char *solution_text(Arena *arena, Export extension, const char *definition,
-                          const char *author, const json_t *report);
+                          const char *author, json_t *report);
