@@ -12,7 +12,7 @@ import contextlib
 import importlib
 import io
 import json
-import resource
+import os
 import runpy
 import subprocess
 import sys
@@ -20,6 +20,7 @@ import tempfile
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kernfuse import _command
 from kernfuse._problems import find_problems
@@ -53,14 +54,28 @@ def _sources(text: str, is_model: bool) -> dict[str, str]:
 def _compile(folder: Path, sources: dict[str, str], arch: str) -> sweep.Outcome:
     for name, text in sources.items():
         (folder / name).write_text(text)
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    before = _cpu_seconds()
     words = ["nvcc", "-O3", f"-arch={arch}", "-c", "kernels.cu"]
     done = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         return {"verdict": "error", "detail": done.stderr}
-    return {
-        "nvcc_seconds": round(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, 1)
-    }
+    return {"nvcc_seconds": round(_cpu_seconds() - before, 1)}
+
+
+def _reach(judged: dict[str, Any]) -> str:
+    """Of the kernels that the declared shapes launch, how many had results compared."""
+    if not judged["unchecked"]:
+        return "every kernel"
+    return "some kernels" if judged["reason"] != "smaller" else "smaller shapes"
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def timed(problem: Path, options: argparse.Namespace) -> sweep.Outcome:
+    before = _cpu_seconds()
+    return solve(problem, options) | {"cpu_seconds": round(_cpu_seconds() - before, 1)}
 
 
 def solve(problem: Path, options: argparse.Namespace) -> sweep.Outcome:
@@ -74,14 +89,17 @@ def solve(problem: Path, options: argparse.Namespace) -> sweep.Outcome:
         if "error" in report:
             return {"verdict": "refused" if status == 3 else "error", "detail": report["error"]}
         if status:
-            return {"verdict": "wrong", "detail": report["verification"]["explanation"]}
+            verdict = "error" if status == 3 else "wrong"
+            return {"verdict": verdict, "detail": report["verification"]["explanation"]}
         text = path.read_text()
         if objections := _objections(text, is_model, options.checkout):
             return {"verdict": "wrong", "detail": "; ".join(objections)}
         outcome: sweep.Outcome = {"verdict": "pass"}
-        if "verification" in report:
-            outcome["detail"] = report["verification"]["explanation"]
-        if "compile" in options.steps:
+        if judged := report.get("verification"):
+            outcome |= {"detail": judged["explanation"], "reach": _reach(judged)}
+            outcome["other_shapes"] = judged["other_shapes"]
+        # Verifying has run nvcc and ptxas. Only SOL-ExecBench has a limit on their time.
+        if "compile" in options.steps and not (judged and is_model):
             outcome |= _compile(Path(folder), _sources(text, is_model), report["arch"])
         return outcome
 
@@ -96,17 +114,25 @@ def main() -> int:
     sweep.add_arguments(parser, timeout=1000)
     options = parser.parse_args()
     cases: dict[str, sweep.Case] = {
-        f"{path.parent.name}/{path.stem}": partial(solve, path, options)
+        f"{path.parent.name}/{path.stem}": partial(timed, path, options)
         for folder in options.problems
         for path in find_problems(folder)
     }
-    counts: Counter[str] = Counter()
+    counts, reaches = Counter[str](), Counter[str]()
+    in_suites, spent = 0, 0.0
     for outcome in sweep.run(cases, {"steps": sorted(options.steps)}, options):
         counts[outcome["verdict"]] += 1
+        reaches.update([outcome["reach"]] if "reach" in outcome else [])
+        others = outcome.get("other_shapes", ())
+        in_suites += any(x["verdict"] == "pass" and x.get("suites") for x in others)
+        spent += outcome.get("cpu_seconds", 0)
         seconds = f" (nvcc {outcome['nvcc_seconds']} s)" if "nvcc_seconds" in outcome else ""
         detail = outcome.get("detail", "")
         print(f"{outcome['verdict']:8}{outcome['case']}{seconds} {detail}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    for reach, count in reaches.most_common():
+        print(f"{count} compared in {reach}")
+    print(f"{in_suites} ran suites of the checker's; {spent:.0f} s of CPU time")
     return any(verdict in sweep.FAILURES for verdict in counts)
 
 

@@ -22,6 +22,7 @@ static struct {
     CuContext context;
     void *by_host; // a tree of mappings
     uint64_t effort, block, left, seed;
+    bool from_start, disjoint;
     json_t *launches, *troubles;
     char *report;
     CuResult fault;
@@ -58,9 +59,11 @@ static int noted(CuResult result) {
     return result;
 }
 
-void kf_machine_begin(uint64_t effort, uint64_t block, uint64_t total, uint64_t seed) {
+void kf_machine_begin(uint64_t effort, uint64_t block, uint64_t total, uint64_t seed,
+                      bool from_start, bool disjoint) {
     enter();
     machine.effort = effort, machine.block = block, machine.left = total, machine.seed = seed;
+    machine.from_start = from_start, machine.disjoint = disjoint;
     machine.fault = CU_SUCCESS;
     json_array_clear(machine.launches);
     json_array_clear(machine.troubles);
@@ -250,7 +253,11 @@ int kf_machine_launch(void *kernel, const unsigned sizes[6], unsigned shared_byt
     if (machine.fault) return machine.fault;
     uint64_t effort = MAX(LEAST_EFFORT, MIN(machine.effort, machine.left / 2));
     uint64_t block = machine.left ? machine.block : 0;
-    sim_configure(&(SimOptions){.step_budget = block, .effort = effort, .seed = machine.seed});
+    sim_configure(&(SimOptions){.step_budget = block,
+                                .effort = effort,
+                                .seed = machine.seed,
+                                .from_start = machine.from_start,
+                                .disjoint = machine.disjoint});
     Translation t = {.kernel = kernel, .given = params};
     CuResult result = CU_ERROR_OUT_OF_MEMORY;
     if (attempt(translate, &t) == KF_OK)

@@ -5,14 +5,17 @@
 // mapped host memory does too.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #pragma GCC visibility push(default)
 
 // Forgets the launches and troubles so far. Each launch gets `effort` warp instructions, or `block`
-// if one block needs them, and less once they have had `total` together.
-void kf_machine_begin(uint64_t effort, uint64_t block, uint64_t total, uint64_t seed);
+// if one block needs them, and less once they have had `total` together. The rest is as in
+// SimOptions.
+void kf_machine_begin(uint64_t effort, uint64_t block, uint64_t total, uint64_t seed,
+                      bool from_start, bool disjoint);
 // As JSON, valid until the next call: `launches`, and `troubles` with a `kind` and a `message`.
 const char *kf_machine_report(void);
 // The result of the fault that ended all work, or 0.

@@ -229,7 +229,8 @@ static void load_states(Warp *warp, const Request *request, const Span *span, Ma
             uint8_t state = state_at(span, l, byte);
             if (state & BYTE_PENDING) fault_pending(warp, request, span, l, byte, "read");
             if (state == BYTE_DEFINED) continue;
-            if (state == BYTE_UNKNOWN) sim_give_up(cluster);
+            if (state == BYTE_UNKNOWN && !warp->launch->may_go_blind) sim_give_up(cluster);
+            cluster->is_blind |= state == BYTE_UNKNOWN;
             bool inherited = state == BYTE_SPOILED && cluster->latest_spoiled;
             words[byte / 4].unwritten[byte % 4] |= lane_bit[l];
             words[byte / 4].origin = inherited ? cluster->latest_spoiled : site;

@@ -173,7 +173,7 @@ void sim_cluster_start(Cluster *cluster, uint64_t ordinal) {
 // Blames a thread that is running, or else one that waits.
 void sim_fault_endless(Cluster *cluster) {
     if (cluster->launch->effort && !cluster->cycle.found) {
-        cluster->launch->result.counters.blocks_too_long++;
+        cluster->launch->result.counters.blocks_too_long += !cluster->is_blind;
         sim_give_up(cluster);
     }
     Warp *culprit = NULL;

@@ -4,6 +4,9 @@
 // cluster is left out as soon as it reads an unknown byte, or uses the result of a global atomic
 // or volatile read while others are left out. Afterwards every buffer that the kernel could write
 // is unknown, except for the plain writes of clusters that ended: another's write there would race.
+//
+// If that leaves out every cluster, a few run blind: they take unknown bytes as unwritten ones,
+// until a branch or an address depends on one. That gives no results, but it does show faults.
 #include "sim/machine.h"
 
 #include "base/random.h"
@@ -17,6 +20,7 @@ enum {
     UNPROBED = 12,    // so few clusters are simply tried
     START_COST = 64,  // of a cluster, in warp instructions
     OVERRUN = 4,      // times the effort, after which nothing more starts
+    PATIENCE = 64,    // clusters in a row that are left out, after which a run from the start ends
     POINTER_TABLE_BYTES = 4096,
 };
 
@@ -25,13 +29,20 @@ void sim_give_up(Cluster *cluster) {
     fail(KF_INTERNAL, "the block is left out");
 }
 
+static bool is_spent(const Launch *launch, uint64_t ordinal) {
+    if (!launch->context->options.from_start) return launch->spent > OVERRUN * launch->effort;
+    return launch->spent > launch->effort ||
+           (ordinal >= PATIENCE && !memchr(launch->ended + ordinal + 1 - PATIENCE, true, PATIENCE));
+}
+
 void sim_account(Cluster *cluster) {
     Launch *launch = cluster->launch;
     sim_unlock(cluster);
+    cluster->gave_up |= cluster->is_blind;
     launch->ended[cluster->ordinal] = !cluster->gave_up;
     launch->spent += cluster->steps + cluster->toil + START_COST;
     bool exhausted =
-        launch->spent > OVERRUN * launch->effort && cluster->ordinal + 1 < launch->cluster_count;
+        is_spent(launch, cluster->ordinal) && cluster->ordinal + 1 < launch->cluster_count;
     if (exhausted) launch->stop_at = MIN(launch->stop_at, cluster->ordinal);
     if (launch->is_partial || !(cluster->gave_up || exhausted)) return;
     launch->is_partial = true;
@@ -93,10 +104,44 @@ static double reach(const Launch *launch, const uint64_t *written, uint64_t all)
     return evident && !launch->takes_turns ? (double)most * (double)all : INFINITY;
 }
 
+// Whether the launch may write the part of a buffer that has this offset, and where that part ends.
+static bool may_write_part(const Launch *launch, uint64_t written, const Buffer *buffer,
+                           uint64_t offset, uint64_t *end) {
+    bool may = written == UINT64_MAX;
+    *end = buffer->size;
+    for (uint64_t at = 0, start = 0, word; at + sizeof word <= launch->params.size;
+         at += sizeof word) {
+        memcpy(&word, launch->params.data + at, sizeof word);
+        word -= buffer->base;
+        if (word > offset) *end = MIN(*end, word);
+        if (word > offset || word < start) continue;
+        may = (may && word == start) || written & sim_parameter_bit(at);
+        start = word;
+    }
+    return may;
+}
+
+typedef VEC(uint64_t) Places;
+
+// What earlier partial launches left known stays so, in the parts that this one does not write.
+static void keep_other_parts(Launch *launch, const Buffer *buffer, uint8_t *states,
+                             Places *places) {
+    if (buffer->all_defined || buffer->fill != BYTE_UNKNOWN) return;
+    uint64_t written = sim_written_parameters(launch);
+    for (uint64_t i = 0; i < buffer->place_count; i++) {
+        uint64_t at = buffer->places[i], end;
+        if (may_write_part(launch, written, buffer, at, &end)) continue;
+        end = MIN(end, at + PAGE_BYTES - page_position(buffer, at) % PAGE_BYTES);
+        memcpy(states + at, buffer->states + at, end - at);
+        PUSH(&launch->arena, *places, at);
+    }
+}
+
 static void settle(Launch *launch, Buffer *buffer, uint64_t all) {
     uint64_t *written = NEW_ARRAY(&launch->arena, uint64_t, launch->cluster_count);
     uint8_t *states = sim_allocate(buffer->size + 1, 1);
-    VEC(uint64_t) places = {0};
+    Places places = {0};
+    if (launch->context->options.disjoint) keep_other_parts(launch, buffer, states, &places);
     const Page *pages = buffer->pages;
     uint64_t skew = page_position(buffer, 0);
     for (uint64_t start = 0; pages && start < buffer->size + skew; start += PAGE_BYTES) {
@@ -152,12 +197,20 @@ static uint64_t affordable(const Launch *launch) {
     return launch->effort / (launch->spent / tried + 1);
 }
 
+static void run_blind(Launch *launch, uint64_t all) {
+    sim_end_run(launch->context, true);
+    launch->may_go_blind = true;
+    launch->budget = OVERRUN * launch->effort;
+    choose(launch, MIN(LEAST_SAMPLE, all), all);
+    sim_run_chosen(launch, 1);
+}
+
 void sim_run_with_effort(Launch *launch) {
     uint64_t all = launch->cluster_count, count = all;
     launch->effort = launch->context->options.effort;
     launch->budget = MAX(launch->context->options.step_budget, OVERRUN * launch->effort);
-    bool done = false;
-    if (all > UNPROBED) {
+    bool done = false, from_start = launch->context->options.from_start;
+    if (all > UNPROBED && !from_start) {
         choose(launch, LEAST_SAMPLE, all);
         sim_run_chosen(launch, 1);
         count = affordable(launch);
@@ -170,12 +223,15 @@ void sim_run_with_effort(Launch *launch) {
         launch->is_partial = false;
         sim_run_chosen(launch, 1);
         count = MIN(affordable(launch), all - 1);
-        done = failed(launch) || launch->stop_at == UINT64_MAX || count < LEAST_SAMPLE;
+        done =
+            failed(launch) || from_start || launch->stop_at == UINT64_MAX || count < LEAST_SAMPLE;
         if (!done) sim_end_run(launch->context, true);
     }
     if (!done) {
         choose(launch, count, all);
         sim_run_chosen(launch, 1);
     }
+    const SimCounters *counted = &launch->result.counters;
+    if (!failed(launch) && !counted->blocks && !counted->blocks_too_long) run_blind(launch, all);
     settle_buffers(launch, all);
 }

@@ -104,6 +104,10 @@ typedef struct {
     // In place of the above: run as many blocks as take about this many warp instructions, on one
     // thread and with the checks on. Whatever depends on the others becomes BYTE_UNKNOWN.
     uint64_t effort, seed;
+    bool from_start; // the effort goes to the grid's first blocks, and not to a sample of them all
+    // Blocks that are left out are trusted to write through a parameter only as far as the next
+    // address that another parameter has, as with the parts of a workspace.
+    bool disjoint;
 } SimOptions;
 
 // For all later launches in the context.

@@ -289,6 +289,7 @@ typedef struct Cluster {
     uint64_t toil; // what large frames, copies and products cost, in steps
     int next_warp;
     bool has_turn, progressed, has_copied, has_arrivals, gave_up;
+    bool is_blind; // it has read an unknown byte, and gone on
     uint32_t clock, phase;
     uint64_t polls[POLLS_REMEMBERED];
     uint32_t impatience;
@@ -346,5 +347,6 @@ typedef struct Launch {
     uint64_t effort, spent;
     bool *ended;     // by ordinal
     bool is_partial; // some clusters do not run to their end
+    bool may_go_blind;
     GridResult result;
 } Launch;

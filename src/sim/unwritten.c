@@ -12,6 +12,7 @@ uint32_t sim_origin_in(const Slot *slots, int size, Mask lanes) {
 void sim_fault_unwritten(Warp *warp, const Inst *inst, unsigned lane, uint32_t origin,
                          const char *use) {
     Cluster *cluster = warp->cluster;
+    if (cluster->is_blind) sim_give_up(cluster);
     const char *cause = "a register that was never written";
     if (origin) {
         const Origin *from = &cluster->origins[origin];

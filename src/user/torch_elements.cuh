@@ -8,13 +8,16 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <limits>
 #include <stdexcept>
 #include <tuple>
 #include <type_traits>
+// These take longer to read than all the rest, so code that names no such type goes without.
+#ifndef KF_WITHOUT_16_BITS
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
 
 #define C10_HOST_DEVICE __host__ __device__
 #define C10_DEVICE __device__
@@ -38,10 +41,16 @@ namespace c10 {
         C10_HOST_DEVICE operator float() const { return widened(Native##_raw{x}); }                \
         C10_HOST_DEVICE Name operator-() const { return -float(*this); }                           \
     };
+#ifdef KF_WITHOUT_16_BITS
+struct Half;
+struct BFloat16;
+#else
 KF_NARROW(Half, __half, __float2half, __half2float)
 KF_NARROW(BFloat16, __nv_bfloat16, __float2bfloat16, __bfloat162float)
+#endif
 
-template <class T> constexpr bool kf_narrow = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+template <class T>
+constexpr bool kf_narrow = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 template <class A, class B>
 constexpr bool kf_leads = kf_narrow<A> ? std::is_integral_v<B> || std::is_same_v<A, B>
                                        : std::is_floating_point_v<A> && kf_narrow<B>;
@@ -58,7 +67,7 @@ template <class T> C10_HOST_DEVICE auto kf_wide(T value) {
         return kf_wide(R(a)) op kf_wide(R(b));                                                     \
     }                                                                                              \
     template <class A, class B, class = KfCommon<A, B>>                                            \
-    C10_HOST_DEVICE A &operator op##=(A &a, B b) {                                                 \
+    C10_HOST_DEVICE A &operator op##=(A & a, B b) {                                                \
         return a = A(a op A(b));                                                                   \
     }
 #define KF_COMPARISON(op)                                                                          \
@@ -66,20 +75,42 @@ template <class T> C10_HOST_DEVICE auto kf_wide(T value) {
     C10_HOST_DEVICE bool operator op(A a, B b) {                                                   \
         return kf_wide(a) op kf_wide(b);                                                           \
     }
-KF_ARITHMETIC(+) KF_ARITHMETIC(-) KF_ARITHMETIC(*) KF_ARITHMETIC(/)
-KF_COMPARISON(<) KF_COMPARISON(<=) KF_COMPARISON(>) KF_COMPARISON(>=)
-KF_COMPARISON(==) KF_COMPARISON(!=)
+KF_ARITHMETIC(+)
+KF_ARITHMETIC(-)
+KF_ARITHMETIC(*)
+KF_ARITHMETIC(/)
+KF_COMPARISON(<)
+KF_COMPARISON(<=) KF_COMPARISON(>) KF_COMPARISON(>=) KF_COMPARISON(==) KF_COMPARISON(!=)
 
-// ---- Dtypes ----
+    // ---- Dtypes ----
 
-enum class ScalarType {
-    Byte, Char, Short, Int, Long, Half, Float, Double, Bool, BFloat16,
-    Float8_e5m2, Float8_e4m3fn, UInt16, UInt32, UInt64, Undefined
-};
+    enum class ScalarType {
+        Byte,
+        Char,
+        Short,
+        Int,
+        Long,
+        Half,
+        Float,
+        Double,
+        Bool,
+        BFloat16,
+        Float8_e5m2,
+        Float8_e4m3fn,
+        UInt16,
+        UInt32,
+        UInt64,
+        Undefined
+    };
 #define KF_DTYPE(name, alias) constexpr auto k##name = ScalarType::name, alias = k##name;
-KF_DTYPE(Byte, kUInt8) KF_DTYPE(Char, kInt8) KF_DTYPE(Short, kInt16) KF_DTYPE(Int, kInt32)
-KF_DTYPE(Long, kInt64) KF_DTYPE(Half, kFloat16) KF_DTYPE(Float, kFloat32) KF_DTYPE(Double, kFloat64)
-constexpr auto kBool = ScalarType::Bool, kBFloat16 = ScalarType::BFloat16;
+KF_DTYPE(Byte, kUInt8)
+KF_DTYPE(Char, kInt8)
+KF_DTYPE(Short, kInt16)
+KF_DTYPE(Int, kInt32)
+KF_DTYPE(Long, kInt64)
+KF_DTYPE(Half, kFloat16) KF_DTYPE(Float, kFloat32)
+    KF_DTYPE(Double, kFloat64) constexpr auto kBool = ScalarType::Bool,
+                                              kBFloat16 = ScalarType::BFloat16;
 constexpr auto kFloat8_e5m2 = ScalarType::Float8_e5m2, kFloat8_e4m3fn = ScalarType::Float8_e4m3fn;
 constexpr auto kUInt16 = ScalarType::UInt16, kUInt32 = ScalarType::UInt32;
 constexpr auto kUInt64 = ScalarType::UInt64;
@@ -97,8 +128,10 @@ namespace std {
         static C10_HOST_DEVICE c10::Name epsilon() { return step; }                                \
         static C10_HOST_DEVICE c10::Name infinity() { return INFINITY; }                           \
     };
+#ifndef KF_WITHOUT_16_BITS
 KF_LIMITS(Half, 65504.0f, 0x1p-14f, 0x1p-10f)
 KF_LIMITS(BFloat16, 0x1.fep127f, 0x1p-126f, 0x1p-7f)
+#endif
 } // namespace std
 
 // ---- Accessors ----
@@ -146,8 +179,8 @@ using PackedTensorAccessor64 = KfAccessor<T, RANK, int64_t>;
 
 template <c10::ScalarType TYPE>
 using KfElement =
-    std::tuple_element_t<int(TYPE), std::tuple<uint8_t, int8_t, int16_t, int32_t, int64_t, c10::Half,
-                                               float, double, bool, c10::BFloat16>>;
+    std::tuple_element_t<int(TYPE), std::tuple<uint8_t, int8_t, int16_t, int32_t, int64_t,
+                                               c10::Half, float, double, bool, c10::BFloat16>>;
 
 [[noreturn]] inline void kf_lacks_dtype(const std::string &name) {
     throw std::runtime_error(name + " is not implemented for this dtype");
@@ -166,9 +199,10 @@ using KfElement =
 #define AT_DISPATCH_CASE_FLOATING_TYPES(...)                                                       \
     AT_DISPATCH_CASE(c10::kFloat, __VA_ARGS__) AT_DISPATCH_CASE(c10::kDouble, __VA_ARGS__)
 #define AT_DISPATCH_CASE_INTEGRAL_TYPES(...)                                                       \
-    AT_DISPATCH_CASE(c10::kByte, __VA_ARGS__) AT_DISPATCH_CASE(c10::kChar, __VA_ARGS__)            \
-    AT_DISPATCH_CASE(c10::kShort, __VA_ARGS__) AT_DISPATCH_CASE(c10::kInt, __VA_ARGS__)            \
-    AT_DISPATCH_CASE(c10::kLong, __VA_ARGS__)
+    AT_DISPATCH_CASE(c10::kByte, __VA_ARGS__)                                                      \
+    AT_DISPATCH_CASE(c10::kChar, __VA_ARGS__)                                                      \
+    AT_DISPATCH_CASE(c10::kShort, __VA_ARGS__)                                                     \
+    AT_DISPATCH_CASE(c10::kInt, __VA_ARGS__) AT_DISPATCH_CASE(c10::kLong, __VA_ARGS__)
 #define AT_DISPATCH_CASE_ALL_TYPES(...)                                                            \
     AT_DISPATCH_CASE_FLOATING_TYPES(__VA_ARGS__) AT_DISPATCH_CASE_INTEGRAL_TYPES(__VA_ARGS__)
 

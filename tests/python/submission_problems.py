@@ -59,6 +59,13 @@ BENCH = {
     "large_softmax": of_rows("torch.softmax(x, 1)", 4096, 393216),
     "large_row_sum": of_rows("x.sum(1)", 4096, 65536),
     "large_mse": of_rows("F.mse_loss(x, y)", 32768, 32768, 2),
+    "large_chain": bench(
+        "torch.logsumexp(self.norm(self.conv(x)), 1) + 0.375",
+        ["batch, c, side, side"],
+        "batch = 64\nc = 8\nside = 66",
+        init="self.conv, self.norm = nn.Conv2d(c, 32, 3), nn.GroupNorm(4, 32)",
+        arguments="c",
+    ),
 }
 
 

@@ -204,3 +204,17 @@ def test_our_own_exports_verify(tmp_path, name):
     verdict = verify(problem, written)
     assert [verdict.verdict, *(s["verdict"] for s in verdict.other_shapes)] == ["pass"] * 3, verdict
     assert json.loads(json.dumps(verdict.as_json()))["other_shapes"][1]["cases"] > 10
+
+
+@slow
+def test_a_fault_in_the_last_kernel_for_the_declared_shapes_alone_is_found(tmp_path):
+    require("nvcc")
+    problem, written = write_problem(tmp_path, "large_chain"), tmp_path / "model_new.py"
+    assert solve([str(problem), "-o", str(written)]) == 0
+    verdict = verify(problem, written)
+    assert (verdict.verdict, verdict.reason, verdict.unchecked) == ("pass", "sampled", []), verdict
+    tuned, general = written.read_text().split("train_any0_kernel_", 1)
+    assert "0.375f" in tuned
+    written.write_text(f"{tuned.replace('0.375f', '0.38f')}train_any0_kernel_{general}")
+    verdict = verify(problem, written)
+    assert (verdict.verdict, verdict.other_shapes) == ("wrong", []), verdict

@@ -19,13 +19,14 @@ import torch.nn as nn
 
 class Model(nn.Module):
     """Its forward pass."""
-    def __init__(self, width):
+    def __init__(self, width, most=0.5):
         super(Model, self).__init__()
         self.layers = nn.Sequential(nn.Linear(width, 8), nn.BatchNorm1d(8), nn.Dropout({chance}))
         self.bias = nn.Parameter(torch.randn(8))
+        self.most = most
 
     def forward(self, x, scale):
-        return torch.minimum(self.layers(x) * scale + self.bias, torch.tensor(0.5))
+        return torch.minimum(self.layers(x) * scale + self.bias, torch.tensor(self.most))
 
 batch_size = 24
 
@@ -156,6 +157,20 @@ def run(x, pairs, scale, flip, shift):
     assert (report["verification"]["verdict"], report["verification"]["device"]) == ("pass", "sim")
 
 
+def test_the_suites_run_where_the_reference_fixes_a_size_or_the_definition_ties_two(
+    tmp_path, capsys
+):
+    require("nvcc")
+    reference = "def run(x, z):\n    assert x.shape[2] == 8\n    return x + 1, z * 2"
+    inputs = {"x": ("float32", ["m", "n", "8"]), "z": ("float32", ["n"])}
+    outputs = {"a": inputs["x"], "b": inputs["z"]}
+    axes = {"m": None, "n": None}
+    problem = define(tmp_path / "p", reference, inputs, outputs, axes, [{"m": 4, "n": 6}])
+    report = solve(capsys, problem, "-o", tmp_path / "s.json", "--verify")
+    suites = report["verification"]["other_shapes"][-1]
+    assert (suites["verdict"], "misaligned" in suites.get("suites", ())) == ("pass", True), suites
+
+
 def test_a_model_verifies_with_batch_norm_in_training_mode(tmp_path, capsys):
     require("nvcc")
     (tmp_path / "problem.py").write_text(MODEL.format(chance=0))
@@ -180,10 +195,11 @@ def test_a_model_has_the_same_weights_and_leaves_nothing_to_torch(tmp_path, caps
     torch.testing.assert_close(new.state_dict(), old.state_dict(), rtol=0, atol=0)
     first, second = new("x", 2.0), new.eval()("x", 2.0)
     assert (first[:3], second[:3]) == (("x", 2.0, True), ("x", 2.0, False))
-    assert first[3] != second[3]  # the seeds
-    assert set(map(id, first[4:])) == set(map(id, (*new.parameters(), *new.buffers())))
+    assert first[-1] != second[-1]  # the seeds
+    assert set(map(id, first[3:-1])) == set(map(id, (*new.parameters(), *new.buffers())))
+    assert names["ModelNew"](17).layers[0].weight.shape == (8, 17)
     with pytest.raises(ValueError, match="other arguments"):
-        names["ModelNew"](17)
+        names["ModelNew"](16, most=0.25)
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,29 @@ class Form:
         return self.output_shapes(case) is not None
 
 
+def _max_pool1d(
+    input: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """PyTorch's own would fix every size of its input."""
+
+    def pair(first: int, value: Any) -> list[int]:
+        return [first, value if isinstance(value, int) else value[0]]
+
+    window = (
+        pair(1, kernel_size),
+        pair(1, stride or kernel_size),
+        pair(0, padding),
+        pair(1, dilation),
+    )
+    return torch.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
 class _OnHost(TorchFunctionMode):
     """A reference may name the GPU that it expects. It is traced on the CPU all the same."""
 
@@ -105,6 +128,8 @@ class _OnHost(TorchFunctionMode):
 
         if f is torch.Tensor.cuda:
             return args[0]
+        if getattr(f, "__name__", "") == "max_pool1d":
+            return _max_pool1d(*args, **(kwargs or {}))
         return f(*map(moved, args), **{key: moved(arg) for key, arg in (kwargs or {}).items()})
 
 
@@ -209,7 +234,7 @@ def forms_for_ones(form: Form, cases: Sequence[Case]) -> Iterator[Form]:
     for pattern in sorted(patterns - {()}, key=lambda pattern: (-len(pattern), pattern)):
         case = _with(form.case, pattern, 1)
         try:
-            other = _traced(form.signature, case, set(), form.pinned)
+            other = _traced(form.signature, case, set(case.sizes) - set(names), form.pinned)
         except Exception:  # The function itself refuses these sizes.
             continue
         if form.output_shapes(case) != other.output_shapes(case) or not computes_alike(form, other):

@@ -44,6 +44,7 @@ _STANDARD = {
     "mutex": "mutex|call_once|lock_guard",
     **{name: name for name in ("map", "unordered_map", "set", "atomic", "chrono", "variant")},
 }
+_NAMES_16_BITS = r"(?i)half|float16|REDUCED_FLOAT"
 _MOST_MESSAGE_LINES = 12
 _NOT_ENOUGH = b"the stand-in cannot compile it"
 
@@ -56,6 +57,7 @@ class Sources:
     cuda_cflags: list[str] = field(default_factory=list)
     include_paths: list[str] = field(default_factory=list)
     ld_flags: list[str] = field(default_factory=list)  # only a GPU's build needs them
+    arch: str | None = field(default=None, kw_only=True)  # that ptxas must accept it for too
 
     @property
     def code(self) -> str:
@@ -152,12 +154,15 @@ class _Rejected(Exception):
 def _compile(sources: Sources, real: bool, folder: Path) -> Path:
     names, code = sources.write(folder / "source"), sources.code
     write_files(folder / "headers", _headers(code, real))
-    cuda_flags, chip = _own_flags(sources.cuda_cflags)
+    cuda_flags, chip = _own_flags([*sources.cuda_cflags, sources.arch or ""])
     chip = "100a" if "tcgen05" in code else chip if chip and int(chip.rstrip("af")) >= 80 else "90a"
     folders = [".", "../headers", STAND_IN, *sources.include_paths, *_TORCH_FOLDERS * real]
     common = ["-w", f"-DTORCH_EXTENSION_NAME={sources.name}", *(f"-I{f}" for f in folders)]
+    if not sources.include_paths and not re.search(_NAMES_16_BITS, code):
+        common.append("-DKF_WITHOUT_16_BITS")
     nvcc = ["nvcc", *_NVCC_FLAGS.split(), f"-gencode=arch=compute_{chip},code=compute_{chip}"]
     nvcc += ["-lineinfo", "--no-compress", f"-Xcompiler={','.join(_HOST_FLAGS)}", *cuda_flags]
+    nvcc += ["--keep", "--keep-dir=.."] if sources.arch else []
     objects = [f"../{i}.o" for i in range(len(names))]
     for name, made in zip(names, objects, strict=True):
         words = (
@@ -171,6 +176,10 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
         succeeded, messages = _run(line, folder / "source")
         if not succeeded:
             raise _Rejected(messages.replace(f"{folder}/source/", ""))
+    for text in sorted(folder.glob("*.ptx")):
+        succeeded, messages = _run(["ptxas", f"-arch=sm_{chip}", text.name], folder)
+        if not succeeded:
+            raise Finding("compile_error", "compiler", _gist(messages))
     torch_libraries = [f"-L{_TORCH_INCLUDE.with_name('lib')}", "-lc10", "-ltorch_cpu"]
     (folder / "cudart.o").write_bytes(_cached("runtime", _runtime))
     objects += ["../cudart.o", _native.__file__]
@@ -189,7 +198,8 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
 
 def _needs_cxx20(code: str) -> bool:
     """PyTorch compiles as C++20, whose library takes far longer to read."""
-    words = r"concept|requires|consteval|constinit|span|bit_cast|numbers::|ranges::|\]\s*<|<=>"
+    words = r"concept|requires|consteval|constinit|span\s*<|std::span|bit_cast"
+    words += r"|numbers::|ranges::|\]\s*<|<=>"
     return re.search(rf"\b({words})", code) is not None
 
 

@@ -36,6 +36,8 @@ class Effort(NamedTuple):
     block: int
     call: int
     torch: float
+    from_start: bool = False  # each launch runs its first blocks, and not a sample of them all
+    disjoint: bool = False  # a kernel's pointers into one allocation are to parts of their own
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Device:
         self.notes: list[str] = []
         self.files: list[str] = []  # the submission's Python
         self.is_loading = True
+        self.arch: str | None = None  # that the submission was made for, if that is known
         self.build_failure: Finding | None = None  # which the submission may have caught
 
     def prepare_for(self, text: str, allows_extensions: bool = True) -> None:

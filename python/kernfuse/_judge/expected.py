@@ -21,7 +21,7 @@ import torch
 from kernfuse._errors import Error
 from kernfuse._judge import memory, work
 from kernfuse._judge.tasks import Task
-from kernfuse._judge.values import OWN, Variation
+from kernfuse._judge.values import FURTHER, OWN, Variation
 from kernfuse._judge.verdict import Finding
 
 # In the units of work.cost, on a CPU.
@@ -103,11 +103,13 @@ class Expected:
             return None
         with contextlib.suppress(Exception):  # It may refuse the small sizes in any way.
             small = next(self._task.smaller(0))
-            return next(self._splits(small), None)
+            # A clamp may make the results for the problem's own values all alike.
+            splits = (x for variation in (OWN, FURTHER[1]) for x in self._splits(small, variation))
+            return next(splits, None)
         return None
 
-    def _splits(self, small: Task) -> Iterator[Split]:
-        inputs, function = small.inputs(OWN), small.reference(OWN, None, "cpu")
+    def _splits(self, small: Task, variation: Variation) -> Iterator[Split]:
+        inputs, function = small.inputs(variation), small.reference(OWN, None, "cpu")
 
         def run(given: list[Any]) -> list[torch.Tensor]:
             with torch.no_grad(), work.Meter():
@@ -141,33 +143,33 @@ class Expected:
         return spread > 4 * slack and float((part - whole).abs().max()) <= slack
 
     @property
-    def _slices(self) -> int:
+    def slices(self) -> int:
         return self.outputs[0].shape[self.split.axis] if self.split else 1
 
     @property
     def chunk(self) -> int:
         """How many slices are computed and stored together."""
-        return max(1, int(self._slices * _CHUNK_COST / max(self.cost, 1)))
+        return max(1, int(self.slices * _CHUNK_COST / max(self.cost, 1)))
 
     def choose(self, slices: torch.Tensor | None) -> list[int]:
         """Chunks to compare, spread over those with any of these slices; None stands for all."""
-        share = self.chunk / self._slices if self.split else 1
+        share = self.chunk / self.slices if self.split else 1
         if self.cost * share > _MOST_COST or self._largest * share > _MOST_ELEMENTS:
             return []
         if not self.split:
             return [0]
-        all_chunks = range(math.ceil(self._slices / self.chunk))
+        all_chunks = range(math.ceil(self.slices / self.chunk))
         found = all_chunks if slices is None else (slices // self.chunk).unique().tolist()
         most = min(_CASE_COST / (self.cost * share), _MOST_ELEMENTS / (self._largest * share))
         count = min(len(found), max(int(most), 2 if self.cost * share < _MOST_COST / 20 else 1))
         return [found[i * (len(found) - 1) // max(count - 1, 1)] for i in range(count)]
 
     def rows(self, chunks: list[int]) -> torch.Tensor:
-        ends = [(c * self.chunk, min((c + 1) * self.chunk, self._slices)) for c in chunks]
+        ends = [(c * self.chunk, min((c + 1) * self.chunk, self.slices)) for c in chunks]
         return torch.cat([torch.arange(*pair) for pair in ends])
 
     def cost_of(self, chunks: list[int]) -> float:
-        return self.cost * (len(self.rows(chunks)) / self._slices if chunks else 0)
+        return self.cost * (len(self.rows(chunks)) / self.slices if chunks else 0)
 
     def _run(self, variation: Variation, inputs: list[Any], dtype: torch.dtype | None) -> Any:
         function = self._task.reference(variation, dtype, self._device)

@@ -17,9 +17,10 @@ from kernfuse._errors import BadInputError
 from kernfuse._judge.devices import Device, Effort
 from kernfuse._judge.disguise import WithoutGpu
 from kernfuse._judge.gpu import Gpu
-from kernfuse._judge.simulated import Simulated
+from kernfuse._judge.simulated import Simulated, readable
 from kernfuse._judge.tasks import BenchTask, ModelNew, SolTask, Solution, Task
-from kernfuse._judge.trial import Trial
+from kernfuse._judge.trial import Trial, whole_work
+from kernfuse._judge.values import OWN
 from kernfuse._judge.verdict import Finding, Verdict
 from kernfuse._problems import BenchProblem, read_problem
 from kernfuse._problems.sol import MissingDataError
@@ -27,8 +28,10 @@ from kernfuse._problems.source import read_text
 
 _SAMPLE = Effort(launch=400_000, block=8_000_000, call=2_000_000, torch=8e9)
 _IN_FULL = Effort(launch=8_000_000, block=8_000_000, call=24_000_000, torch=8e9)
+_PROBE = _SAMPLE._replace(launch=100_000)
+_SMALL_WORK, _WORK_FOR_SUITES = 6_000_000, 1_200_000  # warp instructions of a call
 _FURTHER_COST = 6e9  # of all the cases after each shape's first, in the units of work.cost
-_SMALL_PRODUCTS = 2e7
+_SMALL_PRODUCTS, _PRODUCTS_FOR_SUITES = 2e7, 4e6
 _WORKLOADS_AT_FULL_EFFORT = 8
 _GUARDED: tuple[Any, ...] = (torch, torch.nn.functional, torch.Tensor, torch.cuda)
 
@@ -43,6 +46,7 @@ class Job:
     suites: bool = False
     any_shape: bool = False  # whether a failure at other shapes counts
     store: str | None = None  # a folder for the references of a batch
+    arch: str | None = None  # the chip to build for, if not the one that the flags name
 
 
 class Judging:
@@ -51,11 +55,13 @@ class Judging:
         self._store = Path(job.store) if job.store else None
         self._trials: list[Trial] = []
         self._others: list[dict[str, Any]] = []
+        self._checked: set[str] = set()  # the kernels whose results were compared
         self._scale = 4 if job.any_shape else 1
         on_gpu = job.device != "sim" and torch.cuda.is_available()
         if job.device == "cuda" and not on_gpu:
             raise Finding("unsupported", "device", "there is no GPU that PyTorch can use")
         self._device: Device = (Gpu if on_gpu else Simulated)(self._own_time)
+        self._device.arch = job.arch
 
     @contextlib.contextmanager
     def _own_time(self, doing: str) -> Iterator[None]:
@@ -128,12 +134,14 @@ class Judging:
     def _at_declared_shapes(self) -> None:
         many = max(1, len(self._tasks) // _WORKLOADS_AT_FULL_EFFORT)
         effort = _SAMPLE._replace(launch=_SAMPLE.launch // many, block=_SAMPLE.block * self._scale)
+        effort = effort._replace(disjoint=self._job.any_shape)  # as in our own exports
         failure = None
         for task in self._tasks:
             trial = Trial(task, self._submission, self._device, effort, self._store)
             try:
                 self._trials.append(trial)
-                trial.start()
+                trial.start(self._checked)
+                self._checked |= trial.checked
                 self._check_tampering()
                 trial.time()
             except MissingDataError as error:
@@ -164,33 +172,71 @@ class Judging:
         return finding
 
     def _at_other_shapes(self) -> None:
-        job, scale = self._job, self._scale**2
-        effort = Effort._make([*(n * scale for n in _IN_FULL[:3]), _IN_FULL.torch])
-        has_gap = not all(trial.compared for trial in self._trials)
+        job, has_gap = self._job, not all(trial.compared for trial in self._trials)
+        scale = self._scale**2 if self._unchecked() else self._scale
+        effort = _IN_FULL._replace(
+            launch=_IN_FULL.launch * scale,
+            block=_IN_FULL.block * self._scale**2,
+            call=_IN_FULL.call * scale,
+        )
         if isinstance(self._tasks[0], SolTask) and not (has_gap or job.suites):
             return  # Its workloads are its other shapes.
         if has_gap or job.any_shape:  # Blocks that were left out leave its own state unknown.
             self._submission = self._loaded()
-        smaller = self._trials[0].task.smaller(_SMALL_PRODUCTS)
+        smaller = self._trials[0].task.smaller(
+            _PRODUCTS_FOR_SUITES if job.suites else _SMALL_PRODUCTS
+        )
         last = self._trials[0].task
         while (task := self._next(smaller)) is not None:
+            task = self._affordable(task, _SMALL_WORK)
             trial = Trial(task, self._submission, self._device, effort, self._store)
             with self._apart(trial.coverage):
-                trial.start()
+                self._start_other(trial)
                 trial.vary(_FURTHER_COST if has_gap or job.any_shape else 0)
                 if not trial.compared and trial.was_too_long:
                     raise Finding("timeout", "endless", "a block does not end within its budget")
                 if not trial.compared:
                     raise Finding("unsupported", "too-large", "no element could be compared")
+                self._checked |= trial.checked
             last = task
-            # Even a solution for any shape may refuse other weights, but it may not be wrong.
-            if trial.coverage["verdict"] in ("pass", "wrong" if job.any_shape else "pass"):
+            verdict = trial.coverage["verdict"]
+            if verdict == "pass" or (job.any_shape and verdict != "unsupported"):
                 break
         if job.suites and all(other["verdict"] == "pass" for other in self._others[-1:]):
             from kernfuse._judge.suites import run_suites
 
             with self._apart(coverage := {"shape": "the checker's suites", "cases": 0}):
+                last = self._affordable(last, _WORK_FOR_SUITES) if self._others else last
                 run_suites(last, self._submission, self._device, effort, coverage)
+
+    def _affordable(self, task: Task, most: int) -> Task:
+        """Kernels for any shape may take many instructions for few elements."""
+        if not self._job.any_shape or self._device.name != "sim":
+            return task
+        with contextlib.suppress(Finding):  # The trial will find it again.
+            while self._work_at(task) > most:
+                with self._own_time("shrinking the problem"):
+                    smaller = task.smaller_still()
+                if not smaller:
+                    break
+                task = smaller
+        return task
+
+    def _work_at(self, task: Task) -> float:
+        function, given = self._submission.function(task, OWN), task.inputs(OWN)
+        inputs = self._device.place(given, task.input_names, None)
+        return sum(
+            map(whole_work, self._device.call(function, inputs, given, _PROBE).launches or ())
+        )
+
+    def _start_other(self, trial: Trial) -> None:
+        """Even a solution for any shape may refuse other weights."""
+        try:
+            trial.start()
+        except Finding as found:
+            if found.reason == "exception" and trial.task.has_other_weights(self._tasks[0]):
+                raise Finding("unsupported", "weights", f"it refuses them: {found}") from None
+            raise
 
     def _next(self, smaller: Iterator[Task]) -> Task | None:
         with self._own_time("shrinking the problem"), contextlib.suppress(Exception):
@@ -210,6 +256,11 @@ class Judging:
             }
         self._others.append(coverage)
 
+    def _unchecked(self) -> list[str]:
+        """Kernels of the declared shapes that had no part in any comparison, at any shape."""
+        launched = dict.fromkeys(kernel for trial in self._trials for kernel in trial.kernels)
+        return [kernel for kernel in launched if kernel not in self._checked]
+
     def _conclusion(self) -> Finding:
         """For a submission that has not failed at the declared shapes."""
         done = sum(trial.compared for trial in self._trials)
@@ -222,14 +273,17 @@ class Judging:
             return Finding(failed["verdict"], failed["reason"], said)
         if done == total:
             return Finding("pass", "", "every element at the declared shapes is right")
+        count, launched = len(self._unchecked()), len({k for t in self._trials for k in t.kernels})
+        gap = f"; of the {launched} kernels that those launch, {count} had no result compared"
+        gap *= bool(count)
         if done:
             share = f"{done:,} of {total:,} elements at the declared shapes"
-            return Finding("pass", "sampled", f"{share} were compared, and are right")
+            return Finding("pass", "sampled", f"{share} were compared, and are right{gap}")
         said = (
             "no element could be compared at the declared shapes, which are too large to simulate"
         )
         if any(other["verdict"] == "pass" and other.get("elements_compared") for other in others):
-            return Finding("pass", "smaller", f"it is right at smaller shapes; {said}")
+            return Finding("pass", "smaller", f"it is right at smaller shapes; {said}{gap}")
         if failed and failed["verdict"] == "timeout":
             return Finding("timeout", "endless", f"{failed['explanation']}, even at small shapes")
         if failed:
@@ -253,4 +307,5 @@ class Judging:
             [trial.coverage for trial in self._trials],
             self._others,
             list(dict.fromkeys(self._device.notes)),
+            unchecked=list(map(readable, self._unchecked())),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 library = ctypes.CDLL(_native.__file__)
 library.kf_machine_report.restype = c_char_p
 for _name, _types in {
-    "begin": [c_uint64] * 4,
+    "begin": [*[c_uint64] * 4, c_bool, c_bool],
     "allocate": [c_void_p, c_void_p, c_size_t],
     "free": [c_uint64, c_uint64],
     "describe": [c_uint64, c_char_p, c_uint],

@@ -34,7 +34,9 @@ def is_elementwise(op: Any) -> bool:
 
 def _reserved(size: int) -> torch.Tensor:
     pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    return torch.frombuffer(pages, dtype=torch.uint8)
+    memory = torch.frombuffer(pages, dtype=torch.uint8)
+    vars(memory.untyped_storage())["kernfuse_reserved"] = True
+    return memory
 
 
 def _over(memory: torch.Tensor, dtype: torch.dtype, *layout: Sequence[int]) -> torch.Tensor:
@@ -63,16 +65,30 @@ class Tile:
 
 def tiled(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """A row-major tensor that repeats TILE_ELEMENTS values. A write changes only its own page."""
-    tile, size = Tile(values), math.prod(shape) * values.itemsize
-    memory = _reserved(size)
+    tile, memory = Tile(values), _reserved(math.prod(shape) * values.itemsize)
+    _map_over(memory, tile)
+    tensor = _over(memory, values.dtype, shape)
+    vars(tensor.untyped_storage())["kernfuse_tile"] = tile
+    return tensor
+
+
+def fill_with_tiles(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """Of a row-major tensor."""
+    storage = tensor.untyped_storage()
+    if "kernfuse_reserved" in vars(storage) and tensor.nbytes == storage.nbytes():
+        _map_over(tensor, Tile(values))
+        return
+    for part in tensor.view(-1).split(len(values)):
+        part.copy_(values[: len(part)])
+
+
+def _map_over(memory: torch.Tensor, tile: Tile) -> None:
+    size, values = memory.nbytes, tile.values
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE
     for start in range(0, size, values.nbytes):
         at = memory.untyped_storage().data_ptr() + start
         if _mmap(at, min(values.nbytes, size - start), access, flags, tile.file, 0) != at:
             raise MemoryError(os.strerror(ctypes.get_errno()))
-    tensor = _over(memory, values.dtype, shape)
-    vars(tensor.untyped_storage())["kernfuse_tile"] = tile
-    return tensor
 
 
 def tile_of(tensor: torch.Tensor) -> Tile | None:

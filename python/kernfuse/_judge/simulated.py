@@ -57,6 +57,7 @@ class Simulated(Device):
             triton_driver.install(self.notes)
 
     def extension(self, sources: build.Sources) -> Any:
+        sources.arch = self.arch
         with contextlib.ExitStack() as stack:
             slow = self.own_time("building with PyTorch's own headers")
             try:
@@ -114,7 +115,14 @@ class Simulated(Device):
 
     def _begin(self, effort: Effort) -> None:
         self._calls += 1
-        machine.library.kf_machine_begin(effort.launch, effort.block, effort.call, self._calls)
+        machine.library.kf_machine_begin(
+            effort.launch,
+            effort.block,
+            effort.call,
+            self._calls,
+            effort.from_start,
+            effort.disjoint,
+        )
         self._watch.budget, self._watch.spent = effort.torch, 0
         self._watch.lent.clear()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import hashlib
@@ -25,7 +24,7 @@ from kernfuse._problems import BenchProblem, SolProblem, kernelbench, sol, sol_i
 from kernfuse._problems.source import member, parse_json, run_source
 
 Function = Callable[..., Any]
-_SMALL_ELEMENTS = 20000
+_SMALL_ELEMENTS, _LEAST_ELEMENTS = 20000, 200
 _CXX_LANGUAGES = {"cuda_cpp", "cuda", "cutlass", "cudnn", "cublas"}
 
 
@@ -46,9 +45,16 @@ class Task:
     def weight_elements(self) -> int:
         return 0
 
+    def has_other_weights(self, declared: Task) -> bool:
+        return self.weight_elements() != declared.weight_elements()
+
     def smaller(self, most_products: float) -> Iterator[Task]:
         """The problem at small sizes, those first that are more like the declared ones."""
         raise NotImplementedError
+
+    def smaller_still(self) -> Task | None:
+        """For one that `smaller` gave."""
+        return None
 
 
 def _key(*facts: object) -> str:
@@ -66,8 +72,11 @@ def _constants(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 class BenchTask(Task):
-    def __init__(self, problem: BenchProblem):
+    def __init__(
+        self, problem: BenchProblem, elements: int = _SMALL_ELEMENTS, with_init: bool = False
+    ):
         self.problem = problem
+        self._elements, self._with_init = elements, with_init  # as it was shrunk
         self.label = _spelled(problem.changed) or "the declared shapes"
         self.key = _key(problem.source, problem.precision, problem.changed)
         self.tolerance = sol.Tolerance(problem.tolerance, problem.tolerance, 1)
@@ -91,11 +100,8 @@ class BenchTask(Task):
     def model(self, moved: bool = False, dtype: torch.dtype | None = None, on: str = "cpu") -> Any:
         key = moved and tuple(self.movable), dtype, on
         if key not in self._models:
-            if on == "meta" or key == (False, None, "cpu"):
-                with torch.device(on):
-                    model = self.problem.model()
-            else:
-                model = copy.deepcopy(self.model())
+            with torch.device("meta" if on == "meta" else "cpu"), values.Constructing():
+                model = self.problem.model()
             for seed, name in enumerate(self.movable if moved else ()):
                 weight = model.get_parameter(name)
                 weight.data.copy_(values.moved(weight.data, seed))
@@ -116,9 +122,17 @@ class BenchTask(Task):
             with work.Meter() as meter:
                 model(*inputs)
         if same.problem.init_inputs() and meter.products + meter.cost > most_products:
-            yield BenchTask(self.problem.shrunk(4 * _SMALL_ELEMENTS, with_init=True))
+            yield BenchTask(self.problem.shrunk(_SMALL_ELEMENTS, with_init=True), with_init=True)
         if same.problem.changed:
             yield same
+
+    def smaller_still(self) -> Task | None:
+        elements = self._elements
+        while (elements := elements // 3) >= _LEAST_ELEMENTS:
+            problem = self.problem.shrunk(elements, self._with_init)
+            if problem.changed != self.problem.changed:
+                return BenchTask(problem, elements, self._with_init)
+        return None
 
 
 class SolTask(Task):
@@ -168,7 +182,7 @@ class SolTask(Task):
 
 class _Reads(work.Mode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.read: list[torch.Tensor] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -214,7 +228,8 @@ class ModelNew:
 
         unread: list[str] = []
         maker = construct if constants else self._class
-        model = self._device.run(lambda: task.problem.model(maker).to(self._device.torch_name))
+        with values.Constructing():
+            model = self._device.run(lambda: task.problem.model(maker).to(self._device.torch_name))
         model.train(model.training and not task.has_dropout)
         if constants and not self._move(task, model, constants, unread):
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kernfuse._judge.values import OWN, REPEATED, Variation
 from kernfuse._judge.verdict import Finding
 
 _MOST_SCANNED = 1 << 25  # elements, whose states are all looked at
+_MARGIN = 1.25  # on the work that a launch is estimated to take
 
 
 class Trial:
@@ -33,6 +35,7 @@ class Trial:
         self.coverage: dict[str, Any] = {"shape": task.label, "cases": 0}
         self.benchmark: str | None = None
         self.kernels: tuple[str, ...] = ()
+        self.checked: set[str] = set()  # those of them that ran in a case that was compared
         self.cost = 0.0  # of one case
         self.was_too_long = False  # a block alone was beyond the effort
         self._inputs: list[Any] | None = None
@@ -42,14 +45,37 @@ class Trial:
     def compared(self) -> int:
         return int(self.coverage.get("elements_compared", 0))
 
-    def start(self) -> None:
-        """The benchmark's own first case."""
+    def start(self, checked: Collection[str] = ()) -> None:
+        """The benchmark's own first case. Kernels that are `checked` are not worth more effort."""
         with self._device.own_time("preparing the reference"):
             given = self.task.inputs(OWN)
             self._expected = Expected(self.task, given, self._device.reference_on, self._store)
         self._function = self._submission.function(self.task, OWN)
         call = self._case(OWN, given)
         self.kernels = tuple(launch["kernel"] for launch in call.launches or ())
+        has_gap = not self.compared and not all(kernel in checked for kernel in self.kernels)
+        if has_gap and (effort := self._greater_effort(call.launches or [])):
+            self._effort, self.coverage["cases"] = effort, 0
+            call = self._case(OWN, given)
+        if self.compared:
+            self.checked = {x["kernel"] for x in call.launches or () if x.get("ran", 1)}
+
+    def _greater_effort(self, launches: list[dict[str, Any]]) -> Effort | None:
+        """A later kernel may need more of an earlier one than a sample has. This pays for all of
+        each launch, or else for its first blocks, which mostly make the output's first slice."""
+        measured = [x for x in launches if x.get("ran")]
+        if not measured or all(x["ran"] == x["blocks"] for x in launches):
+            return None
+        heaviest = max(measured, key=whole_work)
+        blocks, each = heaviest["blocks"], _MARGIN * heaviest["work"] / heaviest["ran"]
+        if blocks * each > self._effort.block:
+            blocks /= self._expected.slices
+            if len(launches) < 2 or blocks < 1:
+                return None
+        needed = max(int((blocks + 1) * each), self._effort.launch)
+        if needed > self._effort.block:
+            return None
+        return self._effort._replace(launch=needed, call=4 * needed, from_start=True)
 
     def vary(self, budget: float) -> None:
         """As many further cases as the budget pays for, and at least one."""
@@ -142,12 +168,13 @@ class Trial:
             if states is None or not states.defined & states.unknown:
                 return None
             small = got.numel() <= _MOST_SCANNED
-            if not (~states.are_unknown() if small else machine.places_in(got) >= 0).any():
+            known = ~states.are_unknown() if small else machine.places_in(got) >= 0
+            if not known.any():
                 continue
             if not (split := self._expected.split):
                 return None
             if small:
-                known = ~states.are_unknown().movedim(split.axis, 0)
+                known = known.movedim(split.axis, 0)
                 found.append(known.reshape(len(known), -1).any(1).nonzero().view(-1))
             else:
                 step = max(got.stride(split.axis), 1)
@@ -245,6 +272,11 @@ class Trial:
                 said = f"{name} is off by up to {error:.3g}, beyond the problem's tolerance"
                 return Finding("wrong", "tolerance", said)
         return None
+
+
+def whole_work(launch: dict[str, Any]) -> float:
+    """The warp instructions of all its blocks, going by those that ran."""
+    return float(launch["work"] / max(launch["ran"], 1) * launch["blocks"])
 
 
 def _remembered(evidence: str) -> Finding:

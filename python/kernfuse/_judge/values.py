@@ -12,6 +12,8 @@ from kernfuse._judge import memory, work
 
 aten = torch.ops.aten
 _KEPT_ENDS = 64
+_LEAST_TILED_WEIGHT = 1 << 24
+_MAKERS = (aten.empty.memory_format, aten.rand.default, aten.randn.default)
 
 
 class Variation(NamedTuple):
@@ -45,7 +47,7 @@ class Drawing(work.Mode):
     """Varies `rand` and `randn`, and tiles the large ones."""
 
     def __init__(self, variation: Variation, in_f16: bool):
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._variation = variation
         self._factor = 4.0 if in_f16 else 32.0  # Past 88, an exponential overflows f32.
         self._second = torch.Generator().manual_seed(1)
@@ -79,3 +81,28 @@ class Drawing(work.Mode):
                 again[part] = values.view(-1)[part]
             values = again.view(sizes)
         return memory.tiled(values, shape) if is_tiled else values
+
+
+class Constructing(work.Mode):
+    """While a model is built, its large random weights repeat a tile too."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op in (aten.uniform_.default, aten.normal_.default):
+            weight = args[0]
+            if (
+                weight.numel() > _LEAST_TILED_WEIGHT
+                and not weight.is_meta
+                and weight.is_contiguous()
+            ):
+                drawn = op(weight.new_empty(memory.TILE_ELEMENTS), *args[1:], **kwargs)
+                memory.fill_with_tiles(weight, drawn)
+                return weight
+        is_plain = str(kwargs.get("device", "cpu")) == "cpu" and not kwargs.get("memory_format")
+        if op in _MAKERS and is_plain and math.prod(args[0]) > _LEAST_TILED_WEIGHT:
+            like = torch.empty(args[0], dtype=kwargs.get("dtype"), device="meta")
+            weight = memory.untouched_like(like)
+            if op is not aten.empty.memory_format:
+                memory.fill_with_tiles(weight, op([memory.TILE_ELEMENTS], **kwargs))
+            return weight
+        return op(*args, **kwargs)

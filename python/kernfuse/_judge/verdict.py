@@ -36,6 +36,7 @@ class Verdict:
     other_shapes: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0
+    unchecked: list[str] = field(default_factory=list)  # kernels with no result that was compared
 
     def __post_init__(self) -> None:
         self.explanation = self.explanation[:_MOST_CHARACTERS]
@@ -51,6 +52,8 @@ class Verdict:
         lines = [f"{self.verdict} on {self.device}: {self.explanation}"]
         lines.append(f"the benchmark's own rule: {self.benchmark or 'not known'}")
         lines += [f"  {_covered(shape)}" for shape in self.shapes]
+        if self.unchecked:
+            lines.append(f"no result was compared of: {', '.join(self.unchecked)}")
         if self.other_shapes:
             lines.append("at other shapes:")
         for shape in self.other_shapes:

@@ -43,7 +43,7 @@ def known_elements(tensor: torch.Tensor) -> bool | torch.Tensor:
 
 class Watch(work.Mode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.budget: float = float("inf")
         self.spent = 0
         self.maps_everything = False  # for host code that hands out host addresses
@@ -119,6 +119,7 @@ class Watch(work.Mode):
         if planned is not None and known is not False:
             cost = work.cost(op, args, kwargs, planned)
             large = any(x.numel() > _MOST_MADE for x in memory.tensors_in(planned))
+            large &= torch.Tag.nondeterministic_seeded not in op.tags  # Weights are tiled.
             known = False if large or self.spent + cost > self.budget else known
             self.spent += 0 if known is False else cost
         if known is False and planned is None:

@@ -5,6 +5,8 @@ Costs are rough nanoseconds that go by shapes alone, so that verdicts do not dep
 
 from __future__ import annotations
 
+import math
+import re
 from typing import Any
 
 import torch
@@ -17,9 +19,13 @@ aten = torch.ops.aten
 _PRODUCTS = {aten.mm: 0, aten.bmm: 0, aten.mv: 0, aten.addmm: 1, aten.baddbmm: 1}  # left operand
 _NARROW = (torch.float16, torch.bfloat16)
 _PRODUCTS_PER_NANOSECOND = 20
+_NANOSECONDS_PER_TAP = 3  # of a pooling's window
 
 
 class Mode(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # That would import Dynamo, which takes seconds.
@@ -50,6 +56,9 @@ def products(op: Any, args: Any, result: Any) -> int:
 
 def cost(op: Any, args: Any, kwargs: Any, result: Any) -> int:
     moved = sum(x.numel() for x in tensors_in(args, kwargs, result))
+    if re.match(r"(max|avg)_pool[23]d(_with_indices)?$", name := op.overloadpacket.__name__):
+        window = math.prod(args[1]) if len(args[1]) > 1 else args[1][0] ** int(name[8])
+        moved += _NANOSECONDS_PER_TAP * window * tensors_in(result)[0].numel()
     return moved + products(op, args, result) // _PRODUCTS_PER_NANOSECOND
 
 
@@ -78,7 +87,7 @@ class Meter(Mode):
     """Runs a reference, and learns about it."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.cost = self.products = self.largest = 0
         self.floats: set[torch.dtype] = set()  # that it rounds to
         self.written: list[torch.Tensor] = []

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernfuse._errors import BadInputError
+from kernfuse._problems.settings import noting_settings
 from kernfuse._problems.source import described, read_text, run_problem_source
 
 SEED = 42
@@ -65,10 +66,11 @@ class BenchProblem:
 
     def shrunk(self, elements: int, with_init: bool = False) -> BenchProblem:
         """Sizes are halved, the largest first, until inputs and result have at most so many
-        elements or the model takes no smaller ones. Unless `with_init`, it is the same model."""
+        elements or the model takes no smaller ones. Unless `with_init`, it is the same model, and
+        otherwise one that differs only in the shapes of its weights."""
         best, stuck = self, set[Knob]()
         model = best._meta_model()
-        size = best._elements(model, with_init)
+        size, settings = best._tried(model, with_init)
         while size > elements:
             knobs = [pair for pair in best._knobs() if pair[0] not in stuck and pair[1] > 2]
             if not knobs:
@@ -81,7 +83,8 @@ class BenchProblem:
                     same = repr(trial.init_inputs()) == repr(best.init_inputs())
                     if same or with_init:
                         other = model if same else trial._meta_model()
-                        if (smaller := trial._elements(other, with_init)) < size:
+                        smaller, read = trial._tried(other, with_init)
+                        if smaller < size and read == settings:
                             best, model, size = trial, other, smaller
                             break
                 except Exception:  # The model refuses these sizes, in any way that it likes.
@@ -110,7 +113,7 @@ class BenchProblem:
     def runs(self) -> bool:
         """Whether the model takes its inputs. The evaluator's cast of integers can stop that."""
         try:
-            self._elements(self._meta_model(), with_weights=False)
+            self._tried(self._meta_model(), with_weights=False)
         except Exception:
             return False
         return True
@@ -137,11 +140,12 @@ class BenchProblem:
         except RuntimeError:  # Its constructor may read a tensor's values.
             return self.model().to("meta")
 
-    def _elements(self, model: Any, with_weights: bool) -> int:
+    def _tried(self, model: Any, with_weights: bool) -> tuple[int, str]:
+        """How many elements a call has, and the settings that it reads."""
         inputs = self.meta_inputs()
-        with torch.no_grad(), torch.device("meta"):
+        with torch.no_grad(), torch.device("meta"), noting_settings(model) as settings:
             tensors = [*inputs, model(*inputs), *(model.parameters() if with_weights else ())]
         sizes = [x.numel() for x in tensors if isinstance(x, torch.Tensor)]
         if 0 in sizes:
             raise ValueError("a tensor is empty")
-        return sum(sizes)
+        return sum(sizes), repr({key: x for key, x in settings.items() if not callable(x)})

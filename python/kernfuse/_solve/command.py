@@ -73,7 +73,7 @@ def _solve(source: Path, path: Path, options: argparse.Namespace) -> dict[str, A
 def _verify(source: Path, path: Path, options: argparse.Namespace, result: dict[str, Any]) -> None:
     from kernfuse._judge import verify
 
-    verdict = verify(source, path, precision=options.precision or "fp32")
+    verdict = verify(source, path, options.precision or "fp32", result["arch"])
     result |= {"verification": verdict.as_json(), "status": verdict.status}
     result["words"] += f"\n{verdict}"
 

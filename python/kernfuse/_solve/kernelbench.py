@@ -7,17 +7,21 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.func import functional_call
 
 from kernfuse._errors import UnsupportedError
 from kernfuse._export import order
 from kernfuse._export.forms import Case, Form, Signature, computes_alike, form_for, forms_for_ones
 from kernfuse._problems.kernelbench import BenchProblem
-from kernfuse._solve.model_text import attribute, model_text
+from kernfuse._problems.settings import noting_settings
+from kernfuse._solve.model_text import Call, attribute, model_text
 from kernfuse._torch.trace import SEED, argument_names
 
 # What it needs of shared memory, every GPU from sm_80 on has.
 ARCH = "sm_89"
+_OWN = "self."
 _TRAINING = "self.training"
+_MOST_OPEN_IN_WEIGHTS = 16
 _FEW_WEIGHTS = 1 << 20
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
@@ -35,16 +39,22 @@ def _model(problem: BenchProblem) -> Any:
     return problem.model()
 
 
-class _InMode:
-    """The model's `forward`, with whether it is training as a last argument."""
+def _weights(model: Any) -> dict[str, torch.Tensor]:
+    return dict([*model.named_parameters(), *model.named_buffers()])
+
+
+class _Forward:
+    """The model's `forward`, whose last arguments are whether it is training, and its weights."""
 
     def __init__(self, model: Any) -> None:
-        self.__self__ = model
+        self.__self__, self._paths = model, list(_weights(model))
 
     def __call__(self, *args: Any) -> Any:
-        modes = [(part, part.training) for part in self.__self__.modules()]
+        model, count = self.__self__, len(args) - len(self._paths) - 1
+        weights = dict(zip(self._paths, args[count + 1 :], strict=True))
+        modes = [(part, part.training) for part in model.modules()]
         try:
-            return (self.__self__ if args[-1] else self.__self__.eval())(*args[:-1])
+            return functional_call(model if args[count] else model.eval(), weights, args[:count])
         finally:
             for part, training in modes:
                 part.training = training
@@ -54,6 +64,7 @@ def _signature(model: Any, inputs: dict[str, Any]) -> tuple[Signature, Case]:
     for name, value in inputs.items():
         if not isinstance(value, torch.Tensor) and type(value) not in _NUMBERS:
             raise UnsupportedError(f"the input '{name}' is neither a tensor nor a number")
+    inputs = inputs | {_TRAINING: True} | {_OWN + path: x for path, x in _weights(model).items()}
     tensors = {name: x for name, x in inputs.items() if isinstance(x, torch.Tensor)}
 
     def shapes(known: Mapping[str, Any]) -> list[Any]:
@@ -62,29 +73,24 @@ def _signature(model: Any, inputs: dict[str, Any]) -> tuple[Signature, Case]:
             for name, x in inputs.items()
         ]
 
-    state = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     dtypes = {name: x.dtype if name in tensors else _NUMBERS[type(x)] for name, x in inputs.items()}
     sizes = {f"{n}.shape[{d}]": size for n, x in tensors.items() for d, size in enumerate(x.shape)}
     numbers = {name: x for name, x in inputs.items() if name not in tensors}
-    return Signature(_InMode(model), dtypes, shapes, lambda p: id(p.value) in state), Case(
-        sizes, numbers
-    )
+    return Signature(_Forward(model), dtypes, shapes, keeps=lambda _: False), Case(sizes, numbers)
 
 
 def _open_forms(signature: Signature, case: Case) -> list[Form]:
-    """With every size open if that can be traced, or else the first of each input."""
-    for fixed in (set(), {name for name in case.sizes if not name.endswith("[0]")}):
+    """With as many sizes open as can be traced: all but a convolution's window, or else those of
+    the inputs, or else the first of each input."""
+    weights = {name for name in case.sizes if name.startswith(_OWN)}
+    windows = {name for name in weights if not name.endswith(("[0]", "[1]"))}
+    choices = [windows] * (0 < len(weights - windows) <= _MOST_OPEN_IN_WEIGHTS) + [weights]
+    choices.append(weights | {name for name in case.sizes if not name.endswith("[0]")})
+    for fixed in choices:
         with suppress(UnsupportedError):
             form = form_for(signature, case, fixed)
             return [*forms_for_ones(form, []), form]
     return []
-
-
-def _exact_form(problem: BenchProblem, model: Any) -> Form:
-    examples = problem.meta_inputs()
-    inputs = dict(zip(argument_names(model, len(examples)), examples, strict=True))
-    signature, case = _signature(model, inputs | {_TRAINING: True})
-    return form_for(signature, case, set(case.sizes))
 
 
 def _is_seeded(form: Form) -> bool:
@@ -119,23 +125,23 @@ def solve(problem: BenchProblem, arch: str | None) -> tuple[str, dict[str, Any]]
         problem.keep_integers = False
         # The evaluator casts class indices to floats too, which no model takes.
         problem.keep_integers = not problem.runs()
-    model = _model(problem)
-    exact = _exact_form(problem, model)
-    results = exact.traced.results
-    several = isinstance(results, (tuple, list))
-    if not all(map(torch.is_tensor, results if several else [results])):
-        raise UnsupportedError(f"{problem.path}: `forward` must return a tensor, or several")
-    functions = _functions(exact, [f"output {at}" for at in range(len(results) if several else 1)])
-    dtypes, numbers = exact.signature.dtypes, exact.case.numbers
-    binding = [order.bound(name, dtype, name not in numbers) for name, dtype in dtypes.items()]
-    arguments = list(dtypes)
+    model, examples = _model(problem), problem.meta_inputs()
+    inputs = dict(zip(argument_names(model, len(examples)), examples, strict=True))
+    signature, case = _signature(model, inputs)
+    with noting_settings(model) as settings:
+        exact = form_for(signature, case, set(case.sizes))
+        several = isinstance(exact.traced.results, (tuple, list))
+        results = exact.traced.results if several else [exact.traced.results]
+        if not all(map(torch.is_tensor, results)):
+            raise UnsupportedError(f"{problem.path}: `forward` must return a tensor, or several")
+        functions = _functions(exact, [f"output {at}" for at in range(len(results))])
+    binding = [
+        order.bound(n, dtype, n not in case.numbers) for n, dtype in signature.dtypes.items()
+    ]
+    arguments = [*inputs, _TRAINING, *map(attribute, _weights(model))]
     if any(_is_seeded(function.form) for function in functions):
         binding.append(order.bound(SEED, torch.float64, is_tensor=False))
         arguments.append('float(torch.randint(1 << 53, (), device="cpu"))')
-    paths = {id(x): name for name, x in (*model.named_parameters(), *model.named_buffers())}
-    used = (p for function in functions for p in function.form.traced.parameters)
-    for name, weight in {p.name: p.value for p in used if id(p.value) in paths}.items():
-        binding.append(order.bound(name, weight.dtype))
-        arguments.append(attribute(paths[id(weight)]))
     report = order.place_order(functions, arch=arch or ARCH, binding=binding, allocates=True)
-    return model_text(problem, report.pop("files"), list(dtypes)[:-1], arguments, several), report
+    call = Call(list(inputs), arguments, several)
+    return model_text(problem, report.pop("files"), call, model, settings), report

@@ -48,12 +48,15 @@ using namespace c10::cuda;
 
 #ifdef __CUDACC__
 template <class T, class U> __device__ T gpuAtomicAdd(T *to, U value) {
+#ifndef KF_WITHOUT_16_BITS
     if constexpr (std::is_same_v<T, c10::Half>)
         return atomicAdd(reinterpret_cast<__half *>(to), static_cast<__half>(T(value)));
     else if constexpr (std::is_same_v<T, c10::BFloat16>)
         return atomicAdd(reinterpret_cast<__nv_bfloat16 *>(to),
                          static_cast<__nv_bfloat16>(T(value)));
-    else if constexpr (std::is_same_v<T, int64_t>)
+    else
+#endif
+        if constexpr (std::is_same_v<T, int64_t>)
         return atomicAdd(reinterpret_cast<unsigned long long *>(to), value);
     else
         return atomicAdd(to, T(value));
