@@ -9,6 +9,7 @@ enum {
     SHARED_READS = 3,     // full-size tensors under such a node
     BROADCAST_COST = 80,  // of a node whose elements are each read many times
     JOIN_REUSE = 32,      // reads of each element by a product, which pay for making a join first
+    FEW_PICKS = 1024,     // elements for each that a gather takes
     DEEPEST_DIVISION = 6, // views that divide, one upon another: each may double an index
     LARGEST_COST = 500,   // of any expression; this bounds recursion too
 };
@@ -166,6 +167,15 @@ static void estimate(Fuser *fuser, Estimate *estimates, Tensor node) {
     own->divisions += divides;
 }
 
+// A few elements picked from a reduction's results, as a loss picks each row's label. Once they are
+// kept, whatever sums them has no need of the whole.
+static bool picks_few(Fuser *fuser, const Estimate *own, Tensor view) {
+    if (!view->args[1] || !own->follows || !fuser->abilities.nests) return false;
+    const Expr *times = expr_quotient(fuser->pool, shape_extent(fuser->pool, &view->args[0]->shape),
+                                      shape_extent(fuser->pool, &view->shape));
+    return times && times->lo >= FEW_PICKS;
+}
+
 static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node->kind == NODE_INPUT) return false;
     Tensor reduction = reduction_of(fuser, node);
@@ -173,7 +183,7 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node_stores(node) || node->kind == NODE_SCAN || node->kind == NODE_SORT ||
         fuser->facts[node->id].last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
-    if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION;
+    if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION || picks_few(fuser, own, node);
     // Packing would test each element for its piece, and do so again for each task.
     if (own->multiplied && only_presents(node)) return own->reused && is_join(node);
     // Between two products, arithmetic is the first one's epilogue rather than the other's

@@ -8,6 +8,8 @@ typedef struct {
     kf_dtype dtype;
     const Expr *count;
     const char *name; // NULL between regions
+    const Expr *held; // of the elements, if one nest has it to itself; or else NULL
+    bool revisited;   // the nest that writes it comes back to it
     bool misaligned;  // on a GPU: its address may be no multiple of Target.vector_bytes
 } Buffer;
 
@@ -20,6 +22,7 @@ typedef struct {
 typedef struct {
     int64_t widest_attention; // as the Target's
     bool chains;              // attention with no softmax, as in its own gradients
+    bool nests;               // see nests.h
 } Abilities;
 
 // `strides` has each argument's. The assumptions' pool extends the graph's.

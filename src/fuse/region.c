@@ -206,6 +206,16 @@ bool region_merge_axes(Region *region, int outer) {
     return true;
 }
 
+void region_narrow_axis(Region *region, int axis, int64_t count) {
+    ExprPool *pool = region->pool;
+    Axis *own = &region->axes[axis];
+    const Atom *whole = own->atom;
+    own->atom = expr_axis(pool, expr_const(pool, count), LOOP_SLOT);
+    substitute(region, 1, &whole, (const Expr *[]){count > 1 ? own->atom->self : expr_const(pool, 0)});
+    if (count == 1) memmove(own, own + 1, (size_t)(--region->axis_count - axis) * sizeof *own);
+    region_analyse(region);
+}
+
 void region_join_axes(Region *region, AxisSet axes) {
     if (!(axes & (axes - 1))) return;
     ExprPool *pool = region->pool;

@@ -114,6 +114,8 @@ typedef struct {
     VEC(const char *) labels; // the user's functions
     const char *reason;       // why it is not part of an earlier region
     const Attending *attends; // or NULL
+    const struct Nest *nest;  // or NULL; see nests.h
+    VEC(struct Advance *) advances;
     Ordering order;
     Scattering scatter;
     Table known;
@@ -146,6 +148,9 @@ const Expr *region_extent(const Region *region, AxisSet axes);
 void region_split_axes(Region *region);
 // Joins `outer` and the axis after it, if every index steps evenly from one to the other.
 bool region_merge_axes(Region *region, int outer);
+
+// Leaves the first `count` positions of an axis, and takes it away if that is one.
+void region_narrow_axis(Region *region, int axis, int64_t count);
 
 // Joins these axes into the first of them, which indices then divide where they must.
 void region_join_axes(Region *region, AxisSet axes);

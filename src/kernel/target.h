@@ -23,6 +23,7 @@ typedef struct Target {
     // f64. It is 0 for a target with no schedule for that.
     int64_t widest_attention;
     int64_t own_cache;           // on a CPU, bytes of a core's second level
+    bool runs_nests;             // plans may have them; see fuse/nests.h
     bool any_size;               // plans are to fit every size that they can; see index/shape.h
     const struct Tuning *tuning; // or NULL; see schedule/tuning.h
     // GPUs only:

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "fuse/nests.h"
+
 #include <math.h>
 
 // Schedules and reports multiply counts by sizes and costs, which must not overflow.
@@ -26,7 +28,9 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
     plan->assumptions = (Assumptions){&plan->pool, sizes, .any_size = target.any_size};
     plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions,
-                        (Abilities){target.widest_attention, !target.subgroup});
+                        (Abilities){target.widest_attention, !target.subgroup, target.runs_nests});
+    if (target.runs_nests)
+        form_nests(&plan->fusion, graph, &plan->assumptions, (Caches){target.own_cache * threads, target.shared_cache});
     for (int a = 0; a < graph->args.count; a++) {
         plan->fusion.buffers.items[a].name = graph->args.items[a].name;
         plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);
@@ -40,6 +44,8 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
         stage.launch = ((*region)->call   ? schedule_call
                         : target.subgroup ? schedule_for_gpu
                                           : schedule_for_cpu)(*region, &context);
+        EACH (slot, stage.launch.slots)
+            if (slot->kind == SLOT_BUFFER) slot->advance = advance_of(*region, slot->source);
         PUSH(arena, plan->stages, stage);
     }
     plan_workspace(plan);
@@ -77,7 +83,11 @@ void plan_print(Text *text, const Plan *plan) {
         text_printf(text, " bytes%s\n", lot->per_thread ? " for each thread" : "");
     }
     EACH (stage, plan->stages) {
+        const Nest *nest = stage->region->nest;
         text_printf(text, "\nregion\n");
+        for (int i = 0; nest && i < nest->depth; i++)
+            text_printf(text, "  in slices of %lld of %s\n", (long long)nest->levels[i].slice,
+                        expr_string(arena, nest->levels[i].units));
         region_print(text, stage->region);
         print_launch(text, &stage->launch);
     }

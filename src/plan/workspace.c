@@ -1,6 +1,8 @@
 // Gives each intermediate a lot of the workspace, for the kernels from its first to its last.
 #include "plan/plan.h"
 
+#include "fuse/nests.h"
+
 enum { LOT_ALIGNMENT = 128, WORTH_LODGING = 1 << 16, MOST_VACANCIES = 8 };
 
 static int64_t bytes_hint(const Plan *plan, int buffer) {
@@ -59,6 +61,17 @@ static int rent(Plan *plan, const Expr *bytes, bool per_thread, int first, int l
     return index;
 }
 
+// What one stage of a nest uses is in use from the nest's first stage to its last.
+static int earliest(const Plan *plan, int stage) {
+    const Nest *nest = plan->stages.items[stage].region->nest;
+    return nest ? nest->first : stage;
+}
+
+static int latest(const Plan *plan, int stage) {
+    const Nest *nest = plan->stages.items[stage].region->nest;
+    return nest ? nest->end - 1 : stage;
+}
+
 static void find_vacancies(Plan *plan) {
     const Graph *graph = plan->graph;
     bool *seen = NEW_ARRAY(plan->pool.arena, bool, graph->args.count);
@@ -71,13 +84,13 @@ static void find_vacancies(Plan *plan) {
             seen[arg] = true;
             if (!wanted) continue;
             if (plan->vacancies.count < MOST_VACANCIES) {
-                PUSH(plan->pool.arena, plan->vacancies, (Vacancy){arg, i});
+                PUSH(plan->pool.arena, plan->vacancies, (Vacancy){arg, earliest(plan, i)});
                 continue;
             }
             Vacancy *least = plan->vacancies.items;
             EACH (other, plan->vacancies)
                 if (bytes_hint(plan, other->arg) < bytes_hint(plan, least->arg)) least = other;
-            if (bytes_hint(plan, arg) >= bytes_hint(plan, least->arg)) *least = (Vacancy){arg, i};
+            if (bytes_hint(plan, arg) >= bytes_hint(plan, least->arg)) *least = (Vacancy){arg, earliest(plan, i)};
         }
     }
 }
@@ -89,7 +102,7 @@ void plan_workspace(Plan *plan) {
         *lot_of = NEW_ARRAY(arena, int, buffers); // plus one
     for (int i = 0; i < plan->stages.count; i++)
         EACH (slot, plan->stages.items[i].launch.slots)
-            if (slot->kind == SLOT_BUFFER) last_use[slot->source] = i;
+            if (slot->kind == SLOT_BUFFER) last_use[slot->source] = latest(plan, i);
     find_vacancies(plan);
     for (int i = 0; i < plan->stages.count; i++) {
         EACH (slot, plan->stages.items[i].launch.slots) {
@@ -97,10 +110,10 @@ void plan_workspace(Plan *plan) {
                 slot->source = rent(plan, slot->bytes, slot->kind == SLOT_SCRATCH, i, i);
             if (slot->kind != SLOT_BUFFER || slot->source < args) continue;
             const Buffer *buffer = &plan->fusion.buffers.items[slot->source];
-            const Expr *bytes = expr_scale(&plan->pool, buffer->count, dtype_size(buffer->dtype));
+            const Expr *bytes = expr_scale(&plan->pool, buffer->held ? buffer->held : buffer->count, dtype_size(buffer->dtype));
             int *lot = &lot_of[slot->source];
-            if (!*lot) *lot = 1 + rent(plan, bytes, false, i, last_use[slot->source]);
-            *slot = (Slot){SLOT_SHARED, *lot - 1, bytes};
+            if (!*lot) *lot = 1 + rent(plan, bytes, false, earliest(plan, i), last_use[slot->source]);
+            *slot = (Slot){SLOT_SHARED, *lot - 1, bytes, .advance = slot->advance};
         }
     }
 }

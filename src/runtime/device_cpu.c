@@ -1,5 +1,6 @@
 // The device `cpu`.
 
+#include "fuse/nests.h"
 #include "runtime/code.h"
 #include "runtime/host.h"
 #include "runtime/observer.h"
@@ -51,6 +52,7 @@ typedef struct {
     char **lodged;       // by lot
     char *workspace;
     int threads; // that the workspace has room for
+    int64_t slices[NEST_DEPTH]; // the first unit of each, in a nest
 } Run;
 
 static void run_share(const Run *run, const Launch *launch, Entry entry, int64_t tasks, int phase,
@@ -79,6 +81,10 @@ static void run_share(const Run *run, const Launch *launch, Entry entry, int64_t
         case SLOT_FAULT: slots[i] = (uintptr_t)fault; break;
         default: slots[i] = slot_size_bits(&launch->slots.items[i], run->sizes);
         }
+        const Advance *advance = launch->slots.items[i].advance;
+        for (int level = 0; advance && level < NEST_DEPTH; level++)
+            if (advance->bytes[level])
+                slots[i] += (uint64_t)(run->slices[level] * expr_evaluate(advance->bytes[level], run->sizes));
     }
     entry(slots);
 }
@@ -105,6 +111,27 @@ static void run_stage(const Run *run, const Launch *launch, Entry entry) {
     report_fault((Fault)fault);
 }
 
+static void run_stages(const Run *run, const Variant *variant, int first, int end) {
+    for (int i = first; i < end; i++) {
+        const Code *code = variant->kernels[i].code;
+        notify_observer(variant, i, false);
+        run_stage(run, &variant->plan->stages.items[i].launch, code->entry);
+        notify_observer(variant, i, true);
+    }
+}
+
+static void run_nest(Run *run, const Variant *variant, const Nest *nest, int level) {
+    if (level == nest->depth) {
+        run_stages(run, variant, nest->first, nest->end);
+        return;
+    }
+    int64_t units = expr_evaluate(nest->levels[level].units, run->sizes), slice = nest->levels[level].slice;
+    for (int64_t first = 0; first < units; first += slice) {
+        run->slices[level] = MIN(first, units - slice);
+        run_nest(run, variant, nest, level + 1);
+    }
+}
+
 static void run_variant(const Device *device, const Variant *variant, const kf_tensor *args,
                         const int64_t *sizes, void *stream) {
     (void)device, (void)stream;
@@ -120,11 +147,13 @@ static void run_variant(const Device *device, const Variant *variant, const kf_t
     if (plan->lots.count)
         run.workspace =
             reserve_workspace(plan_lodge_lots(plan, args, sizes, run.threads, offsets, lodged));
-    for (int i = 0; i < plan->stages.count; i++) {
-        const Loaded *loaded = &variant->kernels[i];
-        notify_observer(variant, i, false);
-        run_stage(&run, &plan->stages.items[i].launch, ((const Code *)loaded->code)->entry);
-        notify_observer(variant, i, true);
+    for (int i = 0; i < plan->stages.count;) {
+        const Nest *nest = plan->stages.items[i].region->nest;
+        if (nest)
+            run_nest(&run, variant, nest, 0);
+        else
+            run_stages(&run, variant, i, i + 1);
+        i = nest ? nest->end : i + 1;
     }
 }
 
@@ -145,6 +174,7 @@ static void open_cpu(Device *device, const char *which, const char *wanted) {
     device_refuse_choice(device, which);
     const Codegen *codegen = device->state = codegen_named(wanted);
     device->target = host_target();
+    device->target.runs_nests = true;
     device->printer = codegen->printer;
     device->codegen = codegen->name;
 }

@@ -57,7 +57,8 @@ static double clock_for(const Variant *variant) {
 
 static void note_time(void *context, const Variant *variant, int stage, bool ended) {
     double *seconds = &((Timing *)context)->seconds[stage];
-    *seconds = clock_for(variant) - (ended ? *seconds : 0);
+    *seconds = clock_for(variant) - *seconds; // So a stage that runs again adds to its time.
+    (void)ended;
 }
 
 static void run_once(void *context) {

@@ -2,6 +2,7 @@
 #include "runtime/variant.h"
 
 #include "data/json.h"
+#include "fuse/nests.h"
 #include "runtime/source.h"
 
 #include <stdatomic.h>
@@ -31,12 +32,16 @@ static int64_t count_of(const Plan *plan, const Region *region, AxisSet axes) {
     return count;
 }
 
+static double repeats(const Plan *plan, const Region *region) {
+    return region->nest ? (double)size_hint(&plan->assumptions, region->nest->rounds) : 1;
+}
+
 // Each element counts once, however many passes read it from cache.
 static void add_access(const Plan *plan, const Region *region, int buffer, AxisSet axes,
                        int64_t *bytes) {
     const Buffer *facts = &plan->fusion.buffers.items[buffer];
     int64_t size = dtype_size(facts->dtype);
-    *bytes = MIN(*bytes + count_of(plan, region, axes) * size,
+    *bytes = MIN(capped((double)*bytes + (double)(count_of(plan, region, axes) * size) * repeats(plan, region)),
                  size_hint(&plan->assumptions, facts->count) * size);
 }
 
@@ -52,7 +57,7 @@ static double count_flops(const Plan *plan, const Region *region) {
         flops += (double)count_of(plan, region, value->kind == R_REDUCE ? terms : value->axes) *
                  (value->op == OP_FMA ? 2 : 1);
     }
-    return flops;
+    return flops * repeats(plan, region);
 }
 
 // The arguments that it reads and writes, and the kernels that made what it reads.
@@ -99,11 +104,14 @@ static void explain_stage(Report *report, int index, Moved *least, int64_t *tota
     *total = capped((double)*total + (double)bytes);
     const char *name = formatted(&report->arena, "%s_%d", plan->graph->name, index);
     json_int_t flops = capped(count_flops(plan, region));
+    const char *schedule = stage->launch.description;
+    if (region->nest)
+        schedule = formatted(&report->arena, "%s, in %.0f slices", schedule, repeats(plan, region));
     const Loaded *loaded = &report->variant->kernels[index];
     json_t *kernel = json_append(
         json_object_get(report->json, "kernels"),
         json_pack("{so ss s[] so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
-                  stage->launch.pattern, "ops", "schedule", text_json(stage->launch.description),
+                  stage->launch.pattern, "ops", "schedule", text_json(schedule),
                   "phases", stage->launch.phases, "bytes", (json_int_t)bytes, "flops", flops,
                   "cached", loaded->cached, "compile_ms", loaded->compile_ms, "reason",
                   text_json(region->reason), "shared_bytes",

@@ -28,7 +28,11 @@ static bool is_for(const Language *language, const Target *target) {
 }
 
 static Target choose_target(Arena *arena, const Language *language, const SourceOrder *order) {
-    if (!order->chip && order->own && is_for(language, order->own)) return *order->own;
+    if (!order->chip && order->own && is_for(language, order->own)) {
+        Target own = *order->own;
+        own.runs_nests &= !language; // Others launch source, and do so once for each kernel.
+        return own;
+    }
     if (!order->chip && (!language || !language->chips)) return host_target();
     if (language && language->printer == &c_printer) return cpu_target(order->chip);
     Text names = {arena};

@@ -178,31 +178,73 @@ static Place place_of(Body *body, int buffer, const Expr *index, const RValue *m
     return place;
 }
 
-// Every other element, out of two vectors that overlap by one so as to end at the last of them.
-static Val load_alternate(Body *body, const RValue *load, Val mask) {
-    int lanes = body->lanes, half = lanes / 2;
+// The step between lanes if it is from 2 to `most`, or else 0.
+static int spread_of(const Body *body, const Expr *index, int most) {
+    const Expr *stride = lane_stride(body, index);
+    int64_t step;
+    bool suits = stride && expr_is_const(stride, &step) && step >= 2 && step <= MIN(most, body->lanes);
+    return suits ? (int)step : 0;
+}
+
+// What lies from `first` on once the lanes are `step` apart, with `filler` between them.
+static Val spread_out(Val vector, Val filler, int step, int first) {
+    int lanes = vector->type.lanes;
     uint8_t picks[MAX_LANES];
-    Val parts[2], none = k_splat(k_const(body->kernel, KF_BOOL, 0), lanes);
-    for (int side = 0; side < 2; side++) {
-        Val own = mask;
+    for (int i = 0; i < lanes; i++)
+        picks[i] = (uint8_t)((first + i) % step && filler != vector ? lanes : (first + i) / step);
+    return k_shuffle(vector, filler, lanes, picks);
+}
+
+static Val spread_mask(Val mask, int step, int first) {
+    return spread_out(mask, k_splat(k_whole(mask, 0), mask->type.lanes), step, first);
+}
+
+// Out of `step` vectors, of which the last moves back so as to end at the last element.
+static Val load_spread(const Array *array, Val offset, int lanes, int step, Val mask) {
+    Val joined = NULL;
+    for (int part = 0; part < step; part++) {
+        int first = MIN(part * lanes, (lanes - 1) * (step - 1));
+        Val own = mask && mask->type.lanes > 1 ? spread_mask(mask, step, first) : mask;
+        Val next = k_load(array, k_offset(offset, first), lanes, own);
+        uint8_t picks[MAX_LANES];
         for (int i = 0; i < lanes; i++)
-            picks[i] = (uint8_t)(i % 2 == side ? side * half + i / 2 : lanes + side * half + i / 2);
-        if (mask && mask->type.lanes > 1) own = k_shuffle(mask, none, lanes, picks);
-        Val offset = k_offset(body_index(body, load->index), (int64_t)side * (lanes - 1));
-        parts[side] = k_load(body_buffer(body, load->source), offset, lanes, own);
+            picks[i] = (uint8_t)(i * step >= part * lanes ? lanes + MIN(i * step - first, lanes - 1)
+                                 : part == 1              ? i * step
+                                                          : i);
+        joined = part ? k_shuffle(joined, next, lanes, picks) : next;
     }
-    for (int i = 0; i < lanes; i++) picks[i] = (uint8_t)(2 * i + (i >= half));
-    return k_shuffle(parts[0], parts[1], lanes, picks);
+    return joined;
+}
+
+// A shuffle draws on two registers at most, so longer steps go a register at a time.
+static Val load_spread_halves(const Array *array, Val offset, int lanes, int step, Val mask) {
+    if (step == 2 || lanes <= offset->kernel->target->vector_bytes / 4)
+        return load_spread(array, offset, lanes, step, mask);
+    Val halves[2];
+    lanes /= 2;
+    for (int i = 0; i < 2; i++)
+        halves[i] = load_spread_halves(array, k_offset(offset, (int64_t)i * lanes * step), lanes, step,
+                                       mask && mask->type.lanes > 1 ? k_slice(mask, i * lanes, lanes) : mask);
+    return k_concat(halves[0], halves[1]);
 }
 
 Val body_load(Body *body, const RValue *load) {
+    const Target *target = body->kernel->target;
     Place place = place_of(body, load->source, load->index, load->mask, load->axes, false);
-    const Expr *stride = lane_stride(body, load->index);
-    bool alternates = stride && expr_is(stride, 2) && !body->kernel->target->subgroup;
-    Val value =
-        alternates ? load_alternate(body, load, place.mask)
-                   : k_load(body_buffer(body, load->source), place.offset, place.lanes, place.mask);
+    const Array *array = body_buffer(body, load->source);
+    int most = target->subgroup ? 0 : MIN(MAX(target->vector_bytes / 8, 2), MOST_SPREAD);
+    int step = spread_of(body, load->index, most);
+    Val value = step ? load_spread_halves(array, body_index(body, load->index), body->lanes, step, place.mask)
+                     : k_load(array, place.offset, place.lanes, place.mask);
     return k_convert(place.reversed ? k_reverse(value) : value, load->dtype);
+}
+
+static void store_spread(const Array *array, Val offset, Val value, int step, Val mask) {
+    int lanes = value->type.lanes;
+    mask = k_splat(mask ? mask : k_const(value->kernel, KF_BOOL, 1), lanes);
+    for (int first = 0; first < step * lanes; first += lanes)
+        k_store(array, k_offset(offset, first), spread_out(value, value, step, first),
+                spread_mask(mask, step, first));
 }
 
 bool body_is_in_place(const Body *body, const Store *store) {
@@ -231,7 +273,10 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
         Val value =
             k_splat(k_convert(body_value(body, stores[i]->value), array->dtype), place.lanes);
         if (place.reversed) value = k_reverse(value);
-        if (streaming && !place.mask &&
+        int step = spread_of(body, stores[i]->index, widest_spread(body->kernel->target));
+        if (step)
+            store_spread(array, body_index(body, stores[i]->index), value, step, place.mask);
+        else if (streaming && !place.mask &&
             (place.reversed ? !body_is_in_place(body, stores[i])
                             : body_can_stream(body, stores[i])))
             k_stream(array, place.offset, value);

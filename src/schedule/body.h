@@ -72,6 +72,12 @@ Val body_test(Body *body, const Expr *index);
 // multiple of `lanes`, for vectors along `axis` that are placed as Body.lead says.
 bool fills_groups(const Region *region, Assumptions *assumptions, const Expr *index, int axis,
                   const Expr *lead, int lanes);
+// On a CPU, lanes up to so many elements apart are read as whole vectors and shuffled,
+enum { MOST_SPREAD = 8 };
+// ... and up to so many are written in that way, which takes masks that cost nothing.
+static inline int widest_spread(const Target *target) {
+    return !target->subgroup && target->least_masked_size == 1 ? MOST_SPREAD : 1;
+}
 Val body_load(Body *body, const RValue *load);
 // Builds everything that the stores need before the first of them, since they may overwrite it.
 void body_store(Body *body, int count, const Store *const *stores, bool streaming);

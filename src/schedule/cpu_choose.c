@@ -2,6 +2,8 @@
 // for other sizes is guarded.
 #include "schedule/cpu.h"
 
+#include "fuse/nests.h"
+
 #include <math.h>
 
 enum {
@@ -102,11 +104,14 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
     ExprPool *pool = region->pool;
     const Expr *bytes = expr_const(pool, 0), *length = extent(c, s->lane_axis);
     int element_size = 0;
+    bool revisited = false;
     EACH (t, c->traffic) {
         if (__builtin_popcount(t->axes) < region->axis_count) continue;
         // The pieces of a join each take a part of the region's points.
         const Expr *count =
             t->load && t->load->mask ? t->buffer->count : region_extent(region, t->axes);
+        if (region->nest && count != t->buffer->count) count = expr_mul(pool, count, region->nest->rounds);
+        revisited |= !t->load && t->buffer->revisited;
         bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
         if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
     }
@@ -114,7 +119,7 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
     s->large =
         s->unroll && must_reach(c, bytes, TUNED(c, "cached_bytes", cache, cache / 16, cache << 10));
 
-    if (!s->large || !element_size || !target->has_streaming || !TUNED(c, "streams", 1, 0)) return;
+    if (!s->large || !element_size || revisited || !target->has_streaming || !TUNED(c, "streams", 1, 0)) return;
     // Part of a line that is streamed and part that is not cost more than neither.
     int64_t step = (int64_t)s->unroll * s->lanes;
     if (step * element_size < LINE_BYTES) return;

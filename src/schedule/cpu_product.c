@@ -1,4 +1,4 @@
-// What the patterns for contractions share: the choice among them, cuts, tasks and the epilogue.
+// What the patterns for contractions share: the choice among them, cuts and tasks.
 #include "schedule/cpu_product.h"
 
 #include "schedule/cpu.h"
@@ -6,8 +6,6 @@
 #include <math.h>
 
 enum { LEAST_POINTS = 2048, PLENTY_OF_TASKS = 32 };
-
-const Expr *main_store(const Products *p) { return p->chooser.region->stores.items[0].index; }
 
 int first_sharing(const Products *p, int product, int side) {
     const SumOfProducts *products = p->contraction.products.items;
@@ -20,35 +18,6 @@ kf_dtype widest_dtype(const Products *p) {
     EACH (product, p->contraction.products)
         if (dtype_size(product->sum->dtype) == 8) return KF_F64;
     return KF_F32;
-}
-
-// A costly epilogue has enough to overlap in fewer registers, and takes long to compile.
-int epilogue_lanes(const Products *p, int registers) {
-    int cost = 0;
-    EACH (value, p->chooser.region->values)
-        if ((*value)->pass && (*value)->kind == R_OP) cost += op_info[(*value)->op].cost;
-    return MIN(registers, cost > 100  ? 1
-                          : cost > 40 ? 2
-                                      : 4) *
-           register_lanes(p->chooser.context->target);
-}
-
-bool stores_can_repeat(const Body *body) {
-    EACH (store, body->region->stores)
-        if (body_is_in_place(body, store) || store->mask) return false;
-    return true;
-}
-
-void run_epilogue(Products *p, const Val *sums) {
-    Body *body = &p->body;
-    int count = body->region->stores.count;
-    for (int i = 0; i < p->contraction.products.count; i++) {
-        const RValue *sum = p->contraction.products.items[i].sum;
-        body_define(body, sum, k_convert(sums[i], sum->dtype));
-    }
-    const Store **stores = NEW_ARRAY(body->kernel->arena, const Store *, count);
-    for (int i = 0; i < count; i++) stores[i] = &body->region->stores.items[i];
-    body_store(body, count, stores, false);
 }
 
 // ---- Cuts ----
@@ -80,6 +49,17 @@ void cut_depth(Products *p, int64_t points, int grain) {
         }
         points = cut_axis(p, shortest, points, shortest == innermost(p->depth) ? grain : 1);
         left &= ~(1U << shortest);
+    }
+}
+
+void span_depth(Products *p) {
+    const Chooser *c = &p->chooser;
+    for (int i = 0; i < p->depth.count; i++) {
+        const Expr *size = extent(c, p->depth.axes[i]);
+        int64_t most = 1;
+        while (size->lo < size->hi && at_least(c, size, most + 1)) most = 2 * most + 1;
+        p->box.along[p->depth.axes[i]] =
+            (Span){k_int(p->body.kernel, 0), body_index(&p->body, size), MAX(most, size->lo)};
     }
 }
 
@@ -189,7 +169,8 @@ bool schedule_products(Region *region, const ScheduleContext *context, Launch *l
     if (!find_contraction(region, c) || !is_worth_it(&p)) return false;
     group_axes(&p);
     if (points(&p.chooser, c->sides[0]) > points(&p.chooser, c->sides[1])) swap_sides(c);
-    if (!build_taps(&p) && !build_stencil(&p) && !build_dots(&p) && !build_tiled(&p)) return false;
+    if (!build_taps(&p) && !build_direct(&p) && !build_stencil(&p) && !build_dots(&p) &&
+ !build_tiled(&p)) return false;
     k_end(p.task[1]);
     k_end(p.task[0]);
     kernel_drop_dead(p.body.kernel);

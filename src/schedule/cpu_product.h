@@ -2,6 +2,7 @@
 // which axis runs across the lanes:
 //
 // `tiled`    one axis of the second side, the columns. The rows are all axes of the first side.
+// `direct`   a row of an image that is read from a padded patch. The rows are channels.
 // `dots`     the depth, where the first side is too small for packing the second to pay.
 // `stencil`  the one that is stored densely, where windows slide and one side is small.
 // `taps`     the depth or the batch, in the gradient of a stencil's weights.
@@ -31,6 +32,7 @@ typedef struct {
 
 // Each returns false, having built nothing, if it does not suit. The first side is the smaller.
 bool build_taps(Products *p);
+bool build_direct(Products *p);
 bool build_stencil(Products *p);
 bool build_dots(Products *p);
 bool build_tiled(Products *p);
@@ -52,6 +54,8 @@ typedef struct {
 
 // Gives the axes their roles and cuts, which may exchange the sides.
 bool choose_tiles(Tiled *t);
+// For each result, with the best roles.
+double tiled_cycles(Products p);
 bool runs_along_any(const Chooser *c, const RValue *value, AxisSet axes);
 // Whether a first operand is read where it lies.
 bool rows_stay(const Products *p, const RValue *value);
@@ -69,8 +73,6 @@ Val patch_value(Products *p, Patches patches, int product, int side);
 
 // ---- cpu_product.c ----
 
-// The index of the store whose layout matters most.
-const Expr *main_store(const Products *p);
 // The first product that has the same operand on that side.
 int first_sharing(const Products *p, int product, int side);
 // KF_F64 if any sum has 8 bytes, else KF_F32.
@@ -79,15 +81,31 @@ kf_dtype widest_dtype(const Products *p);
 void cut_to_fit(Products *p, Order order, int64_t points, int grain);
 // The same for the depth, where the short axes are whole: those are a window's taps.
 void cut_depth(Products *p, int64_t points, int grain);
+// Or, once the task is open, makes the whole depth one part.
+void span_depth(Products *p);
 // Lets threads share the depth, if that leaves them larger boxes than sharing the results would.
 void split_depth(Products *p);
 // Cuts finer until threads have about equal work, and opens the task, which sets the box.
 void open_task(Products *p);
+
+// ---- cpu_epilogue.c ----
+
+// The index of the store whose layout matters most, and its step along an axis.
+const Expr *main_store(const Products *p);
+double store_step(const Products *p, int axis);
+// For one register of results.
+double storing_cycles(const Products *p, int lane_axis);
 // Of at most so many registers.
 int epilogue_lanes(const Products *p, int registers);
 bool stores_can_repeat(const Body *body);
 // Defines the sums, by product, and stores what follows from them.
 void run_epilogue(Products *p, const Val *sums);
+// Whether they outgrow the cores' own caches. An epilogue's accesses come in a burst, so the loop
+// that multiplies should then fetch their lines.
+bool results_are_far(const Products *p);
+// For so many positions along an axis, from the bound ones, which may be out of range.
+void prefetch_run(Body *body, int buffer, const Expr *index, int axis, int count);
+void prefetch_epilogue(Products *p, int axis, int count);
 
 // ---- cpu_totals.c ----
 

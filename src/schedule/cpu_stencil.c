@@ -107,6 +107,21 @@ static void finish_group(const Stencil *s, Val *sums) {
     k_end(g);
 }
 
+// The same vectors of the next group, in memory.
+static void prefetch_group(const Stencil *s) {
+    Products *p = s->p;
+    Body *body = &p->body;
+    const RValue *load = main_load(&p->chooser, operand(p, 0, 1));
+    Val first = k_offset(s->positions[0], s->group);
+    Val next = k_loop(first, k_offset(first, s->group), 1);
+    body_bind(body, s->group_axis, next);
+    prefetch_epilogue(p, body->lane_axis, body->lanes);
+    for (int i = 0; i < p->depth.count; i++)
+        body_bind(body, p->depth.axes[i], k_offset(p->box.along[p->depth.axes[i]].length, -1));
+    prefetch_run(body, load->source, load->index, body->lane_axis, body->lanes);
+    k_end(next);
+}
+
 static void make_vector(const Walk *walk) {
     Stencil *s = walk->context;
     Body *body = walk->body;
@@ -116,6 +131,7 @@ static void make_vector(const Walk *walk) {
         kf_dtype dtype = working_dtype(s->p->contraction.products.items[i / s->group].sum->dtype);
         sums[i] = k_splat(k_const(body->kernel, dtype, 0), body->lanes);
     }
+    if (s->group > 1 && results_are_far(s->p) && main_load(&s->p->chooser, operand(s->p, 0, 1))) prefetch_group(s);
     if (s->group > 1) k_make_room(body->kernel);
     walk_box(&(Walk){body, walk->box, s->p->depth, add_tap, s,
                      .unroll = s->group > 1 ? UNROLLED_TAPS / 3 : UNROLLED_TAPS, .carried = count,
@@ -143,18 +159,6 @@ static bool suits(const Products *p) {
     return points(c, contraction->sides[0]) < 0.75 * register_lanes(c->context->target) &&
            sliding_axes(p, operand(p, 0, 1)) &&
            !may_reach(c, region_extent(c->region, contraction->depth), MOST_TAPS + 1);
-}
-
-// The whole depth is one part.
-static void span_depth(Products *p) {
-    const Chooser *c = &p->chooser;
-    for (int i = 0; i < p->depth.count; i++) {
-        const Expr *size = extent(c, p->depth.axes[i]);
-        int64_t most = 1;
-        while (size->lo < size->hi && at_least(c, size, most + 1)) most = 2 * most + 1;
-        p->box.along[p->depth.axes[i]] =
-            (Span){k_int(p->body.kernel, 0), body_index(&p->body, size), MAX(most, size->lo)};
-    }
 }
 
 // The last axis that fills half a register, if any does.

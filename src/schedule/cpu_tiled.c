@@ -188,6 +188,16 @@ static void prefetch_columns(const Tiled *t, const RValue *value, Span strip, Va
     body_bind(body, axis, depth.begin);
 }
 
+static void prefetch_results(const Tiled *t, Val first, Span columns) {
+    Products *p = t->p;
+    Val branch = k_if(p->last), row = k_loop(first, k_offset(first, t->shape.rows), 1);
+    bind_point(&p->body, &p->box, p->rows, row);
+    body_bind(&p->body, p->column_axis, columns.begin);
+    prefetch_epilogue(p, p->column_axis, t->shape.lanes);
+    k_end(row);
+    k_end(branch);
+}
+
 static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, bool keeps) {
     Products *p = t->p;
     Body *body = &p->body;
@@ -209,6 +219,7 @@ static void multiply_strip(const Tiled *t, Rows *rows, Span strip, Val offset, b
     Val total = keeps
                     ? k_add(k_add(offset, k_scale(row, lanes)), column_offset(p->totals[0], column))
                     : zero;
+    if (p->last && !p->transposes && results_are_far(p)) prefetch_results(t, row, columns);
     for (int i = 0; i < count; i++) {
         if (first_sharing(p, i, 0) == i && t->packs) prefetch_rows(t, &rows[i], strip, column);
         if (t->fetches && first_sharing(p, i, 1) == i)

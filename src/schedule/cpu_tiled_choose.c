@@ -46,10 +46,6 @@ static int64_t column_count(const Products *p) {
 
 // ---- Roles ----
 
-static double store_step(const Products *p, int axis) {
-    const Expr *stride = region_stride(p->chooser.region, main_store(p), axis);
-    return stride ? fabs((double)hint(&p->chooser, stride)) : INFINITY;
-}
 
 // Unpacked columns make a stream for each step of the depth. The prefetchers follow only a few, and
 // those a multiple of a page apart share one set of the first cache.
@@ -103,9 +99,8 @@ static double packing_cycles(const Tiled *t) {
     return has_long_runs(p, right) ? prologue + 4 : 2 * prologue + 16;
 }
 
-static double storing_cycles(const Products *p) {
-    if (p->transposes) return store_step(p, innermost(p->rows)) > 1 ? 24 : 6;
-    return store_step(p, p->column_axis) > 1 ? 32 : 2;
+static double finishing_cycles(const Products *p) {
+    return p->transposes ? 4 + storing_cycles(p, innermost(p->rows)) : storing_cycles(p, p->column_axis);
 }
 
 // For each result. Starting and ending a tile takes about as long as eight steps.
@@ -116,13 +111,13 @@ static double cycles_of(const Tiled *t) {
            depth = points(&p->chooser, p->contraction.depth), lanes = register_lanes(target);
     double step = tile_cycles(target, widest_dtype(p), t->shape, row_count(p), column_count(p));
     double vectors = ceil(columns / lanes), staging = rows_stay(p, operand(p, 0, 0)) ? 2 : 6;
-    double cycles = (depth + 8) * step + rows * vectors * storing_cycles(p) +
+    double cycles = (depth + 8) * step + rows * vectors * finishing_cycles(p) +
                     depth * vectors * packing_cycles(t) * ceil(rows / MOST_ROWS) +
                     depth * rows / lanes * staging * ceil(columns / MOST_ROWS);
     return cycles / rows / columns;
 }
 
-static void choose_roles(Tiled *t) {
+static Ranking rank_roles(Tiled *t) {
     Products *p = t->p;
     Ranking ranking = NO_RANKING;
     for (int turn = 0; turn < 2; turn++, swap_sides(&p->contraction)) {
@@ -132,7 +127,14 @@ static void choose_roles(Tiled *t) {
             rank_axis(&ranking, a, cycles_of(t));
         }
     }
-    int best = tuned_axis(&p->chooser, "column_axis", ranking);
+    return ranking;
+}
+
+double tiled_cycles(Products p) { return rank_roles(&(Tiled){&p}).costs[0]; }
+
+static void choose_roles(Tiled *t) {
+    Products *p = t->p;
+    int best = tuned_axis(&p->chooser, "column_axis", rank_roles(t));
     ENSURE(best != NO_AXIS);
     if (p->contraction.sides[0] >> best & 1) swap_sides(&p->contraction);
     take_columns(t, best);

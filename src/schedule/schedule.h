@@ -40,6 +40,7 @@ typedef struct {
     const Expr *bytes, *size;
     const RValue *formula;
     const TensorMap *map;
+    const struct Advance *advance; // of a buffer in a nest, or NULL; see fuse/nests.h
 } Slot;
 
 // The bits of a slot that has a `size`.
