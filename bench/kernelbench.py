@@ -19,15 +19,25 @@ import torch
 from kernfuse._problems.kernelbench import BenchProblem
 from kernfuse._report import recording
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench import agreement, machine, sweep
 from bench.kernelbench_sizes import BATCH, sized, without_dropout
-from bench.speed import interleaved, restart_with
+from bench.speed import interleaved, restart_with, speedup
 
 SMALL = 20_000
 MOST_LOST = 0.01  # If eager loses more of its result to rounding, a comparison proves little.
 STRICT_TARGETS = {"level1": 100, "level2": 100, "level3": 42}
+
+
+class _SampleBySample(TorchDispatchMode):
+    """In f64 a convolution unfolds its whole batch at once, which can take all of memory."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is torch.ops.aten.convolution.default:
+            return torch.cat([op(sample, *args[1:]) for sample in args[0].split(1)])
+        return op(*args, **(kwargs or {}))
 
 
 def _twin(model: nn.Module) -> nn.Module:
@@ -71,7 +81,8 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
     @cache
     def exact() -> list[Any]:
         wide = copy.deepcopy(model).double()
-        return _results(wide, wide, agreement.in_f64(inputs))
+        with _SampleBySample():  # type: ignore[no-untyped-call]
+            return _results(wide, wide, agreement.in_f64(inputs))
 
     eager = _twin(model)
     wanted, rtol = _results(eager, eager, inputs), problem.tolerance
@@ -130,18 +141,12 @@ def cases(options: argparse.Namespace) -> dict[str, sweep.Case]:
     return found
 
 
-def speedup(outcome: sweep.Outcome) -> float:
-    peers = dict(outcome["seconds"])
-    ours = peers.pop("kernfuse")
-    return float(min(peers.values()) / ours)
-
-
 def print_row(outcome: sweep.Outcome) -> None:
     seconds = outcome.get("seconds", {})
     times = [seconds.get(name) for name in ("eager", "Inductor", "kernfuse")]
     cells = [outcome["case"], outcome["verdict"], outcome.get("kernels", "-")]
     cells += ["-" if t is None else f"{t * 1e3:.2f}" for t in times]
-    cells.append(f"{speedup(outcome):.2f}" if seconds else "-")
+    cells.append(f"{speedup(seconds):.2f}" if seconds else "-")
     cells.append(", ".join(f"{k}={v}" for k, v in outcome.get("sizes", {}).items()))
     left = [f"{count} x {op}" for op, count in outcome.get("left", {}).items()]
     cells.append("; ".join(filter(None, [*left, outcome["detail"]])))
@@ -154,7 +159,7 @@ def print_summary(level: str, outcomes: list[sweep.Outcome]) -> None:
     line += f"{counts['strict']} under strict"
     if level in STRICT_TARGETS:
         line += f" (target for the whole level: {STRICT_TARGETS[level]})"
-    if ratios := [speedup(o) for o in outcomes if "seconds" in o and o["verdict"] == "strict"]:
+    if ratios := [speedup(o["seconds"]) for o in outcomes if "seconds" in o and o["verdict"] == "strict"]:
         line += f"; speed over the peer: geomean {geometric_mean(ratios):.2f}, "
         line += f"worst {min(ratios):.2f}"
     print(line)
@@ -204,6 +209,7 @@ def main() -> int:
     settings = {
         name: getattr(options, name) for name in ("device", "small", "rounds", "no_inductor")
     }
+    settings["machine"] = machine.description()
     levels: dict[str, list[sweep.Outcome]] = {}
     for outcome in sweep.run(options.cases, settings, options):
         print_row(outcome)

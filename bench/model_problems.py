@@ -95,7 +95,7 @@ def _text(model: Any, rows: int, length: int, padded: bool = False) -> dict[str,
     return batch
 
 
-def _inputs(family: str, model: Any, tiny: bool) -> dict[str, Any]:
+def inputs_of(family: str, model: Any, tiny: bool) -> dict[str, Any]:
     rows, length, side = (2, 9, 32) if tiny else (4, 128, 224)
     if family in ("resnet", "vit"):
         return {"pixel_values": torch.randn(rows, 3, side, side)}
@@ -113,13 +113,18 @@ def _inputs(family: str, model: Any, tiny: bool) -> dict[str, Any]:
 
 
 def _forward(family: str, model: Any, wrap: Wrap, tiny: bool) -> Step:
-    inputs, compiled = _inputs(family, model, tiny), wrap(model)
+    inputs, compiled = inputs_of(family, model, tiny), wrap(model)
     return torch.no_grad()(lambda _: compiled(**inputs)[0])
+
+
+def prompt_of(model: Any, tiny: bool) -> tuple[dict[str, Tensor], int]:
+    """And the number of new tokens."""
+    return _text(model, 1, 5 if tiny else 16, padded=True), 4 if tiny else NEW_TOKENS
 
 
 def generating(family: str, model: Any, wrap: Wrap, tiny: bool, cache: str = "static") -> Step:
     """Greedily. The result is the logits of each new token."""
-    prompt, count = _text(model, 1, 5 if tiny else 16, padded=True), 4 if tiny else NEW_TOKENS
+    prompt, count = prompt_of(model, tiny)
     settings = transformers.GenerationConfig(  # type: ignore[no-untyped-call]
         min_new_tokens=count,
         max_new_tokens=count,

@@ -29,6 +29,7 @@ from torch.utils._pytree import tree_leaves
 
 from bench import machine, sweep
 from bench.model_problems import NEW_TOKENS, PROBLEMS, Problem, results, uncompiled
+from bench.speed import interleaved, restart_with, speedup
 
 Clock = Callable[[], float]
 
@@ -44,7 +45,6 @@ class Contender:
         self.name, self._problem, self._options = name, problem, options
         self.clock: Clock = cpu_time if options.cpu_time else time.perf_counter
         self.backend_seconds = 0.0
-        self.seconds: list[float] = []
         self.model, self.step = problem.start(
             uncompiled if name == "eager" else self._compiled, options.tiny
         )
@@ -74,11 +74,6 @@ class Contender:
         self.backend_seconds, began = 0, self.clock()
         taken = [self.step(number) for number in range(1 + self._problem.trains)]
         return self.clock() - began, taken
-
-    def time_step(self) -> None:
-        began = self.clock()
-        self.step(0)
-        self.seconds.append(self.clock() - began)
 
     def peak_bytes(self) -> int:
         """Weights, an optimiser's state, and the most that a step adds to the resident memory."""
@@ -142,39 +137,39 @@ def measure(problem: Problem, options: argparse.Namespace) -> sweep.Outcome:
         name = f"{kind}{problem.name}-{torch.get_num_threads()}-{torch.__version__}"
         folder = sweep.state_folder() / "inductor" / name
         outcome["inductor_compile"] = inductor_times(contenders[-1], folder)
+    calls = {contender.name: functools.partial(contender.step, 0) for contender in contenders}
+    if options.onnx and not problem.trains:
+        from bench import onnx_peer
+
+        name = f"{'tiny-' * options.tiny}{problem.name}-{torch.__version__}"
+        step = onnx_peer.start(problem, options.tiny, sweep.state_folder() / "onnx" / name)
+        if detail := problem.mismatch(step(0), wanted):
+            return {"verdict": "error", "detail": f"ONNX Runtime is {detail}"}
+        calls["onnx"] = functools.partial(step, 0)
     with recording() as report:
         ours.step(0)
     if not report.programs or report.fallbacks:
         return {"verdict": "wrong", "detail": f"it did not run in our programs alone: {report}"}
     if not checked:
         eager.step(0)
-    for _ in range(options.rounds):
-        for contender in contenders:
-            contender.time_step()
-    outcome["seconds"] = {contender.name: median(contender.seconds) for contender in contenders}
-    outcome["dynamo"] = first_seconds - outcome["compile"] - len(taken) * median(ours.seconds)
+    seconds = outcome["seconds"] = interleaved(calls, options.rounds, 0, ours.clock)
+    outcome["dynamo"] = first_seconds - outcome["compile"] - len(taken) * seconds["kernfuse"]
     outcome["bytes"] = {contender.name: contender.peak_bytes() for contender in (eager, ours)}
     if options.profile:
         print_profile(ours)
     return {"verdict": "right" if checked else "ran", **outcome}
 
 
-def speedup(outcome: sweep.Outcome) -> float:
-    seconds = dict(outcome["seconds"])
-    ours = seconds.pop("kernfuse")
-    return float(min(seconds.values()) / ours)
-
-
 def row(outcome: sweep.Outcome) -> list[str]:
     cells = [outcome["case"], outcome["verdict"]]
     if "seconds" not in outcome:
         return [*cells, outcome["detail"]]
-    for name in "eager", "inductor", "kernfuse":
+    for name in "eager", "inductor", "onnx", "kernfuse":
         seconds = outcome["seconds"].get(name)
         cells.append(f"{seconds * 1e3:.0f}" if seconds else "")
         if seconds and "generate" in outcome["case"]:
             cells[-1] += f" ({NEW_TOKENS / seconds:.1f} tokens/s)"
-    cells.append(f"{speedup(outcome):.2f}")
+    cells.append(f"{speedup(outcome['seconds']):.2f}")
     cells += [f"{outcome['bytes'][name] / 2**20:.0f}" for name in ("eager", "kernfuse")]
     cells += [f"{outcome['dynamo']:.1f}", f"{outcome['compile']:.2f}"]
     peer = outcome.get("inductor_compile")
@@ -205,21 +200,23 @@ def main() -> int:
     )
     sweep.add_arguments(parser, timeout=3600)
     parser.add_argument("--no-inductor", action="store_true", help="the peer is then eager")
+    parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime in inference")
     parser.add_argument("--speed-only", action="store_true", help="do not follow training's losses")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--tiny", action="store_true", help="the tests' configurations")
     parser.add_argument("--profile", action="store_true", help="print our slowest kernels")
     parser.add_argument("--rounds", type=int, default=7, help="of timing (default 7)")
     options = parser.parse_args()
-    recorded = "device", "no_inductor", "speed_only", "cpu_time", "tiny"
+    restart_with({})
+    recorded = "device", "no_inductor", "onnx", "speed_only", "cpu_time", "tiny"
     settings = {name: getattr(options, name) for name in recorded}
-    settings["threads"] = torch.get_num_threads()
+    settings["machine"] = machine.description()
     if options.cpu_time:
         torch._inductor.config.compile_threads = 1
 
     print(f"{machine.description()}\n")
-    header = ["model", "verdict", "eager ms", "Inductor ms", "our ms", "speed-up", "eager MiB"]
-    header += ["our MiB", "Dynamo s", "our compile s", "Inductor's s", "ratio"]
+    header = ["model", "verdict", "eager ms", "Inductor ms", "ONNX Runtime ms", "our ms"]
+    header += ["speed-up", "eager MiB", "our MiB", "Dynamo s", "our compile s", "Inductor's s", "ratio"]
     print(f"| {' | '.join(header)} |\n|---|---|{'--:|' * (len(header) - 2)}", flush=True)
     speedups: dict[bool, list[float]] = {False: [], True: []}
     failed = False
@@ -228,7 +225,7 @@ def main() -> int:
         for outcome in sweep.run(case, settings, options):
             print(f"| {' | '.join(row(outcome))} |", flush=True)
             failed |= outcome["verdict"] in sweep.FAILURES
-            speedups[problem.trains] += [speedup(outcome)] if "seconds" in outcome else []
+            speedups[problem.trains] += [speedup(outcome["seconds"])] if "seconds" in outcome else []
     print()
     for trains, name, target in (False, "Inference", 1.15), (True, "Training", 1.05):
         if found := speedups[trains]:

@@ -31,6 +31,13 @@ class Problem:
         step = threads * self.matrices * math.prod(self.row) * self.dtype.itemsize
         return (size // step + 1) * threads
 
+    def within(self, size: int) -> Problem:
+        """With rows short enough that two of them have at most `size` bytes."""
+        first, *rest = self.row
+        while first > 1 and 2 * first * math.prod(rest) * self.dtype.itemsize > size:
+            first //= 2
+        return replace(self, row=(first, *rest))
+
     def inputs(self, rows: int, scale: float = 1) -> list[Tensor]:
         shape = (rows, *self.row)
         stored = (*shape[:-2], shape[-1], shape[-2]) if self.transposed else shape
