@@ -27,6 +27,7 @@ from bench.kernelbench_sizes import BATCH, sized, without_dropout
 from bench.speed import interleaved, restart_with, speedup
 
 SMALL = 20_000
+FEW = 16
 MOST_LOST = 0.01  # If eager loses more of its result to rounding, a comparison proves little.
 STRICT_TARGETS = {"level1": 100, "level2": 100, "level3": 42}
 
@@ -58,9 +59,11 @@ def _compiled(model: nn.Module, strict: bool, device: str) -> Any:
     )
 
 
-def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[str, Any]]:
+def _checked(problem: BenchProblem, device: str, stirred: bool = False) -> tuple[sweep.Outcome, dict[str, Any]]:
     """The outcome, and a call in eager and one in kernfuse."""
     model, inputs = without_dropout(problem.model()), problem.make_inputs()
+    for weight in model.parameters() if stirred else ():
+        weight.add_(torch.randn_like(weight), alpha=float(weight.min() == weight.max()) / 2)
     outcome: sweep.Outcome = {"verdict": "strict", "detail": "", "sizes": problem.changed}
     for strict in True, False:
         ours = _compiled(twin := _twin(model), strict, device)
@@ -103,6 +106,18 @@ def _checked(problem: BenchProblem, device: str) -> tuple[sweep.Outcome, dict[st
     return outcome, {"eager": partial(eager, *inputs), "kernfuse": partial(ours, *inputs)}
 
 
+def _steadier(problem: BenchProblem, device: str, why: str) -> sweep.Outcome:
+    """A batch norm over two values is all rounding, and so is the mean of a norm with no bias."""
+    batch = dict(problem._knobs()).get(BATCH, FEW)
+    if batch < FEW:
+        how, problem = f"at a batch of {FEW * batch}", problem._with([BATCH], FEW * batch)
+    else:
+        how = "with random values for weights that start as a constant"
+    other = _checked(problem, device, stirred=batch >= FEW)[0]
+    notes = other["detail"], f"judged {how}, since otherwise {why}"
+    return {"verdict": other["verdict"], "detail": "; ".join(filter(None, notes))}
+
+
 @torch.no_grad()
 def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
     torch.compiler.reset()
@@ -113,12 +128,8 @@ def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
         warnings.simplefilter("ignore")
         problem = sized(path, options.small, options.sizes)
         outcome, calls = _checked(problem, options.device)
-        batch = dict(problem._knobs()).get(BATCH)
-        if outcome["verdict"] == "unstable" and batch:  # as a batch norm over two values is
-            larger = _checked(problem._with([BATCH], 16 * batch), options.device)[0]
-            note = f"judged at a batch of {16 * batch}, since at {batch} {outcome['detail']}"
-            detail = "; ".join(filter(None, [larger["detail"], note]))
-            outcome |= {"verdict": larger["verdict"], "detail": detail}
+        if outcome["verdict"] == "unstable":
+            outcome |= _steadier(problem, options.device, outcome["detail"])
         if options.rounds and outcome["verdict"] != "wrong":
             if not options.no_inductor:
                 machine.inductor_isa()

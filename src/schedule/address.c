@@ -247,6 +247,20 @@ static void store_spread(const Array *array, Val offset, Val value, int step, Va
                 spread_mask(mask, step, first));
 }
 
+// Unlike a scatter, this works out one address.
+static void store_lane_by_lane(const Array *array, Val offset, Val value, int64_t step) {
+    for (int i = 0; i < value->type.lanes; i++)
+        k_store(array, k_offset(offset, i * step), k_slice(value, i, 1), NULL);
+}
+
+// The step between lanes of a store that has no vector instruction and no mask, or else 0.
+static int64_t scalar_step(const Body *body, const Store *store, Place place) {
+    const Expr *stride = lane_stride(body, store->index);
+    int64_t step;
+    bool suits = !body->kernel->target->subgroup && !place.mask && place.offset->type.lanes > 1;
+    return suits && stride && expr_is_const(stride, &step) ? step : 0;
+}
+
 bool body_is_in_place(const Body *body, const Store *store) {
     EACH (value, body->region->values)
         if ((*value)->kind == R_LOAD && (*value)->source == store->buffer) return true;
@@ -276,6 +290,9 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
         int step = spread_of(body, stores[i]->index, widest_spread(body->kernel->target));
         if (step)
             store_spread(array, body_index(body, stores[i]->index), value, step, place.mask);
+        else if (scalar_step(body, stores[i], place))
+            store_lane_by_lane(array, body_index(body, stores[i]->index), value,
+                               scalar_step(body, stores[i], place));
         else if (streaming && !place.mask &&
             (place.reversed ? !body_is_in_place(body, stores[i])
                             : body_can_stream(body, stores[i])))

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { LEAST_POINTS = 2048, PLENTY_OF_TASKS = 32 };
+enum { LEAST_POINTS = 2048, PLENTY_OF_TASKS = 32, FEW_TAPS = 16 };
 
 int first_sharing(const Products *p, int product, int side) {
     const SumOfProducts *products = p->contraction.products.items;
@@ -47,6 +47,9 @@ void cut_depth(Products *p, int64_t points, int grain) {
             int axis = p->depth.axes[i];
             if (left >> axis & 1 && length_of(p, axis) <= length_of(p, shortest)) shortest = axis;
         }
+        // A few taps are unrolled only if they are whole.
+        if (left >> innermost(p->depth) & 1 && length_of(p, innermost(p->depth)) <= FEW_TAPS)
+            shortest = innermost(p->depth);
         points = cut_axis(p, shortest, points, shortest == innermost(p->depth) ? grain : 1);
         left &= ~(1U << shortest);
     }
