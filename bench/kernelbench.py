@@ -59,7 +59,9 @@ def _compiled(model: nn.Module, strict: bool, device: str) -> Any:
     )
 
 
-def _checked(problem: BenchProblem, device: str, stirred: bool = False) -> tuple[sweep.Outcome, dict[str, Any]]:
+def _checked(
+    problem: BenchProblem, device: str, stirred: bool = False
+) -> tuple[sweep.Outcome, dict[str, Any]]:
     """The outcome, and a call in eager and one in kernfuse."""
     model, inputs = without_dropout(problem.model()), problem.make_inputs()
     for weight in model.parameters() if stirred else ():
@@ -170,7 +172,9 @@ def print_summary(level: str, outcomes: list[sweep.Outcome]) -> None:
     line += f"{counts['strict']} under strict"
     if level in STRICT_TARGETS:
         line += f" (target for the whole level: {STRICT_TARGETS[level]})"
-    if ratios := [speedup(o["seconds"]) for o in outcomes if "seconds" in o and o["verdict"] == "strict"]:
+    if ratios := [
+        speedup(o["seconds"]) for o in outcomes if "seconds" in o and o["verdict"] == "strict"
+    ]:
         line += f"; speed over the peer: geomean {geometric_mean(ratios):.2f}, "
         line += f"worst {min(ratios):.2f}"
     print(line)

@@ -216,7 +216,15 @@ def main() -> int:
 
     print(f"{machine.description()}\n")
     header = ["model", "verdict", "eager ms", "Inductor ms", "ONNX Runtime ms", "our ms"]
-    header += ["speed-up", "eager MiB", "our MiB", "Dynamo s", "our compile s", "Inductor's s", "ratio"]
+    header += [
+        "speed-up",
+        "eager MiB",
+        "our MiB",
+        "Dynamo s",
+        "our compile s",
+        "Inductor's s",
+        "ratio",
+    ]
     print(f"| {' | '.join(header)} |\n|---|---|{'--:|' * (len(header) - 2)}", flush=True)
     speedups: dict[bool, list[float]] = {False: [], True: []}
     failed = False
@@ -225,7 +233,9 @@ def main() -> int:
         for outcome in sweep.run(case, settings, options):
             print(f"| {' | '.join(row(outcome))} |", flush=True)
             failed |= outcome["verdict"] in sweep.FAILURES
-            speedups[problem.trains] += [speedup(outcome["seconds"])] if "seconds" in outcome else []
+            speedups[problem.trains] += (
+                [speedup(outcome["seconds"])] if "seconds" in outcome else []
+            )
     print()
     for trains, name, target in (False, "Inference", 1.15), (True, "Training", 1.05):
         if found := speedups[trains]:

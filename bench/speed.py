@@ -202,7 +202,9 @@ def main() -> None:
     if not options.cached:
         print_summary(rows, not options.no_peers)
     elif not options.no_peers:
-        report_target("\nspeed over the peer, geomean", geometric_mean(r.speedup for r in rows), 1.5)
+        report_target(
+            "\nspeed over the peer, geomean", geometric_mean(r.speedup for r in rows), 1.5
+        )
 
 
 if __name__ == "__main__":

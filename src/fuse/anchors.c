@@ -183,7 +183,8 @@ static bool must_anchor(Fuser *fuser, const Estimate *own, Tensor node) {
     if (node_stores(node) || node->kind == NODE_SCAN || node->kind == NODE_SORT ||
         fuser->facts[node->id].last_use >= own->spoilt_at || own->cost > LARGEST_COST)
         return true;
-    if (node->kind == NODE_VIEW) return own->divisions >= DEEPEST_DIVISION || picks_few(fuser, own, node);
+    if (node->kind == NODE_VIEW)
+        return own->divisions >= DEEPEST_DIVISION || picks_few(fuser, own, node);
     // Packing would test each element for its piece, and do so again for each task.
     if (own->multiplied && only_presents(node)) return own->reused && is_join(node);
     // Between two products, arithmetic is the first one's epilogue rather than the other's

@@ -11,8 +11,10 @@ static void assign_buffers(Fuser *fuser) {
                 node->kind == NODE_UPDATE)
                 continue;
             writer->buffer = result->buffers.count;
-            PUSH(fuser->arena, result->buffers,
-                 (Buffer){node->dtype, shape_extent(fuser->pool, &node->shape)});
+            PUSH(
+                fuser->arena, result->buffers,
+                (Buffer){node->dtype, shape_extent(fuser->pool, &node->shape),
+                         .innermost = fuser->abilities.layouts ? innermost_dim(fuser, writer) : 0});
         }
     }
 }

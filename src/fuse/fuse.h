@@ -9,6 +9,7 @@ typedef struct {
     const Expr *count;
     const char *name; // NULL between regions
     const Expr *held; // of the elements, if one nest has it to itself; or else NULL
+    int innermost;    // the dimension that is moved there, or 0 if all are row-major
     bool revisited;   // the nest that writes it comes back to it
     bool misaligned;  // on a GPU: its address may be no multiple of Target.vector_bytes
 } Buffer;
@@ -22,6 +23,8 @@ typedef struct {
 typedef struct {
     int64_t widest_attention; // as the Target's
     bool chains;              // attention with no softmax, as in its own gradients
+    bool siblings;            // products that share nothing but an operand, in one region
+    bool layouts;             // see layouts.c
     bool nests;               // see nests.h
 } Abilities;
 

@@ -93,6 +93,8 @@ Tensor effective_version(const Fuser *fuser, Tensor node);
 // Fills in what a lone anchor reads and defines, and returns its cost.
 int trace_accesses(Fuser *fuser, Anchor *anchor);
 void form_groups(Fuser *fuser);
+// For the anchor's buffer, as Buffer.innermost.
+int innermost_dim(Fuser *fuser, const Anchor *writer);
 // NULL if nothing reads the group after all, as when a slice leaves out a joined piece.
 Region *lower_group(Fuser *fuser, const Group *group);
 

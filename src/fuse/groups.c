@@ -6,7 +6,7 @@
 #include "fuse/digits.h"
 #include "fuse/fuser.h"
 
-enum { LARGEST_GROUP_COST = 4000, MOST_MEMBERS = 64, RECENT_READERS = 4 };
+enum { LARGEST_GROUP_COST = 4000, MOST_MEMBERS = 64, RECENT_READERS = 4, MOST_SIBLINGS = 3 };
 
 static const Expr *position(Fuser *fuser, const Atom *axis) {
     return axis ? axis->self : expr_const(fuser->pool, 0);
@@ -197,6 +197,61 @@ static bool shares_scores(Fuser *fuser, Overlay *overlay) {
            reads_meet_writes(fuser, overlay, groups[1]);
 }
 
+// The number of its products, or 0 if it reduces in any other way.
+static int count_products(const Group *group) {
+    int count = 0;
+    EACH (member, group->members) {
+        Tensor reduction = (*member)->reduction;
+        if (reduction && (reduction->kind != NODE_CONTRACT || reduction != (*member)->node))
+            return 0;
+        count += reduction != NULL;
+    }
+    return count;
+}
+
+static bool lie_alike(Fuser *fuser, Tensor a, Tensor b) {
+    return a->kind == NODE_INPUT && b->kind == NODE_INPUT
+               ? dims_equal(&fuser->strides[a->arg], &fuser->strides[b->arg])
+               : a->kind == b->kind;
+}
+
+// The other operands must be read alike, since one schedule serves both.
+static bool share_a_term(Fuser *fuser, const Overlay *overlay, const Anchor *a, const Anchor *b) {
+    bool shares = false;
+    if (!a->reduction || !b->reduction || a->accesses.count != b->accesses.count) return false;
+    for (int i = 0; i < a->accesses.count; i++) {
+        Access own = a->accesses.items[i], other = b->accesses.items[i];
+        if (own.flat != moved(fuser, overlay, b, other.flat) ||
+            !lie_alike(fuser, own.node, other.node))
+            return false;
+        shares |= own.node == other.node && uses(own.flat, overlay->host->column) &&
+                  uses(own.flat, overlay->host->row);
+    }
+    return shares;
+}
+
+// Products of one shape with an operand in common, such as attention's queries, keys and values,
+// pack that operand once.
+static bool are_siblings(Fuser *fuser, Overlay *overlay) {
+    const Group *host = overlay->host, *guest = overlay->guest;
+    int own = count_products(host), more = count_products(guest);
+    if (!fuser->abilities.siblings || !own || !more || own + more > MOST_SIBLINGS || !host->row ||
+        !host->column || extent(fuser, guest->row) != host->row->a ||
+        extent(fuser, guest->column) != host->column->a)
+        return false;
+    *overlay = (Overlay){overlay->host,
+                         overlay->guest,
+                         2,
+                         {guest->row, guest->column},
+                         {host->row->self, host->column->self}};
+    EACH (a, host->members)
+        EACH (b, guest->members)
+            if (share_a_term(fuser, overlay, *a, *b))
+                return reads_meet_writes(fuser, overlay, host) &&
+                       reads_meet_writes(fuser, overlay, guest);
+    return false;
+}
+
 // ---- Merging ----
 
 // Whether `later` waits for `earlier` through some third group. Both are mostly among the newest
@@ -256,7 +311,8 @@ static const char *merge(Fuser *fuser, Group *earlier, Group *later) {
     overlay.count = axes_of(overlay.guest, overlay.from);
     if (attends && !shares_scores(fuser, &overlay))
         return "attention shares its kernel with no other reduction";
-    if (!attends && !find_overlay(fuser, &overlay)) return mismatch(earlier, later);
+    if (!attends && !find_overlay(fuser, &overlay) && !are_siblings(fuser, &overlay))
+        return mismatch(earlier, later);
     if (waits_through_another(fuser, later, earlier) ||
         waits_through_another(fuser, earlier, later))
         return "another kernel must run in between";

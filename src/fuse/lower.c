@@ -82,6 +82,13 @@ int stored_in(const Fuser *fuser, Tensor node) {
 }
 
 const Expr *buffer_offset(const Fuser *fuser, int buffer, const Dims *shape, const Dims *coords) {
+    int moved = buffer < 0 ? 0 : fuser->result.buffers.items[buffer].innermost;
+    if (moved) {
+        Dims sizes = dims_picked(shape, ~(1U << moved)), at = dims_picked(coords, ~(1U << moved));
+        dims_append(&sizes, shape->at[moved]);
+        dims_append(&at, coords->at[moved]);
+        return shape_flatten(fuser->pool, &sizes, &at);
+    }
     if (buffer < 0 || buffer >= fuser->graph->args.count || fuser->reshapes[buffer])
         return shape_flatten(fuser->pool, shape, coords);
     return dims_dot(fuser->pool, coords, &fuser->strides[buffer]);

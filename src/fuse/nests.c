@@ -136,8 +136,9 @@ static bool join(const Nester *n, Slicing *s, int axis) {
         Written *known = written(s, touch->buffer);
         if (known) known->last = s->count;
         if (!known && touch->writes)
-            PUSH(n->pool->arena, s->written,
-                 (Written){touch->buffer, s->count, span_of(n->pool, touch->index, atom), s->count});
+            PUSH(
+                n->pool->arena, s->written,
+                (Written){touch->buffer, s->count, span_of(n->pool, touch->index, atom), s->count});
     }
     s->units = units;
     s->axes[s->count++] = axis;
@@ -189,8 +190,10 @@ static double least_slice(const Nester *n, const Slicing *s, int at) {
         if (touch->axes >> s->axes[at] & 1) continue;
         const Expr *count = region_extent(region, touch->axes);
         if (count->lo < count->hi) return NAN;
-        double bytes = (double)count->lo * dtype_size(n->fusion->buffers.items[touch->buffer].dtype);
-        least = fmax(least, (bytes > (double)n->caches.own / 4 ? 512 : 128) * (double)count->lo / work);
+        double bytes =
+            (double)count->lo * dtype_size(n->fusion->buffers.items[touch->buffer].dtype);
+        least =
+            fmax(least, (bytes > (double)n->caches.own / 4 ? 512 : 128) * (double)count->lo / work);
     }
     return isnan(work) ? NAN : ceil(least);
 }
@@ -211,7 +214,8 @@ static int64_t even_slice(const Nester *n, const Expr *units, int64_t least, int
 // Sets the slice, or returns false if slicing would gain neither cache nor much memory.
 static bool weigh(const Nester *n, const Nest *nest, Slicing *s) {
     enum { RUN_BYTES = 4096 };
-    double unit = 0, least = 1, worth = (double)(nest->depth ? 4 * n->caches.own : n->caches.shared / 2);
+    double unit = 0, least = 1,
+           worth = (double)(nest->depth ? 4 * n->caches.own : n->caches.shared / 2);
     EACH (link, s->written) unit += link_bytes(n, nest, s, link);
     if (!(unit > 0)) return false;
     EACH (link, s->written) {
@@ -224,11 +228,14 @@ static bool weigh(const Nester *n, const Nest *nest, Slicing *s) {
         if (isnan(own)) return false;
         least = fmax(least, own);
     }
-    if (least > 0x1p40 || !assume_at_least(n->assumptions, s->units, (int64_t)fmax(ceil(worth / unit), 2 * least)))
+    if (least > 0x1p40 ||
+        !assume_at_least(n->assumptions, s->units, (int64_t)fmax(ceil(worth / unit), 2 * least)))
         return false;
-    s->slice = even_slice(n, s->units, (int64_t)least, (int64_t)fmax(least, (double)n->caches.own / 2 / unit));
+    s->slice = even_slice(n, s->units, (int64_t)least,
+                          (int64_t)fmax(least, (double)n->caches.own / 2 / unit));
     s->bytes = (double)s->slice * unit;
-    return s->slice && (s->bytes <= (double)n->caches.shared / 2 || assume_at_least(n->assumptions, s->units, 4 * s->slice));
+    return s->slice && (s->bytes <= (double)n->caches.shared / 2 ||
+                        assume_at_least(n->assumptions, s->units, 4 * s->slice));
 }
 
 // The members up to the last that touches a large link. Those after it have nothing to gain.
@@ -301,9 +308,11 @@ static void add_level(const Nester *n, Nest *nest, const Slicing *s) {
         buffer->revisited = link->last > link->writer;
         if (!is_private(n, nest, link->buffer)) continue;
         const Expr *kept = expr_scale(pool, expr_quotient(pool, link->span, s->units), s->slice);
-        buffer->held = expr_add(pool, expr_sub(pool, buffer->held ? buffer->held : buffer->count, link->span), kept);
+        buffer->held = expr_add(
+            pool, expr_sub(pool, buffer->held ? buffer->held : buffer->count, link->span), kept);
     }
-    nest->rounds = expr_mul(pool, nest->rounds, expr_ceil_div(pool, s->units, expr_const(pool, s->slice)));
+    nest->rounds =
+        expr_mul(pool, nest->rounds, expr_ceil_div(pool, s->units, expr_const(pool, s->slice)));
     nest->levels[nest->depth].units = s->units;
     nest->levels[nest->depth++].slice = s->slice;
 }
@@ -338,12 +347,14 @@ static bool may_begin(const Nester *n, int at) {
 
 void form_nests(Fusion *fusion, const Graph *graph, Assumptions *assumptions, Caches caches) {
     ExprPool *pool = assumptions->pool;
-    Nester n = {fusion, graph, assumptions, pool, caches, NEW_ARRAY(pool->arena, Life, fusion->buffers.count)};
+    Nester n = {fusion, graph,  assumptions,
+                pool,   caches, NEW_ARRAY(pool->arena, Life, fusion->buffers.count)};
     find_lives(&n);
     for (int at = 0; at < fusion->regions.count; at++) {
         if (fusion->regions.items[at]->nest || !may_begin(&n, at)) continue;
         Nest *nest = NEW(pool->arena, Nest);
-        *nest = (Nest){at, MIN(at + MOST_MEMBERS, fusion->regions.count), .rounds = expr_const(pool, 1)};
+        *nest = (Nest){at, MIN(at + MOST_MEMBERS, fusion->regions.count),
+                       .rounds = expr_const(pool, 1)};
         while (nest->depth < NEST_DEPTH) {
             Slicing s = best_slicing(&n, nest);
             if (!s.count) break;

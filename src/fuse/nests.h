@@ -1,9 +1,9 @@
 // A nest is a run of regions that take turns on one slice of their data after another, so that what
 // the first one writes is still in cache for the next, and need never exist as a whole.
 //
-// Each member has an axis that counts the same units, such as images or rows. Its kernel is made for
-// the first slice, and reaches the others through addresses that advance. The last slice moves back
-// to be whole.
+// Each member has an axis that counts the same units, such as images or rows. Its kernel is made
+// for the first slice, and reaches the others through addresses that advance. The last slice moves
+// back to be whole.
 #pragma once
 
 #include "fuse/fuse.h"

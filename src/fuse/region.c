@@ -211,7 +211,8 @@ void region_narrow_axis(Region *region, int axis, int64_t count) {
     Axis *own = &region->axes[axis];
     const Atom *whole = own->atom;
     own->atom = expr_axis(pool, expr_const(pool, count), LOOP_SLOT);
-    substitute(region, 1, &whole, (const Expr *[]){count > 1 ? own->atom->self : expr_const(pool, 0)});
+    substitute(region, 1, &whole,
+               (const Expr *[]){count > 1 ? own->atom->self : expr_const(pool, 0)});
     if (count == 1) memmove(own, own + 1, (size_t)(--region->axis_count - axis) * sizeof *own);
     region_analyse(region);
 }

@@ -28,9 +28,12 @@ Plan *plan_build(Arena *arena, const Graph *graph, const kf_tensor *args, const 
     plan->layouts = classify_layouts(graph, args, &plan->pool, &sizes);
     plan->assumptions = (Assumptions){&plan->pool, sizes, .any_size = target.any_size};
     plan->fusion = fuse(graph, plan->layouts.strides, &plan->assumptions,
-                        (Abilities){target.widest_attention, !target.subgroup, target.runs_nests});
+                        (Abilities){target.widest_attention, .chains = !target.subgroup,
+                                    .siblings = !target.subgroup, .layouts = !target.subgroup,
+                                    .nests = target.runs_nests});
     if (target.runs_nests)
-        form_nests(&plan->fusion, graph, &plan->assumptions, (Caches){target.own_cache * threads, target.shared_cache});
+        form_nests(&plan->fusion, graph, &plan->assumptions,
+                   (Caches){target.own_cache * threads, target.shared_cache});
     for (int a = 0; a < graph->args.count; a++) {
         plan->fusion.buffers.items[a].name = graph->args.items[a].name;
         plan->fusion.buffers.items[a].misaligned = is_misaligned(plan, a, &args[a]);

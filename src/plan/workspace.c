@@ -90,7 +90,8 @@ static void find_vacancies(Plan *plan) {
             Vacancy *least = plan->vacancies.items;
             EACH (other, plan->vacancies)
                 if (bytes_hint(plan, other->arg) < bytes_hint(plan, least->arg)) least = other;
-            if (bytes_hint(plan, arg) >= bytes_hint(plan, least->arg)) *least = (Vacancy){arg, earliest(plan, i)};
+            if (bytes_hint(plan, arg) >= bytes_hint(plan, least->arg))
+                *least = (Vacancy){arg, earliest(plan, i)};
         }
     }
 }
@@ -110,9 +111,11 @@ void plan_workspace(Plan *plan) {
                 slot->source = rent(plan, slot->bytes, slot->kind == SLOT_SCRATCH, i, i);
             if (slot->kind != SLOT_BUFFER || slot->source < args) continue;
             const Buffer *buffer = &plan->fusion.buffers.items[slot->source];
-            const Expr *bytes = expr_scale(&plan->pool, buffer->held ? buffer->held : buffer->count, dtype_size(buffer->dtype));
+            const Expr *bytes = expr_scale(&plan->pool, buffer->held ? buffer->held : buffer->count,
+                                           dtype_size(buffer->dtype));
             int *lot = &lot_of[slot->source];
-            if (!*lot) *lot = 1 + rent(plan, bytes, false, earliest(plan, i), last_use[slot->source]);
+            if (!*lot)
+                *lot = 1 + rent(plan, bytes, false, earliest(plan, i), last_use[slot->source]);
             *slot = (Slot){SLOT_SHARED, *lot - 1, bytes, .advance = slot->advance};
         }
     }

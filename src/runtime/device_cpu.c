@@ -51,7 +51,7 @@ typedef struct {
     const Bits *scalars; // by argument
     char **lodged;       // by lot
     char *workspace;
-    int threads; // that the workspace has room for
+    int threads;                // that the workspace has room for
     int64_t slices[NEST_DEPTH]; // the first unit of each, in a nest
 } Run;
 
@@ -84,7 +84,8 @@ static void run_share(const Run *run, const Launch *launch, Entry entry, int64_t
         const Advance *advance = launch->slots.items[i].advance;
         for (int level = 0; advance && level < NEST_DEPTH; level++)
             if (advance->bytes[level])
-                slots[i] += (uint64_t)(run->slices[level] * expr_evaluate(advance->bytes[level], run->sizes));
+                slots[i] += (uint64_t)(run->slices[level] *
+                                       expr_evaluate(advance->bytes[level], run->sizes));
     }
     entry(slots);
 }
@@ -125,7 +126,8 @@ static void run_nest(Run *run, const Variant *variant, const Nest *nest, int lev
         run_stages(run, variant, nest->first, nest->end);
         return;
     }
-    int64_t units = expr_evaluate(nest->levels[level].units, run->sizes), slice = nest->levels[level].slice;
+    int64_t units = expr_evaluate(nest->levels[level].units, run->sizes),
+            slice = nest->levels[level].slice;
     for (int64_t first = 0; first < units; first += slice) {
         run->slices[level] = MIN(first, units - slice);
         run_nest(run, variant, nest, level + 1);

@@ -57,8 +57,7 @@ static double clock_for(const Variant *variant) {
 
 static void note_time(void *context, const Variant *variant, int stage, bool ended) {
     double *seconds = &((Timing *)context)->seconds[stage];
-    *seconds = clock_for(variant) - *seconds; // So a stage that runs again adds to its time.
-    (void)ended;
+    *seconds += ended ? clock_for(variant) : -clock_for(variant); // A nest's stages run again.
 }
 
 static void run_once(void *context) {

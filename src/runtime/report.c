@@ -41,7 +41,8 @@ static void add_access(const Plan *plan, const Region *region, int buffer, AxisS
                        int64_t *bytes) {
     const Buffer *facts = &plan->fusion.buffers.items[buffer];
     int64_t size = dtype_size(facts->dtype);
-    *bytes = MIN(capped((double)*bytes + (double)(count_of(plan, region, axes) * size) * repeats(plan, region)),
+    *bytes = MIN(capped((double)*bytes +
+                        (double)(count_of(plan, region, axes) * size) * repeats(plan, region)),
                  size_hint(&plan->assumptions, facts->count) * size);
 }
 
@@ -111,9 +112,9 @@ static void explain_stage(Report *report, int index, Moved *least, int64_t *tota
     json_t *kernel = json_append(
         json_object_get(report->json, "kernels"),
         json_pack("{so ss s[] so si sI sI sb sf so sI}", "name", text_json(name), "pattern",
-                  stage->launch.pattern, "ops", "schedule", text_json(schedule),
-                  "phases", stage->launch.phases, "bytes", (json_int_t)bytes, "flops", flops,
-                  "cached", loaded->cached, "compile_ms", loaded->compile_ms, "reason",
+                  stage->launch.pattern, "ops", "schedule", text_json(schedule), "phases",
+                  stage->launch.phases, "bytes", (json_int_t)bytes, "flops", flops, "cached",
+                  loaded->cached, "compile_ms", loaded->compile_ms, "reason",
                   text_json(region->reason), "shared_bytes",
                   (json_int_t)MAX(stage->launch.shared_bytes,
                                   kernel_shared_offset(stage->launch.kernel, NULL))));

@@ -182,7 +182,8 @@ static Place place_of(Body *body, int buffer, const Expr *index, const RValue *m
 static int spread_of(const Body *body, const Expr *index, int most) {
     const Expr *stride = lane_stride(body, index);
     int64_t step;
-    bool suits = stride && expr_is_const(stride, &step) && step >= 2 && step <= MIN(most, body->lanes);
+    bool suits =
+        stride && expr_is_const(stride, &step) && step >= 2 && step <= MIN(most, body->lanes);
     return suits ? (int)step : 0;
 }
 
@@ -223,8 +224,9 @@ static Val load_spread_halves(const Array *array, Val offset, int lanes, int ste
     Val halves[2];
     lanes /= 2;
     for (int i = 0; i < 2; i++)
-        halves[i] = load_spread_halves(array, k_offset(offset, (int64_t)i * lanes * step), lanes, step,
-                                       mask && mask->type.lanes > 1 ? k_slice(mask, i * lanes, lanes) : mask);
+        halves[i] = load_spread_halves(
+            array, k_offset(offset, (int64_t)i * lanes * step), lanes, step,
+            mask && mask->type.lanes > 1 ? k_slice(mask, i * lanes, lanes) : mask);
     return k_concat(halves[0], halves[1]);
 }
 
@@ -234,7 +236,8 @@ Val body_load(Body *body, const RValue *load) {
     const Array *array = body_buffer(body, load->source);
     int most = target->subgroup ? 0 : MIN(MAX(target->vector_bytes / 8, 2), MOST_SPREAD);
     int step = spread_of(body, load->index, most);
-    Val value = step ? load_spread_halves(array, body_index(body, load->index), body->lanes, step, place.mask)
+    Val value = step ? load_spread_halves(array, body_index(body, load->index), body->lanes, step,
+                                          place.mask)
                      : k_load(array, place.offset, place.lanes, place.mask);
     return k_convert(place.reversed ? k_reverse(value) : value, load->dtype);
 }
@@ -294,8 +297,8 @@ void body_store(Body *body, int count, const Store *const *stores, bool streamin
             store_lane_by_lane(array, body_index(body, stores[i]->index), value,
                                scalar_step(body, stores[i], place));
         else if (streaming && !place.mask &&
-            (place.reversed ? !body_is_in_place(body, stores[i])
-                            : body_can_stream(body, stores[i])))
+                 (place.reversed ? !body_is_in_place(body, stores[i])
+                                 : body_can_stream(body, stores[i])))
             k_stream(array, place.offset, value);
         else
             k_store(array, place.offset, value, place.mask);

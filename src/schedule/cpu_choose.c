@@ -110,7 +110,8 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
         // The pieces of a join each take a part of the region's points.
         const Expr *count =
             t->load && t->load->mask ? t->buffer->count : region_extent(region, t->axes);
-        if (region->nest && count != t->buffer->count) count = expr_mul(pool, count, region->nest->rounds);
+        if (region->nest && count != t->buffer->count)
+            count = expr_mul(pool, count, region->nest->rounds);
         revisited |= !t->load && t->buffer->revisited;
         bytes = expr_add(pool, bytes, expr_scale(pool, count, dtype_size(t->buffer->dtype)));
         if (!t->load) element_size = MAX(element_size, dtype_size(t->buffer->dtype));
@@ -119,7 +120,9 @@ static void choose_streaming(Chooser *c, CpuSchedule *s) {
     s->large =
         s->unroll && must_reach(c, bytes, TUNED(c, "cached_bytes", cache, cache / 16, cache << 10));
 
-    if (!s->large || !element_size || revisited || !target->has_streaming || !TUNED(c, "streams", 1, 0)) return;
+    if (!s->large || !element_size || revisited || !target->has_streaming ||
+        !TUNED(c, "streams", 1, 0))
+        return;
     // Part of a line that is streamed and part that is not cost more than neither.
     int64_t step = (int64_t)s->unroll * s->lanes;
     if (step * element_size < LINE_BYTES) return;

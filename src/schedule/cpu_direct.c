@@ -128,7 +128,8 @@ static int64_t border_of(const Direct *d, int64_t *taps) {
     int64_t border = 0;
     *taps = 1;
     for (int i = 0; i < p->depth.count; i++) {
-        int64_t step = llabs(step_ratio(c->region, operand(p, 0, 1), p->depth.axes[i], d->lane_axis));
+        int64_t step =
+            llabs(step_ratio(c->region, operand(p, 0, 1), p->depth.axes[i], d->lane_axis));
         int64_t count = (int64_t)points(c, 1U << p->depth.axes[i]);
         if (!step || step >= extent(c, d->lane_axis)->lo) continue;
         border += step * (count - 1);
@@ -151,9 +152,10 @@ static double weigh(Direct *d, int64_t *room) {
     int64_t run = lines * (width + border) - border;
     d->shape = tile_shape(target, widest_dtype(p), (int64_t)rows, run);
     double vectors = (double)(lines * ceil_div(width, register_lanes(target)));
-    double cycles = (depth + 8) * tile_cycles(target, widest_dtype(p), d->shape, (int64_t)rows, run) +
-                    vectors * rows * storing_cycles(p, d->lane_axis) +
-                    vectors * depth / (double)taps * (1 + prologue_cost(c->region, operand(p, 0, 1)) / 2.0);
+    double cycles =
+        (depth + 8) * tile_cycles(target, widest_dtype(p), d->shape, (int64_t)rows, run) +
+        vectors * rows * storing_cycles(p, d->lane_axis) +
+        vectors * depth / (double)taps * (1 + prologue_cost(c->region, operand(p, 0, 1)) / 2.0);
     return cycles / rows / (double)(lines * width);
 }
 
@@ -215,8 +217,9 @@ bool build_direct(Products *p) {
                     ? value_in_place(body, weights, axes)
                     : stage_value(body, weights, &p->box, reading_order(c, weights, axes), false);
     axes = (p->contraction.sides[1] | p->contraction.depth) & ~(1U << d.lane_axis);
-    d.patch = stage_value(body, input, &p->box,
-                          order_joined(reading_order(c, input, axes), order_of(d.lane_axis)), false);
+    d.patch =
+        stage_value(body, input, &p->box,
+                    order_joined(reading_order(c, input, axes), order_of(d.lane_axis)), false);
     ENSURE(k_is(d.patch.pitch[d.lane_axis], 1));
     lay_out_totals(&d);
     d.shape.unroll = UNROLLED_STEPS;

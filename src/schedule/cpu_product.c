@@ -173,7 +173,8 @@ bool schedule_products(Region *region, const ScheduleContext *context, Launch *l
     group_axes(&p);
     if (points(&p.chooser, c->sides[0]) > points(&p.chooser, c->sides[1])) swap_sides(c);
     if (!build_taps(&p) && !build_direct(&p) && !build_stencil(&p) && !build_dots(&p) &&
- !build_tiled(&p)) return false;
+        !build_tiled(&p))
+        return false;
     k_end(p.task[1]);
     k_end(p.task[0]);
     kernel_drop_dead(p.body.kernel);

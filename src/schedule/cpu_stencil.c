@@ -131,7 +131,8 @@ static void make_vector(const Walk *walk) {
         kf_dtype dtype = working_dtype(s->p->contraction.products.items[i / s->group].sum->dtype);
         sums[i] = k_splat(k_const(body->kernel, dtype, 0), body->lanes);
     }
-    if (s->group > 1 && results_are_far(s->p) && main_load(&s->p->chooser, operand(s->p, 0, 1))) prefetch_group(s);
+    if (s->group > 1 && results_are_far(s->p) && main_load(&s->p->chooser, operand(s->p, 0, 1)))
+        prefetch_group(s);
     if (s->group > 1) k_make_room(body->kernel);
     walk_box(&(Walk){body, walk->box, s->p->depth, add_tap, s,
                      .unroll = s->group > 1 ? UNROLLED_TAPS / 3 : UNROLLED_TAPS, .carried = count,

@@ -46,7 +46,6 @@ static int64_t column_count(const Products *p) {
 
 // ---- Roles ----
 
-
 // Unpacked columns make a stream for each step of the depth. The prefetchers follow only a few, and
 // those a multiple of a page apart share one set of the first cache.
 static int64_t most_streams(const Products *p) {
@@ -100,7 +99,8 @@ static double packing_cycles(const Tiled *t) {
 }
 
 static double finishing_cycles(const Products *p) {
-    return p->transposes ? 4 + storing_cycles(p, innermost(p->rows)) : storing_cycles(p, p->column_axis);
+    return p->transposes ? 4 + storing_cycles(p, innermost(p->rows))
+                         : storing_cycles(p, p->column_axis);
 }
 
 // For each result. Starting and ending a tile takes about as long as eight steps.
