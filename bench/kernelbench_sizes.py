@@ -159,7 +159,7 @@ def _small(problem: BenchProblem, elements: int) -> BenchProblem:
         )
     except Exception:  # The model refuses these sizes.
         is_fixed = True
-    return problem.shrunk(elements, with_init=not is_fixed)
+    return problem.shrunk(elements, with_init=not is_fixed, freely=True)
 
 
 def sized(path: Path, elements: int | None, record: Path) -> BenchProblem:

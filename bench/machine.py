@@ -20,8 +20,10 @@ def last_level_cache() -> int:
 
 def description() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    threads = torch.get_num_threads()
+    isa = torch.backends.cpu.get_cpu_capability()
     return (
-        f"{model[1] if model else 'CPU'}, {torch.get_num_threads()} threads, "
+        f"{model[1] if model else 'CPU'} with {isa}, {threads} thread{'s' * (threads > 1)}, "
         f"{last_level_cache() >> 20} MiB last-level cache, torch {torch.__version__}"
     )
 

@@ -10,6 +10,7 @@
 #include "schedule/pass.h"
 
 enum { LINE_BYTES = 64, PREFETCH_LEVEL = 2 };
+enum { BLOCK_STEPS = 128 }; // additions to one f32 accumulator before it joins the f64 total
 
 typedef struct {
     int lane_axis;
@@ -53,6 +54,10 @@ typedef struct {
     void (*store_results)(Cpu *cpu);
 } Pattern;
 
+static inline bool has_wide_totals(const Cpu *cpu) {
+    return region_extent(cpu->body.region, region_reduced(cpu->body.region))->hi > BLOCK_STEPS;
+}
+
 extern const Pattern row_pattern, column_pattern;
 
 // ---- cpu_choose.c ----
@@ -71,7 +76,7 @@ void sweep(Cpu *cpu, const Pass *pass, Range range, int unroll, State *states, S
 // A Step that does the pass's own work.
 void step_pass(Cpu *cpu, const Pass *pass, State *states, void *context);
 // In a main loop over large data, prefetches what each dense load will read `steps` further along
-// `axis`. A lone pass that only reads is left to the hardware, which does that better.
+// `axis`. A lone pass that does little but read is left to the hardware, which does that better.
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps);
 // The same for one load, if it is dense.
 void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int cache_level);

@@ -26,7 +26,7 @@ static void *make_totals(Cpu *cpu, const Pass *pass) {
     const Expr *count =
         expr_scale(pool, cpu->chunk ? body->launch.tasks : expr_const(pool, 1), cpu->schedule.tile);
     for (int r = 0; r < pass->reductions.count; r++) {
-        State state = state_start(body, pass->reductions.items[r], 1, true);
+        State state = state_start(body, pass->reductions.items[r], 1, has_wide_totals(cpu));
         for (int i = 0; i < STATE_PARTS && state.parts[i]; i++)
             totals->arrays[r][i] = body_workspace(body, cpu->chunk ? SLOT_SHARED : SLOT_SCRATCH,
                                                   state.parts[i]->type.dtype, count);
@@ -39,7 +39,7 @@ static void *make_totals(Cpu *cpu, const Pass *pass) {
 static Val own_tile(const Cpu *cpu) { return cpu->chunk ? cpu->task : NULL; }
 
 static State load_total(Cpu *cpu, const Pass *pass, const Totals *totals, int r, Val task) {
-    State state = state_start(&cpu->body, pass->reductions.items[r], 1, true);
+    State state = state_start(&cpu->body, pass->reductions.items[r], 1, has_wide_totals(cpu));
     for (int i = 0; i < STATE_PARTS && state.parts[i]; i++)
         state.parts[i] = kept_load(&cpu->body, tile_place(cpu, totals->arrays[r][i], task),
                                    state.parts[i]->type.dtype);
@@ -96,7 +96,8 @@ static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
     bool reduces = pass->reductions.count > 0;
     Val loops[MAX_AXES], tile = open_tile(cpu);
     for (int r = 0; r < pass->reductions.count; r++)
-        store_total(cpu, totals, r, state_start(body, pass->reductions.items[r], 1, true));
+        store_total(cpu, totals, r,
+                    state_start(body, pass->reductions.items[r], 1, has_wide_totals(cpu)));
     k_end(tile);
     body_bind_lanes(body, NULL, 1, NULL);
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 enum { MOST_DEPTH = 1024, LONGEST_RUN = 1024, UNROLLED_TAPS = 9, UNROLLED_STEPS = 4 };
+enum { LEAST_LINES = 4, SHORTEST_LINE = 96 };
 
 typedef struct {
     Products *p;
@@ -180,7 +181,16 @@ static Order choose(Direct *d) {
     int64_t room;
     double share = weigh(d, &room) / tiled_cycles(*p);
     if (share > 1.5 || !TUNED(c, "direct", share <= 1, 1, 0)) return none;
-    cut_to_fit(p, image, TUNED(c, "run", room, room / 2, 2 * room), d->shape.lanes);
+    room = TUNED(c, "run", room, room / 2, 2 * room);
+    cut_to_fit(p, image, room, d->shape.lanes);
+    // A patch of one line would stage each line once for every tap across the lines.
+    if (d->line_axis != NO_AXIS && sliding_axes(p, operand(p, 0, 1)) >> d->line_axis & 1 &&
+        width->lo > MAX(room / LEAST_LINES, 2 * SHORTEST_LINE)) {
+        int64_t line = MAX(room / LEAST_LINES, SHORTEST_LINE);
+        line = ceil_div(width->lo, ceil_div(width->lo, line)); // A shorter one would cost as much.
+        cut_to_fit(p, order_of(d->lane_axis), line, 1);
+        cut_to_fit(p, order_of(d->line_axis), MAX(room / line, 1), 1);
+    }
     cut_to_fit(p, order_of(d->row_axis), LONGEST_RUN, d->shape.rows);
     return image;
 }

@@ -2,8 +2,7 @@
 #include "schedule/cpu.h"
 
 enum {
-    BLOCK_STEPS = 128, // additions to one f32 accumulator before it joins the f64 total
-    KEEP_COST = 7,     // a value that costs less is computed again
+    KEEP_COST = 7, // a value that costs less is computed again
     AHEAD_ELEMENTS = 512,
 };
 
@@ -113,7 +112,8 @@ static void accumulate(Cpu *cpu, const Pass *pass, void *context) {
     }
     hoist_pass(&cpu->body, pass, region_reduced(body->region) | 1U << body->lane_axis);
     for (int r = 0; r < pass->reductions.count; r++)
-        totals->states[r] = state_start(body, pass->reductions.items[r], cpu->schedule.lanes, true);
+        totals->states[r] =
+            state_start(body, pass->reductions.items[r], cpu->schedule.lanes, has_wide_totals(cpu));
     reduce_from(cpu, pass, 0, totals->states, false);
     EACH (keep, pass->keeps) body->kept[keep->value->id] = keep->place;
     for (int r = 0; r < pass->reductions.count; r++) {

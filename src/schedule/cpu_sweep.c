@@ -1,6 +1,8 @@
 // The loops along the lane axis: several whole vectors at a time, then masked single ones.
 #include "schedule/cpu.h"
 
+enum { LITTLE_WORK = 8 };
+
 Range range_from(Val begin, Val length, Val end) {
     return (Range){begin, k_lesser(k_add(begin, length), end)};
 }
@@ -23,8 +25,9 @@ void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int 
 void prefetch_ahead(Cpu *cpu, int axis, int64_t steps) {
     Body *body = &cpu->body;
     const Region *region = body->region;
+    bool only_reads = cpu->passes.count == 1 && !cpu->passes.items[0].stores.count;
     if (!cpu->schedule.large || !in_main_loop(cpu) ||
-        (cpu->passes.count == 1 && !cpu->passes.items[0].stores.count))
+        (only_reads && region_cost(region) <= LITTLE_WORK))
         return;
     EACH (load, region->values)
         if ((*load)->kind == R_LOAD && !(*load)->mask &&

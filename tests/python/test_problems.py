@@ -92,4 +92,15 @@ def test_a_kernelbench_problem_is_seeded_cast_and_shrunk(tmp_path):
     assert problem.model().norm.weight.dtype == problem.make_inputs()[0].dtype == torch.bfloat16
     assert problem.make_inputs(1)[0].equal(problem.make_inputs(1)[0])
     assert problem.shrunk(6000).meta_inputs()[0].shape == (3, 1000)
-    assert problem.shrunk(6000, with_init=True).meta_inputs()[0].shape == (24, 63)
+    assert problem.shrunk(6000, with_init=True).meta_inputs()[0].shape == (1, 1000)
+    assert problem.shrunk(6000, with_init=True, freely=True).meta_inputs()[0].shape == (24, 63)
+
+
+def test_shrinking_leaves_a_window_as_it_is(tmp_path):
+    (tmp_path / "1_window.py").write_text(
+        "import torch\n"
+        "Model, window, channels = torch.nn.Conv1d, 9, 8\n"
+        "def get_inputs(): return [torch.rand(1, channels, 9)]\n"
+        "def get_init_inputs(): return [channels, channels, window]\n"
+    )
+    assert read_problem(tmp_path / "1_window.py").shrunk(1, True).changed == {"channels": 2}

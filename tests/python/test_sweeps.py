@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from xml.etree import ElementTree
 
 import pytest
 import torch
 from command import ROOT
 
-from bench import agreement, kernelbench_sizes, sweep
+from bench import agreement, kernelbench_sizes, page, sweep
 
 # Those whose backward ops have rows of their own, or that whole models rely on.
 WITH_GRADIENTS = (
@@ -137,3 +138,21 @@ def test_the_kernelbench_command(tmp_path):
     assert (status, list(verdicts(record).values())) == (1, ["strict", "right", "wrong"]), text
     assert "1 x aten.special_airy_ai" in text
     assert "level1: 2 of 3 right, 1 under strict" in text
+
+
+def test_the_page_lists_losses_and_failures_and_marks_missed_targets(tmp_path):
+    def timed(case, ours):
+        seconds = {"eager": 3.0, "Inductor": 2.0, "kernfuse": ours}
+        return {"case": case, "verdict": "strict", "seconds": seconds, "settings": {"machine": "M"}}
+
+    crashed = {"case": "level1/3_c", "verdict": "crash"}
+    records = dict.fromkeys(["core", "cached", "models", "scaling"], ())
+    records["kernelbench"] = [timed("level1/1_<a>", 0.5), timed("level1/2_b", 4.0), crashed]
+    page.write(tmp_path / "figures.md", records)
+    text = (tmp_path / "figures.md").read_text()
+    assert "| KernelBench level 1 | 2 | 1.41 (1.30) | **50%** (75%) | **0.50** (0.70) |" in text
+    assert "| `2_b` | 0.50 |" in text
+    assert "| level1/3_c | crash |" in text
+    dots = ElementTree.parse(tmp_path / "figures.svg").findall("{*}circle")
+    assert [dot[0].text for dot in dots] == ["1_<a>: 4.00", "2_b: 0.50"]
+    assert float(dots[0].get("cx")) > float(dots[1].get("cx"))

@@ -64,10 +64,10 @@ class BenchProblem:
         other.changed = {**self.changed, **changed}
         return other
 
-    def shrunk(self, elements: int, with_init: bool = False) -> BenchProblem:
+    def shrunk(self, elements: int, with_init: bool = False, freely: bool = False) -> BenchProblem:
         """Sizes are halved, the largest first, until inputs and result have at most so many
         elements or the model takes no smaller ones. Unless `with_init`, it is the same model, and
-        otherwise one that differs only in the shapes of its weights."""
+        otherwise one that differs only in the shapes of its weights, or `freely` in any way."""
         best, stuck = self, set[Knob]()
         model = best._meta_model()
         size, settings = best._tried(model, with_init)
@@ -84,7 +84,7 @@ class BenchProblem:
                     if same or with_init:
                         other = model if same else trial._meta_model()
                         smaller, read = trial._tried(other, with_init)
-                        if smaller < size and read == settings:
+                        if smaller < size and (freely or read == settings):
                             best, model, size = trial, other, smaller
                             break
                 except Exception:  # The model refuses these sizes, in any way that it likes.
@@ -141,11 +141,12 @@ class BenchProblem:
             return self.model().to("meta")
 
     def _tried(self, model: Any, with_weights: bool) -> tuple[int, str]:
-        """How many elements a call has, and the settings that it reads."""
+        """How many elements a call has, and the settings that it reads, windows included."""
         inputs = self.meta_inputs()
         with torch.no_grad(), torch.device("meta"), noting_settings(model) as settings:
             tensors = [*inputs, model(*inputs), *(model.parameters() if with_weights else ())]
         sizes = [x.numel() for x in tensors if isinstance(x, torch.Tensor)]
         if 0 in sizes:
             raise ValueError("a tensor is empty")
-        return sum(sizes), repr({key: x for key, x in settings.items() if not callable(x)})
+        windows = [getattr(part, "kernel_size", None) for part in model.modules()]
+        return sum(sizes), repr([windows, {k: x for k, x in settings.items() if not callable(x)}])
