@@ -30,6 +30,10 @@ def logits_wanted(x, w, b, labels):
     return F.cross_entropy(logits, labels) + logits.mean()
 
 
+def stretched_bias(x, w, b, labels):
+    return plain(x, w, b[None], labels)
+
+
 def run(f, rows=ROWS, ignored=slice(0, None, 7)):
     """The loss and its gradients, and the most bytes that a kernel's pass moved."""
     torch.manual_seed(0)
@@ -54,7 +58,14 @@ def assert_close(got, wanted, share=1e-5):
 
 @pytest.mark.parametrize(
     ("f", "chunked"),
-    [(plain, True), (language, True), (autocast, True), (smoothed, False), (logits_wanted, False)],
+    [
+        (plain, True),
+        (language, True),
+        (autocast, True),
+        (smoothed, False),
+        (logits_wanted, False),
+        (stretched_bias, False),
+    ],
 )
 def test_gradients_follow_eager_and_no_kernel_sees_all_logits(f, chunked):
     got, moved = run(compiled(f, "cpu"))
@@ -72,3 +83,21 @@ def test_a_label_out_of_range_is_an_error():
     x, w = torch.randn(ROWS, FEATURES), torch.randn(CLASSES, FEATURES, requires_grad=True)
     with pytest.raises(IndexError):
         compiled(plain, "cpu")(x, w, None, torch.full((ROWS,), CLASSES))
+
+
+def transformed(x, w, labels):
+    return torch.func.grad(lambda w: plain(x.detach(), w, None, labels))(w.detach())
+
+
+def penalised(x, w, labels):
+    loss = plain(x, w, None, labels)
+    (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+    return torch.autograd.grad(loss + 1e3 * (slope * slope).sum(), w)[0]
+
+
+@pytest.mark.parametrize("f", [transformed, penalised])
+def test_a_graph_that_differentiates_is_left_as_it_is(f):
+    x, w = (torch.randn(rows, FEATURES, requires_grad=True) for rows in (ROWS, CLASSES))
+    labels = torch.randint(CLASSES, (ROWS,))
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        assert_close([compiled(f, "cpu")(x, w, labels)], [f(x, w, labels)], 1e-4)

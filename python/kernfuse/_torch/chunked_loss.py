@@ -23,6 +23,7 @@ from kernfuse._torch.settings import Settings
 # costs little beside making it. The gradient is then as large as a chunk of logits.
 _LEAST_ROWS, _LEAST_CHUNKS, _LEAST_LOGITS = 512, 3, 1 << 22
 _KEEP_ROWS = {"view", "reshape", "flatten", "contiguous", "float", torch.reshape, torch.flatten}
+_DIFFERENTIATE = {"grad", "backward", "_grad_increment_nesting", "_enter_dual_level"}
 _PLAIN = {"weight": None, "size_average": None, "reduce": None, "label_smoothing": 0.0}
 
 
@@ -153,6 +154,7 @@ def _replace(module: GraphModule, node: Node, settings: Settings) -> None:
         and (labels.dtype, logits.dim(), weights.dim()) == (torch.int64, 2, 2)
         and str(logits.shape[1]) == str(weights.shape[0])
         and isinstance(given["ignore_index"], int)
+        and (b is None or _value(b).dim() == 1)  # type: ignore[arg-type]
     ):
         return
     count, classes = map(_hint, logits.shape)
@@ -179,5 +181,11 @@ def _replace(module: GraphModule, node: Node, settings: Settings) -> None:
 
 
 def chunk_losses(module: GraphModule, settings: Settings) -> None:
+    # The op has first derivatives alone, and only in a plain backward pass.
+    if any(
+        getattr(node.target, "__name__", node.target) in _DIFFERENTIATE
+        for node in module.graph.nodes
+    ):
+        return
     for node in module.graph.find_nodes(op="call_function", target=F.cross_entropy):
         _replace(module, node, settings)
