@@ -110,12 +110,12 @@ def _checked(
 
 def _steadier(problem: BenchProblem, device: str, why: str) -> sweep.Outcome:
     """A batch norm over two values is all rounding, and so is the mean of a norm with no bias."""
+    how = "with random values for weights that start as a constant"
+    other = _checked(problem, device, stirred=True)[0]
     batch = dict(problem._knobs()).get(BATCH, FEW)
-    if batch < FEW:
-        how, problem = f"at a batch of {FEW * batch}", problem._with([BATCH], FEW * batch)
-    else:
-        how = "with random values for weights that start as a constant"
-    other = _checked(problem, device, stirred=batch >= FEW)[0]
+    if other["verdict"] == "unstable" and batch < FEW:
+        how = f"at a batch of {FEW * batch}"
+        other = _checked(problem._with([BATCH], FEW * batch), device)[0]
     notes = other["detail"], f"judged {how}, since otherwise {why}"
     return {"verdict": other["verdict"], "detail": "; ".join(filter(None, notes))}
 
@@ -132,6 +132,7 @@ def check_problem(path: Path, options: argparse.Namespace) -> sweep.Outcome:
         outcome, calls = _checked(problem, options.device)
         if outcome["verdict"] == "unstable":
             outcome |= _steadier(problem, options.device, outcome["detail"])
+            calls["kernfuse"]()  # Dynamo has been reset.
         if options.rounds and outcome["verdict"] != "wrong":
             if not options.no_inductor:
                 machine.inductor_isa()

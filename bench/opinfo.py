@@ -26,6 +26,7 @@ from bench.opinfo_exclusions import excluded
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "i64": torch.int64}
 TARGET = 380
+ILL_CONDITIONED = "ill-conditioned samples"
 
 # From best to worst. An entry has the worst of its samples'.
 VERDICTS = {
@@ -41,6 +42,7 @@ VERDICTS = {
 # Eager picks any of equal elements, so these are compared by what their indices point at. Each has
 # the place of its `dim` among the arguments.
 PICK_AMONG_EQUALS = {"topk": 1, "kthvalue": 1, "mode": 0, "median": 0, "nanmedian": 0}
+SORTS = ("sort", "argsort")  # These are held to eager's stable order, which it may also choose.
 
 
 def _pointed_at(x: torch.Tensor, indices: torch.Tensor, dim: int) -> list[torch.Tensor]:
@@ -67,14 +69,17 @@ class Sample:
         if gradients:
             self._keep = sample.output_process_fn_grad
 
-        def function(*tensors: torch.Tensor) -> Any:
+        def function(*tensors: torch.Tensor, **more: Any) -> Any:
             given = list(constants)
             for index, at in enumerate(places):
                 given[at] = tensors[index]
             args, kwargs = tree_unflatten(given, structure)
-            return op(*args, **kwargs)
+            if more:  # The overload that takes them has only keywords.
+                kwargs |= dict(zip(("dim", "descending"), args[1:], strict=False)) | more
+            return op(*(args[:1] if more else args), **kwargs)
 
         self.function = function
+        self.eager = partial(function, stable=True) if entry.name in SORTS else function
 
     def run(self, function: Callable[..., Any], tensors: list[torch.Tensor]) -> list[Any]:
         """The results, then the gradients if they are wanted, then the inputs afterwards."""
@@ -131,11 +136,29 @@ def _compiled_run(
         return sample.run(function, sample.tensors), report
 
 
+def _within_a_rounding(sample: Sample, got: list[Any]) -> bool:
+    """Whether the first result is nearer the exact one than that of inputs rounded once more."""
+
+    def first(seed: int) -> torch.Tensor:
+        drawn, tensors = torch.Generator().manual_seed(seed), agreement.in_f64(sample.tensors)
+        for x, given in zip(tensors, sample.tensors, strict=True):
+            if seed and x.is_floating_point():
+                x.data *= (
+                    1
+                    + (torch.rand(x.shape, generator=drawn) - 0.5).double()
+                    * torch.finfo(given.dtype).eps
+                )
+        return _tensors(sample.run(sample.eager, tensors))[0]
+
+    moved = max((first(seed) - first(0)).abs().max() for seed in range(1, 9))
+    return bool((_tensors(got)[0] - first(0)).abs().max() <= moved)
+
+
 def _judged(sample: Sample, options: Any, compares: set[str]) -> tuple[str, str] | None:
     """None for a sample that eager refuses."""
     state = torch.get_rng_state()
     try:
-        wanted = sample.run(sample.function, sample.tensors)
+        wanted = sample.run(sample.eager, sample.tensors)
     except Exception:
         return None
     draws = not torch.equal(state, torch.get_rng_state())
@@ -157,8 +180,10 @@ def _judged(sample: Sample, options: Any, compares: set[str]) -> tuple[str, str]
         kinds = [[(x.dtype, x.shape) for x in _tensors(side)] for side in (got, wanted)]
         fault = None if kinds[0] == kinds[1] else f"{kinds[0]}, not {kinds[1]}"
     else:
-        exact = partial(sample.run, sample.function, agreement.in_f64(sample.tensors))
+        exact = partial(sample.run, sample.eager, agreement.in_f64(sample.tensors))
         fault = agreement.difference(got, wanted, exact)
+        if fault and ILL_CONDITIONED not in compares and _within_a_rounding(sample, got):
+            return "excluded", ILL_CONDITIONED
     ours, eagers = _layouts(got), _layouts(wanted)
     for aspect in compares & set(ours):
         if not fault and ours[aspect] != eagers[aspect]:
@@ -170,7 +195,7 @@ def check_entry(entry: Any, dtype_name: str, options: Any) -> sweep.Outcome:
     left_out = excluded(entry.full_name, dtype_name, options.gradients)
     if "everything" in left_out:
         return {"verdict": "excluded", "detail": left_out["everything"], "samples": 0}
-    compares = {"values", "strides", "shared storage"} - set(left_out)
+    compares = {"values", "strides", "shared storage", ILL_CONDITIONED} - set(left_out)
     torch.manual_seed(options.seed)
     given = list(entry.sample_inputs("cpu", DTYPES[dtype_name], requires_grad=options.gradients))
     chosen = list(enumerate(given))
@@ -185,6 +210,8 @@ def check_entry(entry: Any, dtype_name: str, options: Any) -> sweep.Outcome:
     if not found:
         return {"verdict": "excluded", "detail": "eager runs no sample", "samples": 0}
     verdict, detail = max(found, key=lambda pair: list(VERDICTS).index(pair[0]))
+    if detail.startswith(ILL_CONDITIONED):
+        detail = detail.replace(ILL_CONDITIONED, left_out[ILL_CONDITIONED])
     if "values" in left_out and verdict not in sweep.FAILURES:
         verdict, detail = "excluded", left_out["values"]
     return {"verdict": verdict, "detail": detail, "samples": len(found)}

@@ -8,10 +8,15 @@ EXCLUSIONS = [
         "its elements are not set",
         "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",
     ),
+    (
+        "ill-conditioned samples",
+        "in a sample with huge scores, one rounding of the inputs moves the result by more",
+        "nn.functional.multi_head_attention_forward",
+    ),
 ]
 
 
 def excluded(entry: str, dtype: str, gradients: bool) -> dict[str, str]:
-    """The reason for each of "values", "strides", "shared storage" or "everything" left out."""
+    """Why each is left out: those above, "strides", "shared storage" or "everything"."""
     names = {entry, f"{entry}:{dtype}"} | ({f"{entry}:gradients"} if gradients else set())
     return {what: why for what, why, entries in EXCLUSIONS if names & set(entries.split())}

@@ -329,3 +329,11 @@ def test_integers_become_floats_of_the_default_dtype(dtype, device, request):
     request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
     torch.set_default_dtype(dtype)
     check(f, lambda: [torch.tensor([16777217, 16777216, 256, 7])], device)
+
+
+def test_logspace_in_16_bits_rounds_its_exponents():
+    def f(x):
+        return x + torch.logspace(4.3, 4, 2, 5.0, dtype=torch.bfloat16)
+
+    x = torch.zeros(2, dtype=torch.bfloat16)
+    assert torch.compile(f, backend="kernfuse")(x).equal(f(x))

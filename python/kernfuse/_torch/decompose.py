@@ -143,6 +143,10 @@ def _expanded(node: Node) -> _Expansion:
     function = decomposition_table.get(node.target)  # type: ignore[call-overload]
     if function is None:
         raise UnsupportedError("kernfuse has no such op")
+    if "logspace" in str(node.target) and fake(node).dtype in (torch.float16, torch.bfloat16):
+        raise UnsupportedError(
+            "eager rounds the exponents to 16 bits, and its decomposition does not"
+        )
     try:
         try:
             return _recorded(function, node)
