@@ -54,6 +54,17 @@ BENCH = {
         "torch.relu(self.linear(x))", 24, 96, init="self.linear = nn.Linear(n, 40)", arguments="n"
     ),
     "matmul": bench("x @ y", ["m, k", "k, n"], "m = 32\nk = 1024\nn = 16"),
+    "biased": of_rows("(x + self.b).relu()", 4, 64, init="self.b = nn.Parameter(torch.randn(n))"),
+    "recurrent": of_rows(
+        "setattr(self, 'h', torch.tanh(self.h + x)) or self.h.relu()",
+        4,
+        64,
+        init="self.register_buffer('h', torch.zeros(rows, n))",
+    ),
+    "accumulating": of_rows(
+        "self.h.add_(x).relu()", 4, 64, init="self.register_buffer('h', torch.zeros(rows, n))"
+    ),
+    "medium_relu": of_rows("torch.relu(x)", 2048, 2048),
     # As large as the benchmark's own.
     "large_relu": of_rows("torch.relu(x)", 4096, 393216),
     "large_softmax": of_rows("torch.softmax(x, 1)", 4096, 393216),

@@ -10,6 +10,8 @@ import pytest
 import torch
 from command import EXAMPLES, ROOT, Command
 from cuda_tools import require
+from kernfuse._export.forms import Case
+from kernfuse._export.library import functions_of
 from safetensors.torch import load_file
 
 STRICT = ["-Wall", "-Wextra", "-Werror"]
@@ -238,6 +240,31 @@ def test_sizes_at_which_python_takes_another_branch_are_refused(tmp_path):
     with pytest.raises(NotImplementedError, match=r"test_export.py:\d+: .* values of a tensor"):
         kernfuse.export(lambda x: x if x.sum() > 0 else -x, x, to=tmp_path / "never")
     assert not (tmp_path / "never").exists()
+
+
+FIRST, SECOND = torch.ones(4), torch.zeros(4)
+
+
+@pytest.mark.parametrize(
+    ("for_one", "for_others", "is_alike"),
+    [
+        (lambda a: a.exp() - a, lambda a: a - a.exp(), False),
+        (lambda a: a[:, :2] * 2, lambda a: a[:, 2:] * 2, False),
+        (lambda a: a.view(-1, 2, 2).mT * 2, lambda a: a.view(-1, 2, 2) * 2, False),
+        (lambda a: (a + 1, a * 2)[::-1], lambda a: (a + 1, a * 2), False),
+        (lambda a: a * 3, lambda a: a * a.shape[0], False),
+        (lambda a: a * torch.tensor(2.0), lambda a: a * torch.tensor(3.0), False),
+        (lambda a: a * FIRST, lambda a: a * SECOND, False),
+        (lambda a: a.view(-1) * FIRST[0], lambda a: a.t().reshape(-1) * FIRST[0], True),
+        (lambda a: a / 1, lambda a: a / a.shape[0], True),
+    ],
+)
+def test_a_size_of_one_is_refused_just_where_it_computes_otherwise(for_one, for_others, is_alike):
+    def either(a):
+        return for_one(a) if a.shape[0] == 1 else for_others(a)
+
+    (function,) = functions_of({"f": (either, [torch.ones(3, 4)])}, {"a.shape[0]": "n"})
+    assert function.form.accepts(Case({"n": 1}, {})) == is_alike
 
 
 def test_random_numbers_follow_a_seed(tmp_path):

@@ -11,6 +11,7 @@ from command import EXAMPLES, Command
 from cuda_tools import require
 from kernfuse._command import main
 from kernfuse._problems import read_problem
+from submission_problems import BENCH, of_rows
 
 PROBLEMS = EXAMPLES / "problems"
 MODEL = '''
@@ -200,6 +201,32 @@ def test_a_model_has_the_same_weights_and_leaves_nothing_to_torch(tmp_path, caps
     assert names["ModelNew"](17).layers[0].weight.shape == (8, 17)
     with pytest.raises(ValueError, match="other arguments"):
         names["ModelNew"](16, most=0.25)
+
+
+@pytest.mark.parametrize(
+    ("forward", "modes"),
+    [("x - y if self.training else y - x", {"train", "eval"}), ("x - y", {"train"})],
+)
+def test_evaluation_mode_has_kernels_of_its_own_if_it_differs(tmp_path, capsys, forward, modes):
+    (tmp_path / "p.py").write_text(of_rows(forward, 4, 8, 2))
+    solve(capsys, tmp_path / "p.py", "-o", tmp_path / "new.py")
+    assert set(re.findall(r"(train|eval)_any", (tmp_path / "new.py").read_text())) == modes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BENCH["recurrent"],
+        of_rows("setattr(self, 'h', self.h + 1) or x * self.h", 4, 8, init="self.h = 0"),
+        of_rows("setattr(self, 'h', x + getattr(self, 'h', 0)) or self.h * 2", 4, 8),
+    ],
+    ids=["buffer", "number", "new"],
+)
+def test_state_that_forward_assigns_is_refused(tmp_path, capsys, text):
+    (tmp_path / "p.py").write_text(text)
+    error = solve(capsys, tmp_path / "p.py", "-o", tmp_path / "new.py", status=3)["error"]
+    assert re.search(r"p.py:\d+: `forward` assigns to self.h", error)
+    assert not (tmp_path / "new.py").exists()
 
 
 @pytest.mark.parametrize(

@@ -12,21 +12,18 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch.fx import Node
 from torch.overrides import TorchFunctionMode
 
 from kernfuse import _native
 from kernfuse._errors import BadInputError, UnsupportedError
-from kernfuse._torch import ops
-from kernfuse._torch.builder import dtype_code, fake
+from kernfuse._export.alike import computes_alike
+from kernfuse._torch.builder import dtype_code
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import expression
 from kernfuse._torch.trace import SEED, Parameter, Traced, trace
 
 MOST_FORMS = 64
 _FAR_SIZES = (2, 65536)
-# Which of these a trace has depends on layouts alone.
-_VIEWS = "view _unsafe_view _reshape_alias expand clone alias detach t transpose permute slice"
 
 
 class Case(NamedTuple):
@@ -50,6 +47,7 @@ class Form:
     case: Case  # that it was traced for
     sizes: dict[str, Any]  # ints or SymInts
     pinned: set[str]  # numbers that must be the case's
+    reached: list[torch.Tensor]  # the tensors that it was not given, in the order of their use
     calls: list[Case] = field(default_factory=list)
 
     def open_sizes(self) -> list[str]:
@@ -157,12 +155,15 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
         with _OnHost():
             return signature.function(*values)
 
+    def keeps(parameter: Parameter) -> bool:
+        reached.append(parameter.value)
+        return signature.keeps(parameter)
+
+    reached: list[torch.Tensor] = []
     owner = getattr(signature.function, "__self__", signature.function)
     called.__self__ = owner  # type: ignore[attr-defined]
     with _quietly():
-        traced = trace(
-            called, list(args.values()), space, signature.keeps, list(args), signature.seeded
-        )
+        traced = trace(called, list(args.values()), space, keeps, list(args), signature.seeded)
     lost = {n for n in numbers if n in traced.unmet or not args[n].node.expr.free_symbols}
     if lost - pinned:
         return _traced(signature, case, fixed, pinned | lost)
@@ -171,33 +172,7 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
         if more <= fixed:
             raise UnsupportedError(f"the function depends on {sorted(unmet)} in too complex a way")
         return _traced(signature, case, fixed | more, pinned)
-    return Form(signature, traced, case, sizes, pinned)
-
-
-def _steps(form: Form) -> list[Node]:
-    return [
-        node
-        for node in form.traced.builder.values
-        if node.op == "call_function"
-        and isinstance(fake(node), (torch.Tensor, tuple, list))
-        and ops.op_name(node) not in _VIEWS.split()
-    ]
-
-
-def _alike(a: Any, b: Any) -> bool:
-    """Of two arguments. What is symbolic in either stands for anything but another rank."""
-    if isinstance(a, Node) and isinstance(b, Node):
-        return getattr(fake(a), "ndim", 0) == getattr(fake(b), "ndim", 0)
-    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
-        return len(a) == len(b) and all(map(_alike, a, b))
-    return isinstance(a, Node) or isinstance(b, Node) or repr(a) == repr(b)
-
-
-def computes_alike(a: Form, b: Form) -> bool:
-    def parts(form: Form) -> list[Any]:
-        return [[str(n.target), n, n.args, list(n.kwargs.values())] for n in _steps(form)]
-
-    return _alike(parts(a), parts(b))
+    return Form(signature, traced, case, sizes, pinned, reached)
 
 
 def form_for(signature: Signature, case: Case, fixed: set[str]) -> Form:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.func import functional_call
+from torch.nn.utils.stateless import _reparametrize_module
 
 from kernfuse._errors import UnsupportedError
 from kernfuse._export import order
-from kernfuse._export.forms import Case, Form, Signature, computes_alike, form_for, forms_for_ones
+from kernfuse._export.alike import computes_alike
+from kernfuse._export.forms import Case, Form, Signature, form_for, forms_for_ones
 from kernfuse._problems.kernelbench import BenchProblem
-from kernfuse._problems.settings import noting_settings
+from kernfuse._problems.settings import assigned, holdings, noting_settings
 from kernfuse._solve.model_text import Call, attribute, model_text
 from kernfuse._torch.trace import SEED, argument_names
 
@@ -54,10 +55,24 @@ class _Forward:
         weights = dict(zip(self._paths, args[count + 1 :], strict=True))
         modes = [(part, part.training) for part in model.modules()]
         try:
-            return functional_call(model if args[count] else model.eval(), weights, args[:count])
+            with _reparametrize_module(model if args[count] else model.eval(), weights, True):
+                before = holdings(model)
+                results = model(*args[:count])
+                self._refuse_state(before)
+            return results
         finally:
             for part, training in modes:
                 part.training = training
+
+    def _refuse_state(self, before: dict[str, list[Any]]) -> None:
+        """Tracing itself refuses a plain tensor that is both read and replaced."""
+        for path in assigned(before, self.__self__):
+            if path in self._paths or not any(map(torch.is_tensor, before.get(path, ()))):
+                code = self.__self__.forward.__code__
+                raise UnsupportedError(
+                    f"{code.co_filename}:{code.co_firstlineno}: `forward` assigns to self.{path}, "
+                    "which a solution cannot repeat: update a buffer in place, as with copy_()"
+                )
 
 
 def _signature(model: Any, inputs: dict[str, Any]) -> tuple[Signature, Case]:
