@@ -76,11 +76,31 @@ static void measure_loop(Node *nodes, int header, int *stack, int64_t *effort) {
     nodes[header].height += is_header;
 }
 
+// A callee may end the thread, so a call counts as a way out.
+static void find_ways_out(Function *function, const Node *nodes, int *stack) {
+    Inst *insts = function->insts.items;
+    int count = 0;
+    for (int i = 0; i < function->insts.count; i++) {
+        Step step = insts[i].step;
+        insts[i].can_leave = step == STEP_RETURN || step == STEP_EXIT || step == STEP_CALL;
+        if (insts[i].can_leave) stack[count++] = i;
+    }
+    while (count) {
+        const Node *node = &nodes[stack[--count]];
+        EACH (edge, node->in) {
+            int from = (*edge)->from;
+            if (!insts[from].can_leave) stack[count++] = from;
+            insts[from].can_leave = true;
+        }
+    }
+}
+
 void ptx_rank(Parser *parser) {
     Function *function = parser->function;
     Node *nodes = flow_graph(&parser->scratch, function);
     int *ready = NEW_ARRAY(&parser->scratch, int, function->insts.count);
     int64_t effort = (int64_t)EFFORT * function->insts.count;
+    find_ways_out(function, nodes, ready);
     find_back_edges(nodes, ready);
     for (int i = 0; i < function->insts.count; i++) measure_loop(nodes, i, ready, &effort);
     ready[0] = 0;

@@ -170,9 +170,20 @@ void sim_cluster_start(Cluster *cluster, uint64_t ordinal) {
     EACH_BLOCK (block, cluster) start_block(block, cluster);
 }
 
+static void fault_if_no_way_out(Cluster *cluster) {
+    EACH_WARP (warp, cluster) {
+        for (const Path *path = warp->paths; path < warp->paths + warp->path_count; path++) {
+            if (path->mask && path->state == PATH_READY && !path->pc->can_leave)
+                sim_raise(warp, path->pc, first_lane(path->mask), SIM_FAULT_ENDLESS,
+                          "the kernel does not end: no branch leads out of this loop");
+        }
+    }
+}
+
 // Blames a thread that is running, or else one that waits.
 void sim_fault_endless(Cluster *cluster) {
     if (cluster->launch->effort && !cluster->cycle.found) {
+        fault_if_no_way_out(cluster);
         cluster->launch->result.counters.blocks_too_long += !cluster->is_blind;
         sim_give_up(cluster);
     }

@@ -211,6 +211,7 @@ struct Inst {
     bool is_wgmma, is_watched; // the latter names a register of the former
     bool takes_turn;           // other blocks can see it, so it waits for all earlier ones
     bool in_lockstep;          // volatile only for the sake of its own warp
+    bool can_leave;            // some way leads from it to a return, an exit or a call
     Operand guard;
     uint32_t rank; // of diverged lanes, those at the lowest rank run first
     uint32_t site; // nonzero for those that a report may look back to
