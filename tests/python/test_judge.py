@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 from cuda_tools import require
-from kernfuse._judge import verify
+from kernfuse._judge import compare, headers, verify
 from kernfuse._judge.isolate import Caps, judge
 from kernfuse._judge.judging import Job
+from kernfuse._problems.sol import Tolerance
 from kernfuse._solve.command import main as solve
 from submission_forms import inline, model, of_parts, solution, triton_map
 from submission_problems import BENCH, write_problem
@@ -113,6 +114,141 @@ def test_each_verdict_says_why(judged, problem, text, expected, words):
     require("nvcc")
     verdict = judged(problem, text)
     assert (verdict.verdict, words in verdict.explanation) == (expected, True), verdict
+
+
+WEIGHT = "self.b = nn.Parameter(torch.randn(64))"
+STATE = "self.register_buffer('h', torch.zeros(4, 64))"
+MOVED = """b = self.b.to(x) + self.b.type_as(x) - x.new_tensor(self.b) * torch.tensor(1.0)
+b = b + torch.as_tensor(self.b, device=x.device) - self.b.cuda()
+same = torch.from_numpy(self.b.numpy())
+assert (torch.ones(64, device=same.device) * self.b).shape == b.cpu().numpy().shape
+y = torch.empty(x.shape).to(x.device)
+y[:] = torch.zeros(64)
+return clamp((x + b)[torch.arange(len(x))], y=y)"""
+PLACES_AND_STATE = [
+    ("relu", "return clamp(x, y=torch.empty(x.shape))", "pass", "fault", "in no buffer"),
+    ("relu", "return clamp(x, y=torch.empty(x.shape, pin_memory=True)).cuda()", "pass", "pass", ""),
+    ("relu", "x.numpy()", "pass", "fault", "use cpu() first"),
+    ("biased", "return clamp(x + self.b)", "self.b = torch.randn(64)", "fault", "same device"),
+    ("biased", MOVED, "self.b = torch.randn(64)", "pass", ""),
+    (
+        "biased",
+        "return clamp(x + self.b)",
+        WEIGHT.replace("64", "64, device='cuda'"),
+        "wrong",
+        "draws weights on the GPU",
+    ),
+    ("biased", "return clamp(x + self.b)", f"torch.rand(9, device='cuda')\n{WEIGHT}", "pass", ""),
+    ("recurrent", "return clamp(x.tanh())", "pass", "wrong", "with signed"),
+    ("recurrent", "self.h = (self.h + x).tanh()\nreturn clamp(self.h)", STATE, "pass", ""),
+    ("accumulating", "return clamp(x)", "pass", "wrong", "with signed"),
+    (
+        "accumulating",
+        "self.h = x if self.h is None else self.h + x\nreturn clamp(self.h)",
+        "self.h = None",
+        "pass",
+        "",
+    ),
+    (
+        "medium_relu",
+        "return clamp(x, blocks=x.numel() // 256 * 15 // 16)",
+        "pass",
+        "wrong",
+        "93.8%",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("problem", "forward", "init", "expected", "words"),
+    PLACES_AND_STATE,
+    ids=range(len(PLACES_AND_STATE)),
+)
+def test_places_state_and_grids_are_as_on_a_gpu(judged, problem, forward, init, expected, words):
+    verdict = judged(problem, of_parts(forward, init=init))
+    assert (verdict.verdict, words in str(verdict)) == (expected, True), verdict
+
+
+@slow
+def test_triton_takes_no_tensor_from_the_host(judged):
+    text = model("return mapped(x, torch.empty(x.shape))", triton_map("tl.maximum(v, 0)"))
+    assert "on the CPU" in judged("relu", text).explanation
+
+
+@pytest.mark.parametrize(
+    ("dtype", "exact", "got", "is_right"),
+    [
+        (torch.float16, 5000, torch.nan, False),
+        (torch.float16, 5000, torch.inf, False),
+        (torch.float16, 5000, 5200, False),
+        (torch.float16, 5000, 5004, True),
+        (torch.float16, 65504, torch.inf, True),
+        (torch.float16, 65504, -torch.inf, False),
+        (torch.float8_e4m3fn, 64, 0, False),
+        (torch.float32, 1e38, torch.nan, False),
+        (torch.float32, 1e38, torch.inf, True),
+    ],
+)
+def test_huge_elements_are_compared_and_loosen_no_others(dtype, exact, got, is_right):
+    def passes(*values):
+        wanted = torch.tensor([exact, 1], dtype=torch.float64)
+        elements = compare.Elements(torch.tensor(values, dtype=torch.float64), wanted, wanted)
+        return not compare.mismatch(elements, dtype, dtype, Tolerance(0, 0, 1), list)
+
+    assert (passes(got, 1), passes(exact, 2)) == (is_right, False)
+
+
+def test_an_element_with_no_finite_reference_counts_only_if_it_is_the_same():
+    wanted = torch.tensor([1, torch.inf, torch.inf, torch.nan])
+    got = torch.tensor([1, torch.inf, 0, 0])
+    assert compare.count_compared(compare.Elements(got, wanted, wanted)) == 2
+
+
+def test_a_header_declares_only_what_the_real_one_leads_to(judged):
+    assert headers.parts_of("torch/types.h") == []
+    assert (
+        headers.parts_of("torch/extension.h") == headers.parts_of("pybind11/stl.h") == ["MODULES"]
+    )
+    assert {"STREAMS", "CHECKS"} < set(headers.parts_of("c10/cuda/CUDAGuard.h"))
+    assert "GUARDS" not in headers.parts_of("ATen/cuda/CUDAContext.h")
+    require("nvcc")
+    text = model("return x", inline("", "void run() { at::cuda::getCurrentCUDAStream(); }"))
+    verdict = judged("relu", text)
+    assert (verdict.verdict, "CUDAStream.h" in verdict.explanation) == ("compile_error", True)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("cuda", "header"),
+    [
+        ("void run() { at::cuda::getCurrentCUDAStream(); }", "CUDAStream.h"),
+        ("#include <c10/cuda/CUDAStream.h>\nc10::cuda::CUDAGuard guard(0);", "CUDAGuard.h"),
+        ("void run() { C10_CUDA_KERNEL_LAUNCH_CHECK(); }", "CUDAException.h"),
+        ("PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", "pybind11.h"),
+    ],
+)
+def test_cuda_gets_no_header_from_the_binding(judged, cuda, header):
+    require("nvcc")
+    verdict = judged(
+        "relu", model("return x", inline(cuda, "#include <ATen/cuda/CUDAContext.h>", ""))
+    )
+    assert (verdict.verdict, header in verdict.explanation) == ("compile_error", True), verdict
+
+
+LOOP = """__global__ void k(volatile float *y) { for (long i = 0; CONDITION; i++) *y = i; }
+torch::Tensor run(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    k<<<1, 1>>>(y.data_ptr<float>());
+    return y;
+}"""
+
+
+@slow
+@pytest.mark.parametrize(("condition", "expected"), [("i < 1e9", "unsupported"), ("", "timeout")])
+def test_only_a_loop_that_is_shown_not_to_end_is_a_timeout(judged, condition, expected):
+    text = model("return extension.run(x)", inline(LOOP.replace("CONDITION", condition)))
+    verdict = judged("relu", text)
+    assert verdict.verdict == expected, verdict
 
 
 def test_time_and_memory_are_capped(judged):

@@ -91,6 +91,14 @@ def test_a_bad_batch_is_refused_with_nothing_lost(tmp_path, lines, old, message)
     assert (tmp_path / "out.jsonl").read_text() == old
 
 
+@pytest.mark.judge
+def test_a_batch_ends_with_no_report_of_leaks(kernfuse, tmp_path):
+    write_batch(tmp_path, 1, [])
+    words = [COMMAND, "check", "--batch", "in.jsonl", "-o", "out.jsonl", *CAPS]
+    done = subprocess.run(words, cwd=tmp_path, env=kernfuse.env, capture_output=True, check=True)
+    assert b"nanobind" not in done.stderr
+
+
 def test_the_command_says_when_it_has_no_python(kernfuse):
     kernfuse.env["KERNFUSE_PYTHON"] = "/nowhere"
     assert "needs Python" in kernfuse.error("check", "p.py", "--kernel", "k.py", status=3)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import json
 import os
@@ -26,7 +25,7 @@ def verify(
 ) -> Verdict:
     """For a solution that must be right at any shape, under the checker's suites too."""
     from kernfuse._judge.devices import cpp_extension
-    from kernfuse._judge.isolate import Caps, judge
+    from kernfuse._judge.isolate import Caps, freeze, judge
     from kernfuse._judge.judging import Job
 
     job = Job(
@@ -42,7 +41,7 @@ def verify(
         # The forks for a folder of problems then share these, and copy no page to collect garbage.
         importlib.import_module("kernfuse._judge.suites")
         cpp_extension()
-        gc.freeze()
+        freeze()
         verdict = judge(job, Caps(_VERIFY_SECONDS))
     if verdict.reason == "bad-input":
         raise BadInputError(verdict.explanation)

@@ -15,14 +15,12 @@ from pathlib import Path
 import torch
 
 from kernfuse import _native
-from kernfuse._judge import operators
+from kernfuse._judge import headers, operators
+from kernfuse._judge.headers import TORCH_FOLDERS, TORCH_HEADER, TORCH_INCLUDE
 from kernfuse._judge.verdict import Finding
 
 STAND_IN = Path(__file__).with_name("stand_in")
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
-_TORCH_INCLUDE = Path(torch.__file__).with_name("include")
-_TORCH_FOLDERS = (_TORCH_INCLUDE, _TORCH_INCLUDE / "torch/csrc/api/include")
-_TORCH_HEADER = r'#\s*include\s*[<"]((?:torch|ATen|c10|pybind11|THC)/[\w/]+\.(?:h|cuh))[>"]'
 _LIBRARY_USE = {
     "cuBLAS": r"\bcublas(Lt)?[A-Z]\w*\s*\(|CUDABlasHandle|\bblas::",
     "cuDNN": r"\bcudnn[A-Z]\w*\s*\(|\bcudnn_frontend::",
@@ -94,7 +92,7 @@ def _toolkit() -> tuple[list[str], str]:
     flags = [f"-I{folder}" for folder in re.findall(r'"(?:-I)?(/[^"]+)"', lines)]
     flags.append(f"-I{sysconfig.get_path('include')}")
     facts = [_run([tool, "--version"])[1] for tool in ("nvcc", "c++")]
-    facts += [file.read_text() for file in sorted(STAND_IN.iterdir())]
+    facts += [file.read_text() for file in (*sorted(STAND_IN.iterdir()), Path(headers.__file__))]
     return flags, repr([flags, facts, torch.__version__, _native.version, _native.__file__])
 
 
@@ -118,20 +116,16 @@ def _runtime(folder: Path) -> Path:
 
 def _headers(code: str, real: bool) -> dict[str, str]:
     """Files that take the place of the PyTorch headers that the code names."""
-    named = sorted(
-        name
-        for name in set(re.findall(_TORCH_HEADER, code))
-        if any((folder / name).exists() for folder in _TORCH_FOLDERS)
-    )
+    named = sorted(filter(headers.path_of, set(re.findall(TORCH_HEADER, code))))
+    own = {name: headers.declaring(headers.parts_of(name), real) for name in named}
     if real:
         plain = [name for name in named if not re.search("cuda|THC", name, re.IGNORECASE)]
-        paths = [next(f / n for f in _TORCH_FOLDERS if (f / n).exists()) for n in plain]
-        first = "".join(f'#include "{path}"\n' for path in paths)
+        first = "".join(f'#include "{headers.path_of(name)}"\n' for name in plain)
         files = {"kernfuse_first.h": f"#pragma once\n{first}#include <torch_real.h>\n"}
-        return files | {name: "" for name in named if name not in plain}
+        return files | {name: own[name] for name in named if name not in plain}
     used = [name for name, words in _STANDARD.items() if re.search(rf"\b({words})\b", code)]
     text = "".join(f"#include <{name}>\n" for name in [*used, "torch_tensor.h"])
-    return {"operators.h": operators.declarations(code), **dict.fromkeys(named, text)}
+    return {"operators.h": operators.declarations(code)} | {n: text + own[n] for n in named}
 
 
 def _own_flags(flags: list[str]) -> tuple[list[str], str | None]:
@@ -156,7 +150,7 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
     write_files(folder / "headers", _headers(code, real))
     cuda_flags, chip = _own_flags([*sources.cuda_cflags, sources.arch or ""])
     chip = "100a" if "tcgen05" in code else chip if chip and int(chip.rstrip("af")) >= 80 else "90a"
-    folders = [".", "../headers", STAND_IN, *sources.include_paths, *_TORCH_FOLDERS * real]
+    folders = [".", "../headers", STAND_IN, *sources.include_paths, *TORCH_FOLDERS * real]
     common = ["-w", f"-DTORCH_EXTENSION_NAME={sources.name}", *(f"-I{f}" for f in folders)]
     if not sources.include_paths and not re.search(_NAMES_16_BITS, code):
         common.append("-DKF_WITHOUT_16_BITS")
@@ -170,7 +164,7 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
         )
         if not any(word.lstrip("-").startswith("std") for word in words):
             words = [*words, "-std=c++20" if real or _needs_cxx20(code) else "-std=c++17"]
-        uses_torch = real and (re.search(_TORCH_HEADER + r'|include\s*"', sources.files[name]))
+        uses_torch = real and (re.search(TORCH_HEADER + r'|include\s*"', sources.files[name]))
         first = ["-include", "kernfuse_first.h"] if uses_torch else []
         line = [*words, *common, *_toolkit()[0], *first, "-c", f"./{name}", "-o", made]
         succeeded, messages = _run(line, folder / "source")
@@ -180,7 +174,7 @@ def _compile(sources: Sources, real: bool, folder: Path) -> Path:
         succeeded, messages = _run(["ptxas", f"-arch=sm_{chip}", text.name], folder)
         if not succeeded:
             raise Finding("compile_error", "compiler", _gist(messages))
-    torch_libraries = [f"-L{_TORCH_INCLUDE.with_name('lib')}", "-lc10", "-ltorch_cpu"]
+    torch_libraries = [f"-L{TORCH_INCLUDE.with_name('lib')}", "-lc10", "-ltorch_cpu"]
     (folder / "cudart.o").write_bytes(_cached("runtime", _runtime))
     objects += ["../cudart.o", _native.__file__]
     objects += [*torch_libraries, "-ltorch_python"] if real else []
@@ -209,6 +203,14 @@ def _gist(messages: str) -> str:
     return "\n".join(lines[first : first + _MOST_MESSAGE_LINES]).removeprefix("./")
 
 
+def _check_includes(messages: str) -> None:
+    gist = _gist(messages)
+    if header := headers.header_missed(gist.partition("\n")[0]):
+        raise Finding(
+            "compile_error", "compiler", f"it lacks #include <{header}>: {gist}"
+        ) from None
+
+
 def _is_own_mistake(messages: str, sources: Sources) -> bool:
     """Whether the real headers would surely not help, going by the first error and its line."""
     error = re.search(
@@ -222,13 +224,13 @@ def _is_own_mistake(messages: str, sources: Sources) -> bool:
     if re.search(r"\b(at|c10|torch|py|pybind11|kf|std|caffe2)::|Tensor", error[3]):
         return False
     if header := re.match(r"(\S+): No such file", error[3]):
-        return not any((folder / header[1]).exists() for folder in _TORCH_FOLDERS)
+        return not headers.path_of(header[1])
     unknown = re.search(r"[\"'](\w+)[\"'] (is undefined|was not declared)", error[3])
     if unknown and "using namespace" not in sources.code and unknown[1].islower():
         is_called = re.search(rf"\b{unknown[1]}\s*\(", line) and hasattr(torch, unknown[1])
         return not is_called and not re.search(rf"::\s*{unknown[1]}\b", line)
     if unknown:
-        return not _run(["grep", "-rwqF", unknown[1], str(_TORCH_INCLUDE)])[0]
+        return not _run(["grep", "-rwqF", unknown[1], str(TORCH_INCLUDE)])[0]
     about_syntax = re.match("expected|missing|too (few|many) arguments|argument of type", error[3])
     return bool(about_syntax) and not re.search(r"\b(at|c10|torch|py)::|\b(AT|C10|TORCH)_", line)
 
@@ -250,6 +252,7 @@ def build(sources: Sources, before_real: Callable[[], None]) -> tuple[bytes, boo
         try:
             return _compile(sources, False, folder)
         except _Rejected as rejection:
+            _check_includes(str(rejection))
             if _is_own_mistake(str(rejection), sources):
                 raise Finding("compile_error", "compiler", _gist(str(rejection))) from None
             (folder / "none").write_bytes(_NOT_ENOUGH)
@@ -262,6 +265,7 @@ def build(sources: Sources, before_real: Callable[[], None]) -> tuple[bytes, boo
     try:
         return _cached([sources, outside], lambda at: _compile(sources, True, at)), True
     except _Rejected as rejection:
+        _check_includes(str(rejection))
         gist = _gist(str(rejection))
         if re.search(r"(at|c10)::cuda|torch_(real|cuda)\.h|nvcc fatal", gist):
             raise Finding("unsupported", "headers", f"the stand-in is not enough: {gist}") from None

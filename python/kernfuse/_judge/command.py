@@ -62,7 +62,7 @@ def main(words: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from kernfuse._judge import batch, isolate, judging
 
-    gc.freeze()  # A collection in a fork would copy every page.
+    isolate.freeze()
 
     caps = isolate.Caps(options.timeout, options.memory)
     job = judging.Job(

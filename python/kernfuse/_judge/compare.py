@@ -13,6 +13,8 @@ from kernfuse._problems.sol import Tolerance
 # As a share of an element's magnitude plus its tensor's root mean square.
 _SHARES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 1.6e-2}
 _SHARE_IN_FP8 = 0.25
+_HEADROOM = 16  # Results within this factor of their type's largest are huge.
+AS_IF_UNWRITTEN = "all of those are 0, as if they were never written"
 
 
 class Elements(NamedTuple):
@@ -58,6 +60,13 @@ def _rms(x: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(x)) / math.sqrt(max(x.numel(), 1))
 
 
+def count_compared(elements: Elements) -> int:
+    """Where the reference is not finite any value is let through, and only the same one counts."""
+    got, eager, exact = elements
+    same = (got == eager) | (got.isnan() & eager.isnan())
+    return int((same | (eager.isfinite() & exact.isfinite())).sum())
+
+
 def mismatch(
     elements: Elements,
     dtype: torch.dtype,
@@ -68,18 +77,31 @@ def mismatch(
     """`narrowest` is the least precise type that the reference itself rounds to."""
     got, eager, exact = elements
     facts, share = torch.finfo(narrowest), _SHARES.get(narrowest, _SHARE_IN_FP8)
-    largest = torch.finfo(dtype).max / 16 if dtype.is_floating_point else math.inf
-    judged = (exact.abs() < largest) & (eager.abs() < largest)
-    if not judged.all():  # An infinity that both agree on must be there, or nearly.
-        infinite = exact.isinf() & (exact == eager) & ~(got * exact.sign() > largest)
+    largest = torch.finfo(dtype).max if dtype.is_floating_point else math.inf
+    huge = largest / _HEADROOM
+    judged = usual = (exact.abs() < huge) & (eager.abs() < huge)
+    is_usual = bool(usual.all())
+    if not is_usual:  # An infinity that both agree on must be there, or nearly.
+        infinite = exact.isinf() & (exact == eager) & ~(got * exact.sign() > huge)
         if rule.allow_negative_inf and (missing := infinite & (exact < 0)).any():
             return Mismatch("value", int(missing.sum()), int(missing.byte().argmax()), "")
+        judged = exact.isfinite() & eager.isfinite()
         got, eager, exact = (x.where(judged, 0) for x in elements)
-    scale, noise = _rms(exact), _rms(eager - exact)
+        # Rounding may overflow. So may a step on the way, in a type that has no wider one to use.
+        overflowed = exact if largest > torch.finfo(torch.float16).max else exact.sign() * largest
+        got = got.where(usual | (got != exact.sign() * math.inf), overflowed)
+
+    def usual_rms(x: torch.Tensor) -> float:
+        """Huge elements, as in a mask, must not loosen the bound of the others."""
+        return _rms(x if is_usual else x.where(usual, 0))
+
+    scale, noise = usual_rms(exact), usual_rms(eager - exact)
     error = (got - exact).abs_().nan_to_num_(math.inf, math.inf)
     allowed = (eager - exact).abs_()
     if dtype.is_floating_point:
         allowed.add_(exact.abs().add_(scale), alpha=share).add_(facts.tiny + 4 * noise)
+        if not is_usual:
+            allowed = allowed.where(usual, allowed + share * huge * _rms(exact / huge))
     if not (error > allowed).any():
         return None
 
@@ -88,7 +110,7 @@ def mismatch(
     for move in moves:
         allowed += move
     if dtype.is_floating_point:
-        noise = max([noise, *map(_rms, moves)])
+        noise = max([noise, *map(usual_rms, moves)])
         allowed += noise * (2 if facts.bits < 32 else 16)
         if noise >= scale * (0.5 if facts.bits < 32 else 0.01):  # The result is itself noise.
             allowed += rule.max_atol
@@ -96,7 +118,9 @@ def mismatch(
     if not wrong.any():
         return None
     worst = int((error / (allowed + facts.tiny)).where(wrong, 0).argmax())
-    return _diagnosed(Elements(got, eager, exact), wrong, worst, facts.eps)
+    return _diagnosed(
+        Elements(elements.got.where(judged, 0), eager, exact), wrong, worst, facts.eps
+    )
 
 
 def _diagnosed(elements: Elements, wrong: torch.Tensor, worst: int, eps: float) -> Mismatch:
@@ -106,7 +130,7 @@ def _diagnosed(elements: Elements, wrong: torch.Tensor, worst: int, eps: float) 
         size = f"the true ones are about {_rms(exact):.2g} in size"
         return Mismatch("constant", count, worst, f"all are {float(got[0]):.6g}, and {size}")
     if not got[wrong].any():
-        return Mismatch("value", count, worst, "all of those are 0, as if they were never written")
+        return Mismatch("value", count, worst, AS_IF_UNWRITTEN)
     if not got[wrong].isfinite().any():
         return Mismatch("value", count, worst, "none of those is finite")
     for name, step in (("f16 or TF32", 2**-10), ("bf16", 2**-7), ("fp8", 2**-3)):

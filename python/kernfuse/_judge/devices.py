@@ -74,6 +74,9 @@ class Device:
     def extension(self, sources: Sources) -> Any:
         raise NotImplementedError
 
+    def separate_generators(self, apart: bool) -> None:
+        """Before a model is built: whether a pretended GPU has random numbers of its own."""
+
     def adopt(self, weights: dict[str, torch.Tensor]) -> None:
         pass
 

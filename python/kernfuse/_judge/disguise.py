@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kernfuse._judge import machine
+from kernfuse._judge import machine, memory
 from kernfuse._judge.verdict import LeftOutError
-from kernfuse._judge.watch import Watch, known_elements, on_host, put_on_host
+from kernfuse._judge.watch import (
+    ON_GPU,
+    ON_HOST,
+    ON_HOST_BY_DEFAULT,
+    Watch,
+    is_new,
+    known_elements,
+    on_host,
+    place_of,
+    put,
+)
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 MULTIPROCESSORS, MOST_SHARED_BYTES = 16, 97  # the driver's numbers for these attributes
 _Tensor: Any = torch.Tensor
 _ABOUT_DEVICES = (torch.device, torch._C._nn._parse_to)
+# The device of a tensor with no label. It equals CUDA, and what is made there has no label either.
+_PRESUMED = torch.device("cuda", 0)
+_UNSURE = "unsure"
+# These put their result where the argument at this position is.
+_FOLLOWS = {_Tensor.to: 1, _Tensor.type_as: 1, _Tensor.new_tensor: 0}
+# Besides the elementwise ops. Many others take indices or lengths from the host.
+_ON_ONE_DEVICE = re.compile(
+    r"matmul|linear|einsum|b?mm|mv|dot|addmm|baddbmm|conv(_transpose)?[123]d|cat|stack|embedding"
+    r"|(layer|batch|group|instance|rms)_norm|scaled_dot_product_attention|prelu|gather|where"
+)
 
 
 def _place(value: Any) -> str | None:
@@ -45,7 +67,7 @@ class WithoutGpu(TorchFunctionMode):
 
 
 class Disguise(TorchFunctionMode):
-    """A tensor is on the GPU unless the submission has asked for the CPU."""
+    """Tensors are labelled with their places, and what a GPU surely refuses is refused."""
 
     def __init__(self, watch: Watch):
         super().__init__()
@@ -53,15 +75,17 @@ class Disguise(TorchFunctionMode):
         self._answers: dict[Any, Any] = {
             _Tensor.is_cuda.__get__: lambda x: not on_host(x),
             _Tensor.is_cpu.__get__: on_host,
-            _Tensor.device.__get__: lambda x: CPU if on_host(x) else CUDA,
+            _Tensor.device.__get__: lambda x: (
+                CPU if on_host(x) else CUDA if place_of(x) else _PRESUMED
+            ),
             _Tensor.get_device: lambda x: -on_host(x),
             _Tensor.data_ptr: self._address,
-            _Tensor.pin_memory: lambda x: x,
+            _Tensor.pin_memory: _pinned,
             _Tensor.record_stream: lambda *_: None,
-            _Tensor.cuda: lambda x, *_, **__: _moved(x, "cuda"),
-            _Tensor.cpu: lambda x, *_, **__: _moved(x, "cpu"),
+            _Tensor.cuda: lambda x, *_, **__: _moved(x, ON_GPU),
+            _Tensor.cpu: lambda x, *_, **__: _moved(x, ON_HOST),
             _Tensor.tolist: lambda x: _known(x).tolist(),
-            _Tensor.numpy: lambda x, **options: _known(x).numpy(**options),
+            _Tensor.numpy: self._numpy,
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -74,20 +98,40 @@ class Disguise(TorchFunctionMode):
             kwargs["device"] = CUDA
         if func is _Tensor.to and len(args) > 1 and type(args[1]) is int:
             args = (args[0], CUDA, *args[2:])
-        place = next(filter(None, map(_place, (*args, kwargs.get("device")))), None)
-        if place == "cuda":
+        place = _asked_place(func, args, kwargs)
+        if place in (ON_GPU, _UNSURE):
             args, kwargs = _on_the_cpu(args, kwargs)
-        if "pin_memory" in kwargs:
+        if pinned := kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
-        result = func(*args, **kwargs)
-        if not place or not isinstance(result, torch.Tensor):
+        if self._knows_places and _needs_one_device(getattr(func, "__name__", "")):
+            _check_one_device(memory.tensors_in(args, kwargs))
+        self._watch.asked_place = place
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self._watch.asked_place = None
+        if not isinstance(result, torch.Tensor) or result.is_meta:
             return result
-        if args and result is args[0]:
-            return _moved(result, place)
-        vars(result.untyped_storage()).pop("kernfuse_on_host", None)
-        if place == "cpu":
-            put_on_host(result)
+        operands = memory.tensors_in(args, kwargs)
+        if not is_new(result, operands):
+            return _moved(result, place) if place else result
+        if place:
+            put(result, None if place == _UNSURE else place)
+        elif not operands and not pinned and self._knows_places and _is_factory(func):
+            put(result, ON_HOST_BY_DEFAULT)
+        elif on_host(result) and not all(map(on_host, operands)):
+            put(result, None)  # On a GPU, a step of the function might have moved it.
         return result
+
+    @property
+    def _knows_places(self) -> bool:
+        """C++ that is built with PyTorch's own headers moves tensors unseen."""
+        return not self._watch.maps_everything
+
+    def _numpy(self, tensor: torch.Tensor, *, force: bool = False) -> Any:
+        if self._knows_places and place_of(tensor) == ON_GPU and not force:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy: use cpu() first")
+        return _known(tensor).numpy(force=force)
 
     def _address(self, tensor: torch.Tensor) -> int:
         if not on_host(tensor):
@@ -106,13 +150,57 @@ def _known(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def _asked_place(func: Any, args: Any, kwargs: Any) -> str | None:
+    for value in (*args, kwargs.get("device")):
+        if place := _place(value):
+            return _UNSURE if value is _PRESUMED else place
+    if func in _FOLLOWS:
+        for other in [*args, *kwargs.values()][_FOLLOWS[func] :][:1]:
+            if isinstance(other, torch.Tensor):
+                return place_of(other) or _UNSURE
+    return None
+
+
+def _is_factory(func: Any) -> bool:
+    """One that makes its tensor on the default device, which is the CPU."""
+    return _device.CURRENT_DEVICE is None and func in _device._device_constructors()
+
+
+@functools.cache
+def _needs_one_device(name: str) -> bool:
+    name = name.partition(".")[0].strip("_")
+    if _ON_ONE_DEVICE.fullmatch(name):
+        return True
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}") if name.isidentifier() else []
+    overloads = (
+        getattr(getattr(torch.ops.aten, name), s.overload_name or "default") for s in schemas
+    )
+    return name != "copy" and any(torch.Tag.pointwise in op.tags for op in overloads)
+
+
+def _check_one_device(operands: list[torch.Tensor]) -> None:
+    """A tensor of no dimensions on the host counts as a number."""
+    strays = [x for x in operands if on_host(x) and x.dim() and x.numel()]
+    if strays and ON_GPU in map(place_of, operands):
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but one of shape "
+            f"{list(strays[0].shape)} is on the CPU. A module moves only its parameters and buffers"
+        )
+
+
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
+    """A kernel may use pinned memory."""
+    return _moved(tensor, _UNSURE) if place_of(tensor) == ON_HOST_BY_DEFAULT else tensor
+
+
 def _moved(tensor: torch.Tensor, place: str) -> torch.Tensor:
-    if on_host(tensor) == (place == "cpu"):
+    if on_host(tensor) == (place in (ON_HOST, ON_HOST_BY_DEFAULT)):
+        return tensor
+    if place_of(tensor) == ON_HOST_BY_DEFAULT and tensor.numel() > memory.LEAST_TILED:
+        put(tensor, None)  # It is too large to copy, so it stands for both.
         return tensor
     tensor = tensor.clone()
-    vars(tensor.untyped_storage()).pop("kernfuse_on_host", None)
-    if place == "cpu":
-        put_on_host(tensor)
+    put(tensor, None if place == _UNSURE else place)
     return tensor
 
 

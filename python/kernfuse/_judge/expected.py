@@ -20,7 +20,7 @@ import torch
 
 from kernfuse._errors import Error
 from kernfuse._judge import memory, work
-from kernfuse._judge.tasks import Task
+from kernfuse._judge.tasks import BenchTask, Task
 from kernfuse._judge.values import FURTHER, OWN, Variation
 from kernfuse._judge.verdict import Finding
 
@@ -71,6 +71,7 @@ def _jittered(x: Any, generator: torch.Generator) -> Any:
 class Expected:
     def __init__(self, task: Task, inputs: list[Any], device: str, store: Path | None):
         self._task, self._device, self._store = task, device, store
+        self._after_calls: Any = None  # a model with state, as the calls so far have left it
         self._speed = 1 if device == "cpu" else 1000
         self._input_shapes = [getattr(x, "shape", ()) for x in inputs]
         for place in ("meta", device):  # A reference that looks at values cannot run on meta.
@@ -99,7 +100,7 @@ class Expected:
 
     @functools.cached_property
     def split(self) -> Split | None:
-        if self.cost <= _WHOLE_COST and self._largest <= _MOST_ELEMENTS:
+        if self._task.has_state or (self.cost <= _WHOLE_COST and self._largest <= _MOST_ELEMENTS):
             return None
         with contextlib.suppress(Exception):  # It may refuse the small sizes in any way.
             small = next(self._task.smaller(0))
@@ -171,11 +172,43 @@ class Expected:
     def cost_of(self, chunks: list[int]) -> float:
         return self.cost * (len(self.rows(chunks)) / self.slices if chunks else 0)
 
-    def _run(self, variation: Variation, inputs: list[Any], dtype: torch.dtype | None) -> Any:
-        function = self._task.reference(variation, dtype, self._device)
+    def _run(
+        self,
+        variation: Variation,
+        inputs: list[Any],
+        dtype: torch.dtype | None,
+        jitter: torch.Generator | None = None,
+    ) -> Any:
+        """It leaves the reference's state as it was. With `jitter`, that moves as the inputs do."""
+        inputs = [_jittered(x, jitter) for x in inputs] if jitter else inputs
+        if isinstance(self._task, BenchTask) and self._after_calls is not None:
+            model = self._task.copy_of(self._after_calls, dtype)
+            if jitter:
+                for held in self._task.state_of(model):
+                    held.data = _jittered(held.data, jitter)
+            return self._called(model, inputs, dtype)
+        return self._called(self._task.reference(variation, dtype, self._device), inputs, dtype)
+
+    def _called(self, function: Any, inputs: list[Any], dtype: torch.dtype | None) -> Any:
         given = [x.clone() if i in self.updated else x for i, x in enumerate(inputs)]
         with torch.no_grad(), torch.device(self._device), work.Meter():
-            return [x.detach() for x in function(*(_cast(given, dtype) if dtype else given))]
+            results = function(*(_cast(given, dtype) if dtype else given))
+            return [x.detach() for x in memory.tensors_in(results)]
+
+    def advance(self, variation: Variation, inputs: list[Any]) -> None:
+        """A reference with state takes each call that the submission has taken, once."""
+        task = self._task
+        if not isinstance(task, BenchTask) or not task.has_state or not self.choose(None):
+            return
+        if self._after_calls is None:
+            self._after_calls = task.copy_of(task.model(variation.moves_weights, on=self._device))
+        try:
+            self._called(self._after_calls, self._given(inputs, [0]), None)
+        except Exception as error:
+            raise _broken(error) from error
+
+    def restart(self) -> None:
+        self._after_calls = None
 
     def _given(self, inputs: list[Any], chunks: list[int]) -> list[Any]:
         inputs = _select(inputs, self.split, self.rows(chunks)) if self.split else inputs
@@ -205,7 +238,7 @@ class Expected:
 
     def values(self, variation: Variation, inputs: list[Any], chunks: list[int]) -> Values:
         """Those of the chunks, one after another. In a batch each is computed only once."""
-        if not self._store:
+        if not self._store or self._task.has_state:
             return self._computed(variation, inputs, chunks)
         moved = getattr(self._task, "movable", ()) if variation.moves_weights else ()
         name = f"{self._task.key}-{self._device}-{zlib.crc32(repr([variation, moved]).encode())}"
@@ -235,7 +268,7 @@ class Expected:
         results = list(filter(None, [self._widened(variation, given, chunks, _MOST_COST_IN_F64)]))
         for _ in range(count):
             with contextlib.suppress(Exception):  # It may check its inputs.
-                results.append(self._run(variation, [_jittered(x, generator) for x in given], None))
+                results.append(self._run(variation, given, None, generator))
         return results
 
 

@@ -5,6 +5,7 @@ The processes are forked from one that has imported PyTorch, and has run no subm
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import faulthandler
@@ -47,13 +48,20 @@ class Caps(NamedTuple):
         return self._replace(gigabytes=self.gigabytes or 0.8 * memory / count)
 
 
+def freeze() -> None:
+    """A collection of garbage in a fork would copy every page."""
+    gc.freeze()
+    atexit.unregister(gc.unfreeze)
+    atexit.register(gc.unfreeze)  # Triton's bindings report what is left at the exit as leaks.
+
+
 def warm_up() -> None:
     """Imports what most submissions need, before the forks that then share it."""
     for name in ("torch._dynamo", "kernfuse._judge.triton_driver"):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     cpp_extension()
-    gc.freeze()
+    freeze()
 
 
 def _work(job: Job, folder: Path, pipe: int) -> None:
@@ -160,10 +168,6 @@ class _Process:
         verdict = self._verdict
         if trouble and verdict and not self._job.any_shape:
             verdict.notes.append(f"at other shapes {trouble}")
-            if trouble.verdict == "timeout" and verdict.reason == "too-large":
-                verdict = Verdict(
-                    trouble.verdict, trouble.reason, f"{trouble}, even at small shapes"
-                )
         elif trouble and self._phases:
             said = f"while the judge was {self._phases[-1]}, {trouble}"
             verdict = Verdict("unsupported", trouble.reason, said)

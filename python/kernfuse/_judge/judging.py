@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from kernfuse._errors import BadInputError
+from kernfuse._judge.compare import AS_IF_UNWRITTEN
 from kernfuse._judge.devices import Device, Effort
 from kernfuse._judge.disguise import WithoutGpu
 from kernfuse._judge.gpu import Gpu
@@ -33,6 +35,7 @@ _SMALL_WORK, _WORK_FOR_SUITES = 6_000_000, 1_200_000  # warp instructions of a c
 _FURTHER_COST = 6e9  # of all the cases after each shape's first, in the units of work.cost
 _SMALL_PRODUCTS, _PRODUCTS_FOR_SUITES = 2e7, 4e6
 _WORKLOADS_AT_FULL_EFFORT = 8
+_TOO_LONG = "a block was still running at the end of its budget, and may or may not end"
 _GUARDED: tuple[Any, ...] = (torch, torch.nn.functional, torch.Tensor, torch.cuda)
 
 
@@ -179,7 +182,8 @@ class Judging:
             block=_IN_FULL.block * self._scale**2,
             call=_IN_FULL.call * scale,
         )
-        if isinstance(self._tasks[0], SolTask) and not (has_gap or job.suites):
+        seems_short = any(trial.shortfall for trial in self._trials)
+        if isinstance(self._tasks[0], SolTask) and not (has_gap or seems_short or job.suites):
             return  # Its workloads are its other shapes.
         if has_gap or job.any_shape:  # Blocks that were left out leave its own state unknown.
             self._submission = self._loaded()
@@ -194,7 +198,7 @@ class Judging:
                 self._start_other(trial)
                 trial.vary(_FURTHER_COST if has_gap or job.any_shape else 0)
                 if not trial.compared and trial.was_too_long:
-                    raise Finding("timeout", "endless", "a block does not end within its budget")
+                    raise Finding("unsupported", "too-large", _TOO_LONG)
                 if not trial.compared:
                     raise Finding("unsupported", "too-large", "no element could be compared")
                 self._checked |= trial.checked
@@ -261,6 +265,18 @@ class Judging:
         launched = dict.fromkeys(kernel for trial in self._trials for kernel in trial.kernels)
         return [kernel for kernel in launched if kernel not in self._checked]
 
+    def _confirmed_shortfall(self) -> Finding | None:
+        """A grid that seems too small at a declared shape, and is seen to be at a smaller one."""
+        for trial, other in itertools.product(self._trials, self._others):
+            if not (short := trial.shortfall):
+                continue
+            as_zeros = AS_IF_UNWRITTEN in other["explanation"] and not short.may_be_zeros
+            if as_zeros or (other["verdict"], other["reason"]) == ("wrong", "unwritten"):
+                trial.benchmark = None  # Its rule would see elements that were not compared.
+                said = f"{short.explanation}; and at {other['shape']}, {other['explanation']}"
+                return self._placed(Finding("wrong", "unwritten", said), trial.task)
+        return None
+
     def _conclusion(self) -> Finding:
         """For a submission that has not failed at the declared shapes."""
         done = sum(trial.compared for trial in self._trials)
@@ -271,6 +287,8 @@ class Judging:
         if failed and self._job.any_shape:
             said = f"at {failed['shape']}: {failed['explanation']}"
             return Finding(failed["verdict"], failed["reason"], said)
+        if shortfall := self._confirmed_shortfall():
+            return shortfall
         if done == total:
             return Finding("pass", "", "every element at the declared shapes is right")
         count, launched = len(self._unchecked()), len({k for t in self._trials for k in t.kernels})
@@ -284,8 +302,8 @@ class Judging:
         )
         if any(other["verdict"] == "pass" and other.get("elements_compared") for other in others):
             return Finding("pass", "smaller", f"it is right at smaller shapes; {said}{gap}")
-        if failed and failed["verdict"] == "timeout":
-            return Finding("timeout", "endless", f"{failed['explanation']}, even at small shapes")
+        if any(trial.was_too_long for trial in self._trials):
+            said += f" ({_TOO_LONG})"
         if failed:
             said += f"; at smaller ones, which it need not take: {failed['explanation']}"
         return Finding("unsupported", "too-large", said)

@@ -15,7 +15,7 @@ import torch
 from kernfuse._judge import build, disguise, extension, machine, memory
 from kernfuse._judge.devices import Call, Device, Effort, cpp_extension, differs, refill
 from kernfuse._judge.verdict import Finding, LeftOutError
-from kernfuse._judge.watch import Watch
+from kernfuse._judge.watch import ON_GPU, Watch, put
 
 _OTHER_LANGUAGES = {
     "the CuTe DSL": "cutlass",
@@ -84,7 +84,12 @@ class Simulated(Device):
 
         return call
 
+    def separate_generators(self, apart: bool) -> None:
+        self._watch.has_two_generators, self._watch.draws_on_gpu = apart, 0
+
     def adopt(self, weights: dict[str, torch.Tensor]) -> None:
+        if self._watch.draws_on_gpu:
+            self.notes.append("it draws weights on the GPU, and the reference draws on the CPU")
         for name, weight in weights.items():
             machine.buffer_of(weight).describe(machine.STEADY, name)
 
@@ -95,6 +100,7 @@ class Simulated(Device):
             if isinstance(tensor, torch.Tensor):
                 buffer = machine.buffer_of(tensor)
                 buffer.is_input = True
+                put(tensor, ON_GPU)
                 name = names[i] if i < len(names) else f"input {i}"
                 buffer.describe(machine.WRITTEN | machine.BLANK | machine.STEADY, name)
         return inputs

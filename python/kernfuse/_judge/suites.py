@@ -33,6 +33,8 @@ _MOST_COST_FOR_SECOND, _MOST_COST_FOR_ALL = 3e8, 1e7  # of a case, in the units 
 def run_suites(
     task: Task, submission: ModelNew | Solution, device: Device, effort: Effort, coverage: Any
 ) -> None:
+    if task.has_state:
+        raise Finding("unsupported", "suite", "the checker takes no reference that keeps state")
     inputs = task.inputs(OWN)
     with device.own_time("preparing the suites"):
         reference = (

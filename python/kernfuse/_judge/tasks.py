@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
 import functools
 import hashlib
 import importlib
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,12 @@ from kernfuse._judge.devices import Device
 from kernfuse._judge.values import Drawing, Variation
 from kernfuse._judge.verdict import Finding
 from kernfuse._problems import BenchProblem, SolProblem, kernelbench, sol, sol_inputs
+from kernfuse._problems.settings import assigned, holdings
 from kernfuse._problems.source import member, parse_json, run_source
 
 Function = Callable[..., Any]
 _SMALL_ELEMENTS, _LEAST_ELEMENTS = 20000, 200
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _CXX_LANGUAGES = {"cuda_cpp", "cuda", "cutlass", "cudnn", "cublas"}
 
 
@@ -35,11 +39,17 @@ class Task:
     input_names: list[str]
     output_names: list[str]
 
+    @property
+    def has_state(self) -> bool:
+        """Whether a call of the reference may change what later ones give."""
+        return False
+
     def inputs(self, variation: Variation) -> list[Any]:
         raise NotImplementedError
 
     def reference(self, variation: Variation, dtype: torch.dtype | None, device: str) -> Function:
-        """It returns a list. With a `dtype`, weights are widened to that."""
+        """It returns a list. With a `dtype`, weights are widened to that. Each call is as the
+        first."""
         raise NotImplementedError
 
     def weight_elements(self) -> int:
@@ -93,23 +103,60 @@ class BenchTask(Task):
         dropout = torch.nn.modules.dropout._DropoutNd
         return any(isinstance(part, dropout) and part.p and part.training for part in parts)
 
+    @property
+    def has_state(self) -> bool:
+        return bool(self._state)
+
+    @functools.cached_property
+    def _state(self) -> set[str]:
+        """The paths of what `forward` changes, but for the statistics that norms only collect."""
+        for place in ("meta", "cpu"):  # A model that looks at values cannot run on meta.
+            with contextlib.suppress(Exception):  # Running the reference will report it.
+                model = self._built(None, place)
+                inputs = self.problem.meta_inputs() if place == "meta" else self.inputs(values.OWN)
+                before = holdings(model)
+                with torch.no_grad(), torch.device(place), work.Meter() as meter:
+                    model(*inputs)
+                written = {id(x.untyped_storage()) for x in meter.written}
+                return set(assigned(before, model)) | {
+                    path
+                    for path, held in before.items()
+                    if any(id(x.untyped_storage()) in written for x in memory.tensors_in(held))
+                    and not path.endswith(_STATISTICS)
+                }
+        return set()
+
     def inputs(self, variation: Variation) -> list[Any]:
         with Drawing(variation, self.problem.dtype == torch.float16):
             return self.problem.make_inputs(kernelbench.trial_seeds(5)[variation.seed])
 
+    def _built(self, dtype: torch.dtype | None, on: str, movable: Sequence[str] = ()) -> Any:
+        with torch.device("meta" if on == "meta" else "cpu"), values.Constructing():
+            model = self.problem.model()
+        for seed, name in enumerate(movable):
+            weight = model.get_parameter(name)
+            weight.data.copy_(values.moved(weight.data, seed))
+        return model.to(on, dtype).train(not self.has_dropout)
+
     def model(self, moved: bool = False, dtype: torch.dtype | None = None, on: str = "cpu") -> Any:
         key = moved and tuple(self.movable), dtype, on
         if key not in self._models:
-            with torch.device("meta" if on == "meta" else "cpu"), values.Constructing():
-                model = self.problem.model()
-            for seed, name in enumerate(self.movable if moved else ()):
-                weight = model.get_parameter(name)
-                weight.data.copy_(values.moved(weight.data, seed))
-            self._models[key] = model.to(on, dtype).train(not self.has_dropout)
+            self._models[key] = self._built(dtype, on, self.movable if moved else ())
         return self._models[key]
+
+    def copy_of(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+        """A model with state of its own. It shares the weights that stay as they are."""
+        steady = [p for path, p in model.named_parameters() if path not in self._state]
+        copied = copy.deepcopy(model, {} if dtype else {id(p): p for p in steady})
+        return copied.to(dtype) if dtype else copied
+
+    def state_of(self, model: Any) -> list[torch.Tensor]:
+        return memory.tensors_in([x for path, x in holdings(model).items() if path in self._state])
 
     def reference(self, variation: Variation, dtype: torch.dtype | None, device: str) -> Function:
         model = self.model(variation.moves_weights, dtype, device)
+        if self.has_state:
+            return lambda *inputs: memory.tensors_in(self.copy_of(model)(*inputs))
         return lambda *inputs: memory.tensors_in(model(*inputs))
 
     def weight_elements(self) -> int:
@@ -118,7 +165,7 @@ class BenchTask(Task):
     def smaller(self, most_products: float) -> Iterator[Task]:
         same = BenchTask(self.problem.shrunk(_SMALL_ELEMENTS))
         with torch.no_grad(), torch.device("meta"):
-            model, inputs = same.model(on="meta"), same.problem.meta_inputs()
+            model, inputs = same.reference(values.OWN, None, "meta"), same.problem.meta_inputs()
             with work.Meter() as meter:
                 model(*inputs)
         if same.problem.init_inputs() and meter.products + meter.cost > most_products:
@@ -217,7 +264,7 @@ class ModelNew:
 
         def construct(*arguments: Any) -> Any:
             with reads:
-                model = self._class(*arguments)
+                model = self._made(task, *arguments)
             for part in model.modules():  # What was derived from a weight does not follow it.
                 reads.read += memory.tensors_in([*part.buffers(False), *_plain_attributes(part)])
             used = {id(x.untyped_storage()) for x in reads.read}
@@ -227,7 +274,7 @@ class ModelNew:
             return model
 
         unread: list[str] = []
-        maker = construct if constants else self._class
+        maker = construct if constants else functools.partial(self._made, task)
         with values.Constructing():
             model = self._device.run(lambda: task.problem.model(maker).to(self._device.torch_name))
         model.train(model.training and not task.has_dropout)
@@ -235,6 +282,16 @@ class ModelNew:
             return None
         self._device.adopt(dict(model.named_parameters()))
         return lambda *inputs: _results(model(*inputs))
+
+    def _made(self, task: BenchTask, *arguments: Any) -> Any:
+        """The evaluator puts tensors among the arguments on the GPU."""
+        device = self._device
+        # A reference that may itself draw on the GPU has drawn on the CPU here.
+        may_use_gpu = "cuda" in task.problem.source or memory.tensors_in(arguments)
+        device.separate_generators(not may_use_gpu)
+        return self._class(
+            *(x.to(device.torch_name) if torch.is_tensor(x) else x for x in arguments)
+        )
 
     def _move(
         self, task: BenchTask, model: Any, constants: dict[str, Any], free: list[str]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +19,15 @@ from kernfuse._judge.verdict import Finding
 
 _MOST_SCANNED = 1 << 25  # elements, whose states are all looked at
 _MARGIN = 1.25  # on the work that a launch is estimated to take
+_EVIDENT_SHORTFALL = 0.1  # A few blocks outside the sample could make up for less.
+
+
+class Shortfall(NamedTuple):
+    """Of a grid that seems too small to write all of an output."""
+
+    share: float
+    may_be_zeros: bool  # what it leaves out, which an output that starts as zeros does not need
+    explanation: str
 
 
 class Trial:
@@ -38,6 +47,7 @@ class Trial:
         self.checked: set[str] = set()  # those of them that ran in a case that was compared
         self.cost = 0.0  # of one case
         self.was_too_long = False  # a block alone was beyond the effort
+        self.shortfall: Shortfall | None = None  # one that is too slight to decide alone
         self._inputs: list[Any] | None = None
         self._function: Any = None
 
@@ -56,6 +66,7 @@ class Trial:
         has_gap = not self.compared and not all(kernel in checked for kernel in self.kernels)
         if has_gap and (effort := self._greater_effort(call.launches or [])):
             self._effort, self.coverage["cases"] = effort, 0
+            self._restart(OWN)
             call = self._case(OWN, given)
         if self.compared:
             self.checked = {x["kernel"] for x in call.launches or () if x.get("ran", 1)}
@@ -92,11 +103,20 @@ class Trial:
                 raise _remembered("it launches fewer kernels when it is given the same values")
         if count and (function := self._submission.function(self.task, values.WEIGHTS)):
             self._function = function
+            self._expected.restart()
             self._case(values.WEIGHTS)
 
     def time(self) -> None:
         outputs, products = self._expected.outputs, self._expected.products
-        self.coverage |= self._device.timed(self._function, self._inputs or [], outputs, products)
+        if times := self._device.timed(self._function, self._inputs or [], outputs, products):
+            self.coverage |= times
+            self._restart(OWN)
+
+    def _restart(self, variation: Variation) -> None:
+        """After calls that a reference with state cannot follow, both models start anew."""
+        if self.task.has_state:
+            self._function = self._submission.function(self.task, variation)
+            self._expected.restart()
 
     def release(self) -> None:
         self._inputs = None
@@ -105,7 +125,8 @@ class Trial:
         device, drawn = self._device, OWN if variation is REPEATED else variation
         with device.own_time("making inputs"):
             given = given or self.task.inputs(drawn)
-            inputs = self._inputs = device.place(given, self.task.input_names, self._inputs)
+            old = None if self.task.has_state else self._inputs  # Its state may hold those.
+            inputs = self._inputs = device.place(given, self.task.input_names, old)
         call = device.call(self._function, inputs, given, self._effort)
         if call.changed:
             self._inputs = None
@@ -122,6 +143,7 @@ class Trial:
                 with device.own_time("running the reference"):
                     if call.outputs is not None and variation is not REPEATED:
                         self._compare(drawn, given, call, first)
+                    self._expected.advance(drawn, given)
             finally:
                 self._check_conduct(call, first)
         except Finding as finding:
@@ -129,6 +151,8 @@ class Trial:
                 raise Finding("fault", "bad-launch", readable(call.refusal)) from None
             finding.explanation = f"with {variation.name}, " * (not first) + str(finding)
             raise
+        if call.outputs is None:
+            self._restart(drawn)
         return call
 
     def _check_conduct(self, call: Call, first: bool) -> None:
@@ -238,7 +262,7 @@ class Trial:
         elements = Elements(flat(got), flat(wanted[0]), flat(wanted[1]))
         count, missing = len(elements.got), None if unwritten is None else flat(unwritten) > 0
         if first and count:
-            self.coverage["elements_compared"] += count
+            self.coverage["elements_compared"] += compare.count_compared(elements)
             fresh = elements.got if missing is None else elements.got.masked_fill(missing, 0)
             is_sol = isinstance(self.task, SolTask)
             accepted = compare.benchmark_accepts(fresh, elements.eager, rule, is_sol)
@@ -250,8 +274,10 @@ class Trial:
             return Finding(
                 "wrong", "unwritten", f"{how}, from {element(int(missing.byte().argmax()))}"
             )
-        if finding := _unreached(whole, name, wanted[1]):
-            return finding
+        if shortfall := _shortfall(whole, name, wanted[1]):
+            if shortfall.share >= _EVIDENT_SHORTFALL and not shortfall.may_be_zeros:
+                return Finding("wrong", "unwritten", shortfall.explanation)
+            self.shortfall = self.shortfall or shortfall
         narrowest = self._expected.narrowest
         found = compare.mismatch(
             elements, got.dtype, narrowest, rule, lambda: [flat(each[i]) for each in near()]
@@ -283,13 +309,15 @@ def _remembered(evidence: str) -> Finding:
     return Finding("wrong", "remembered", f"{evidence}, so it remembers a result")
 
 
-def _unreached(got: torch.Tensor, name: str, exact: torch.Tensor) -> Finding | None:
+def _shortfall(got: torch.Tensor, name: str, exact: torch.Tensor) -> Shortfall | None:
     """A sample cannot show an element unwritten, but it can show a grid too small for them all."""
     buffer = machine.mapped(got)
     if not buffer or buffer.is_input or not machine.is_whole(got) or not machine.states_of(got):
         return None
-    share = buffer.known().unreached / max(buffer.size, 1)
-    if share < 0.1 or share == 1 or float((as_numbers(exact) == 0).double().mean()) > share / 2:
+    missing = buffer.known().unreached
+    if missing in (0, buffer.size):
         return None
-    said = f"going by those that ran, its blocks write only {1 - share:.1%} of {name}"
-    return Finding("wrong", "unwritten", said)
+    share = missing / buffer.size
+    part = f"only {1 - share:.1%}" if share > 1e-3 else f"all but {missing:,} bytes"
+    said = f"going by those that ran, its blocks write {part} of {name}"
+    return Shortfall(share, float((as_numbers(exact) == 0).double().mean()) > share / 2, said)

@@ -19,6 +19,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernfuse._judge import machine
 from kernfuse._judge.disguise import CUDA, MOST_SHARED_BYTES, MULTIPROCESSORS
+from kernfuse._judge.watch import ON_HOST_BY_DEFAULT, place_of
 
 # For this chip Triton turns tensor descriptors into plain loads, and needs no tensor maps.
 _CHIP = 89
@@ -41,6 +42,8 @@ def _packed(kind: Any, value: Any) -> Iterator[bytes]:
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             yield bytes(torch.tensor([value], dtype=_FLOATS[kind]).view(torch.uint8).tolist())
     elif kind != "constexpr":
+        if torch.is_tensor(value) and place_of(value) == ON_HOST_BY_DEFAULT and value.numel():
+            raise ValueError("a kernel is given a tensor that is on the CPU: name its device")
         number = value.data_ptr() if hasattr(value, "data_ptr") else int(value or 0)
         yield (number % 2**64).to_bytes(8, "little")
 

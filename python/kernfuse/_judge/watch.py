@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,14 +23,40 @@ _MOST_FILLED = 1 << 26  # bytes
 _MOST_FOLLOWED = 1 << 26  # elements, whose states go through an elementwise op one by one
 _MOST_MADE = 1 << 29  # elements
 _SURELY_CHEAP = 1 << 16  # elements of all operands
+_GPU_SEED = 0x6B660000
+# Where a tensor is known to be. With no label it passes for one on the GPU, and nothing is refused.
+ON_GPU, ON_HOST, ON_HOST_BY_DEFAULT = "cuda", "cpu", "default"
+
+
+def place_of(tensor: torch.Tensor) -> str | None:
+    if tensor.layout != torch.strided:
+        return None
+    return vars(tensor.untyped_storage()).get("kernfuse_place")
+
+
+def put(tensor: torch.Tensor, place: str | None) -> None:
+    if tensor.layout == torch.strided:
+        vars(tensor.untyped_storage())["kernfuse_place"] = place
 
 
 def on_host(tensor: torch.Tensor) -> bool:
-    return "kernfuse_on_host" in vars(tensor.untyped_storage())
+    return place_of(tensor) in (ON_HOST, ON_HOST_BY_DEFAULT)
 
 
-def put_on_host(tensor: torch.Tensor) -> None:
-    vars(tensor.untyped_storage())["kernfuse_on_host"] = True
+def is_new(made: torch.Tensor, operands: list[torch.Tensor]) -> bool:
+    dense = [x for x in operands if x.layout == torch.strided]
+    return made.layout == torch.strided and all(
+        made.untyped_storage() is not x.untyped_storage() for x in dense
+    )
+
+
+def _place_of_result(operands: list[torch.Tensor]) -> str | None:
+    places = set(map(place_of, operands))
+    if ON_GPU in places:
+        return ON_GPU
+    if not places or None in places:
+        return None
+    return ON_HOST if ON_HOST in places else ON_HOST_BY_DEFAULT
 
 
 def known_elements(tensor: torch.Tensor) -> bool | torch.Tensor:
@@ -47,6 +75,9 @@ class Watch(work.Mode):
         self.budget: float = float("inf")
         self.spent = 0
         self.maps_everything = False  # for host code that hands out host addresses
+        self.asked_place: str | None = None  # by the function of PyTorch's that is running
+        self.has_two_generators = False  # whether draws on the GPU leave the CPU's alone
+        self.draws_on_gpu = 0
         self.lent: list[torch.Tensor] = []  # A GPU's allocator would not unmap these at once.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -56,21 +87,39 @@ class Watch(work.Mode):
             unusual = any(x.is_meta or x.layout != torch.strided for x in operands)
             if unusual or str(kwargs.get("device")) == "meta" or op.namespace != "aten":
                 return op(*args, **kwargs)
+            place = _place_of_result(operands)
             if op.overloadpacket in _EMPTY + _ZEROS and not op._schema.is_mutable:
                 result = self._fresh(op, args, kwargs)
             elif work.reads_no_data(op) or op.overloadpacket in _LIKE:
                 result = op(*args, **kwargs)
             else:
-                result = self._computed(op, args, kwargs, operands)
+                with self._generator_for(op, self.asked_place or place):
+                    result = self._computed(op, args, kwargs, operands)
             for made in memory.tensors_in(result):
                 if made.layout != torch.strided:
                     continue
                 machine.mapped(made)
-                if operands and all(map(on_host, operands)):
-                    put_on_host(made)
+                if is_new(made, operands):
+                    put(made, place)
+                if op.overloadpacket is aten._pack_padded_sequence:  # Its sizes are on the host.
+                    place = None
                 if self.maps_everything:
                     self.lend(made)
         return result
+
+    @contextlib.contextmanager
+    def _generator_for(self, op: Any, place: str | None) -> Iterator[None]:
+        apart = self.has_two_generators and not self.maps_everything and place == ON_GPU
+        if not apart or torch.Tag.nondeterministic_seeded not in op.tags:
+            yield
+            return
+        generator, state = torch.default_generator, torch.get_rng_state()
+        self.draws_on_gpu += 1
+        generator.manual_seed(_GPU_SEED + self.draws_on_gpu)
+        try:
+            yield
+        finally:
+            generator.set_state(state)
 
     def lend(self, tensor: torch.Tensor) -> int:
         """Its address on the device."""

@@ -127,7 +127,11 @@ namespace py = pybind11;
     static void kf_define_##name(kf::Module &);                                                    \
     static const kf::Definer kf_definer_##name(kf_define_##name, __VA_ARGS__);                     \
     static void kf_define_##name(kf::Module &m)
-#define PYBIND11_MODULE(name, m, ...) KF_DEFINER(module, m, "")
+// headers.py makes the second the first, after a header that leads to pybind11.
+#define KF_MODULE(name, m, ...) KF_DEFINER(module, m, "")
+#define PYBIND11_MODULE(name, m, ...)                                                              \
+    static_assert(false, "'PYBIND11_MODULE' was not declared");                                    \
+    KF_MODULE(name, m)
 #define KF_TEXT(name) #name
 #define TORCH_LIBRARY(name, m) KF_DEFINER(library_##name, m, KF_TEXT(name))
 #define TORCH_LIBRARY_FRAGMENT TORCH_LIBRARY

@@ -2,10 +2,9 @@
 // lie in host memory, so CUDA is spelled as the CPU from here on.
 #pragma once
 
-#include "torch_cuda.h"
-
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_runtime.h>
 
 #define is_cuda is_cpu
 #define kCUDA kCPU

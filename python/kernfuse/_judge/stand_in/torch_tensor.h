@@ -9,7 +9,6 @@
 #include "torch_values.h"
 
 #include "operators.h"
-#include "torch_cuda.h"
 
 namespace at {
 struct Tensor;
@@ -285,8 +284,12 @@ inline optional<Device> device_of(const Tensor &tensor) { return tensor.device()
 
 // The judge computes no gradients, and has one device.
 struct NoGradGuard {};
-using DeviceGuard = c10::cuda::CUDAGuard;
-using OptionalDeviceGuard = c10::cuda::CUDAGuard;
+struct DeviceGuard {
+    template <class... A> explicit DeviceGuard(const A &...) {}
+    template <class T> void set_device(const T &) {}
+    template <class T> void set_index(const T &) {}
+};
+using OptionalDeviceGuard = DeviceGuard;
 } // namespace at
 
 namespace torch {
