@@ -32,6 +32,7 @@ torch::Tensor run(torch::Tensor x) {
 """
 
 DISPATCHED = """
+#include <torch/extension.h>
 #include <ATen/cuda/CUDAContext.h>
 #include <c10/cuda/CUDAGuard.h>
 template <class T> using Matrix = torch::PackedTensorAccessor32<T, 2, torch::RestrictPtrTraits>;

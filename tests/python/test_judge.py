@@ -338,8 +338,10 @@ def test_our_own_exports_verify(tmp_path, name):
     written = tmp_path / ("model_new.py" if name in BENCH else "solution.json")
     assert solve([str(problem), "-o", str(written)]) == 0
     verdict = verify(problem, written)
-    assert [verdict.verdict, *(s["verdict"] for s in verdict.other_shapes)] == ["pass"] * 3, verdict
-    assert json.loads(json.dumps(verdict.as_json()))["other_shapes"][1]["cases"] > 10
+    count = 2 if name == "linear_relu" else 3  # That one is too small to be shrunk.
+    verdicts = [verdict.verdict, *(shape["verdict"] for shape in verdict.other_shapes)]
+    assert verdicts == ["pass"] * count, verdict
+    assert json.loads(json.dumps(verdict.as_json()))["other_shapes"][-1]["cases"] > 10
 
 
 @slow
