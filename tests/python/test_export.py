@@ -267,6 +267,17 @@ def test_a_size_of_one_is_refused_just_where_it_computes_otherwise(for_one, for_
     assert function.form.accepts(Case({"n": 1}, {})) == is_alike
 
 
+@pytest.mark.parametrize("is_special", [lambda m: m > 100, lambda m: m % 2])
+def test_a_branch_that_only_a_size_of_one_reaches_is_refused(is_special):
+    def f(a):
+        return -a if a.shape[0] == 1 and is_special(a.shape[1]) else a * 2
+
+    sizes = {"a.shape[0]": "n", "a.shape[1]": "m"}
+    (function,) = functions_of({"f": (f, [torch.ones(3, 4)])}, sizes)
+    assert function.form.accepts(Case({"n": 2, "m": 101}, {}))
+    assert not function.form.accepts(Case({"n": 1, "m": 101}, {}))
+
+
 def test_random_numbers_follow_a_seed(tmp_path):
     x = torch.ones(4000)
     library = Library(kernfuse.export(torch.nn.Dropout(0.25), x, to=tmp_path), "dropout")

@@ -205,7 +205,11 @@ def test_a_model_has_the_same_weights_and_leaves_nothing_to_torch(tmp_path, caps
 
 @pytest.mark.parametrize(
     ("forward", "modes"),
-    [("x - y if self.training else y - x", {"train", "eval"}), ("x - y", {"train"})],
+    [
+        ("x - y if self.training else y - x", {"train", "eval"}),
+        ("x - y if self.training or x.shape[0] < 99 else y - x", {"train", "eval"}),
+        ("x - y", {"train"}),
+    ],
 )
 def test_evaluation_mode_has_kernels_of_its_own_if_it_differs(tmp_path, capsys, forward, modes):
     (tmp_path / "p.py").write_text(of_rows(forward, 4, 8, 2))

@@ -4,6 +4,7 @@ or on a number needs several, and a call takes the first that accepts it."""
 from __future__ import annotations
 
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from unittest import mock
 
+import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -18,6 +20,7 @@ from kernfuse import _native
 from kernfuse._errors import BadInputError, UnsupportedError
 from kernfuse._export.alike import computes_alike
 from kernfuse._torch.builder import dtype_code
+from kernfuse._torch.record import is_users
 from kernfuse._torch.space import Space
 from kernfuse._torch.symbols import expression
 from kernfuse._torch.trace import SEED, Parameter, Traced, trace
@@ -48,6 +51,7 @@ class Form:
     sizes: dict[str, Any]  # ints or SymInts
     pinned: set[str]  # numbers that must be the case's
     reached: list[torch.Tensor]  # the tensors that it was not given, in the order of their use
+    branches: set[Any]  # the tests of open sizes that the function's own Python made
     calls: list[Case] = field(default_factory=list)
 
     def open_sizes(self) -> list[str]:
@@ -140,6 +144,26 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _noting_branches(sizes: Mapping[str, Any]) -> Iterator[set[Any]]:
+    symbols = {expression(size): name for name, size in sizes.items()}
+    names = {x: sympy.Symbol(name) for x, name in symbols.items() if not isinstance(x, int)}
+    branches: set[Any] = set()
+    decide = torch.SymBool.__bool__
+
+    def noted(test: torch.SymBool) -> bool:
+        outcome, asked = decide(test), test.node.expr.xreplace(names)
+        frame: Any = sys._getframe(1)
+        if frame.f_code.co_name == "__bool__":  # of a size itself
+            frame = frame.f_back
+        if asked.free_symbols and is_users(frame.f_code.co_filename):
+            branches.add((asked, outcome))
+        return outcome
+
+    with mock.patch.object(torch.SymBool, "__bool__", noted):
+        yield branches
+
+
 def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str]) -> Form:
     space, numbers = Space(), case.numbers
     sizes = {n: size if n in fixed else space.size(n, size) for n, size in case.sizes.items()}
@@ -162,7 +186,7 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
     reached: list[torch.Tensor] = []
     owner = getattr(signature.function, "__self__", signature.function)
     called.__self__ = owner  # type: ignore[attr-defined]
-    with _quietly():
+    with _quietly(), _noting_branches(sizes) as branches:
         traced = trace(called, list(args.values()), space, keeps, list(args), signature.seeded)
     lost = {n for n in numbers if n in traced.unmet or not args[n].node.expr.free_symbols}
     if lost - pinned:
@@ -172,7 +196,7 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
         if more <= fixed:
             raise UnsupportedError(f"the function depends on {sorted(unmet)} in too complex a way")
         return _traced(signature, case, fixed | more, pinned)
-    return Form(signature, traced, case, sizes, pinned, reached)
+    return Form(signature, traced, case, sizes, pinned, reached, branches)
 
 
 def form_for(signature: Signature, case: Case, fixed: set[str]) -> Form:
@@ -200,20 +224,37 @@ def _with(case: Case, names: Sequence[str], size: int) -> Case:
     return Case({**case.sizes, **dict.fromkeys(names, size)}, case.numbers)
 
 
-def forms_for_ones(form: Form, cases: Sequence[Case]) -> Iterator[Form]:
+def stands_for(form: Form, other: Form) -> bool:
+    """At all sizes: the other trace neither does something else, nor asks anything more."""
+    return other.branches <= form.branches and computes_alike(form, other)
+
+
+def forms_for_ones(form: Form, cases: Sequence[Case]) -> list[Form]:
     """Tracing takes an open size not to be 1, without a guard. These are the forms for sizes of 1
-    where the function then does something else, those with the most such sizes first."""
+    where the function then does something else, those with the most such sizes first. The form
+    itself then refuses them."""
     names = form.open_sizes()
     patterns = {tuple(form.sizes_like(name)) for name in names} | {tuple(names)}
     patterns |= {tuple(name for name in names if case.sizes[name] == 1) for case in cases}
-    for pattern in sorted(patterns - {()}, key=lambda pattern: (-len(pattern), pattern)):
+    found: list[tuple[tuple[str, ...], Form]] = []
+    for pattern in sorted(patterns - {()}, key=lambda pattern: (len(pattern), pattern)):
         case = _with(form.case, pattern, 1)
         try:
             other = _traced(form.signature, case, set(case.sizes) - set(names), form.pinned)
         except Exception:  # The function itself refuses these sizes.
             continue
-        if form.output_shapes(case) != other.output_shapes(case) or not computes_alike(form, other):
-            yield other
+        is_hidden = any(set(fewer) < set(pattern) for fewer, _ in found)  # by that one's form
+        if (
+            is_hidden
+            or form.output_shapes(case) != other.output_shapes(case)
+            or not stands_for(form, other)
+        ):
+            found.append((pattern, other))
+    for pattern, _ in found:
+        margin = sum(expression(form.sizes[name]) - 1 for name in pattern) - 1
+        why = f"the function takes another way where {' and '.join(pattern)} is 1"
+        form.traced.builder.require(margin, why)
+    return [other for _, other in reversed(found)]
 
 
 def _further_cases(form: Form) -> Iterator[Case]:
@@ -239,5 +280,7 @@ def forms_for(signature: Signature, cases: Sequence[Case]) -> list[Form]:
                 forms.append(form_for(signature, case, set()))
     forms = [each for form in forms for each in (*forms_for_ones(form, cases), form)]
     for case in cases:
+        if not any(form.accepts(case) for form in forms):  # a branch that only a size of 1 reaches
+            forms.append(form_for(signature, case, set(case.sizes)))
         next(form for form in forms if form.accepts(case)).calls.append(case)
     return forms

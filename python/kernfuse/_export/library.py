@@ -61,11 +61,7 @@ def _form(function: Callable[..., Any], args: Sequence[Any], sizes: Mapping[str,
     form = open_form_for(Signature(wrapper, dtypes, shapes, lambda _: True), case)
     if fixed := [name for name in values if isinstance(expression(form.sizes[name]), int)]:
         raise UnsupportedError(f"the function fixes the size '{fixed[0]}' at {values[fixed[0]]}")
-    b = form.traced.builder
-    for other in list(forms_for_ones(form, [case])):
-        ones = [name for name in values if other.case.sizes[name] == 1]
-        margin = sum(expression(form.sizes[name]) - 1 for name in ones) - 1
-        b.require(margin, f"the function takes another way where {' and '.join(ones)} is 1")
+    forms_for_ones(form, [case])
     if not form.accepts(case):
         raise UnsupportedError("the function takes another way where an open size is 1, as here")
     form.calls.append(case)

@@ -12,7 +12,7 @@ from torch.nn.utils.stateless import _reparametrize_module
 from kernfuse._errors import UnsupportedError
 from kernfuse._export import order
 from kernfuse._export.alike import computes_alike
-from kernfuse._export.forms import Case, Form, Signature, form_for, forms_for_ones
+from kernfuse._export.forms import Case, Form, Signature, form_for, forms_for_ones, stands_for
 from kernfuse._problems.kernelbench import BenchProblem
 from kernfuse._problems.settings import assigned, holdings, noting_settings
 from kernfuse._solve.model_text import Call, attribute, model_text
@@ -118,11 +118,13 @@ def _functions(exact: Form, outputs: list[str]) -> list[order.Function]:
     signature, case = exact.signature, exact.case
     resting = Case(case.sizes, {**case.numbers, _TRAINING: False})
     modes = {"train": exact, "eval": form_for(signature, resting, set(case.sizes))}
-    if is_one := computes_alike(*modes.values()):
+    opened = {mode: _open_forms(signature, form.case) for mode, form in modes.items()}
+    is_one = computes_alike(*modes.values()) and len(opened["train"]) == len(opened["eval"])
+    if is_one := is_one and all(map(stands_for, *opened.values())):
         del modes["eval"]
     functions = []
     for mode, form in modes.items():
-        others = _open_forms(signature, form.case)
+        others = opened[mode]
         if form is exact or _is_seeded(exact) or not others:
             coverage = order.FOR_THE_CALLS if others else order.FOR_ALL_CALLS
             functions.append(order.Function(f"{mode}_exact", form, outputs, coverage))
