@@ -1,7 +1,7 @@
 // The loops along the lane axis: several whole vectors at a time, then masked single ones.
 #include "schedule/cpu.h"
 
-enum { LITTLE_WORK = 8 };
+enum { LITTLE_WORK = 12 };
 
 Range range_from(Val begin, Val length, Val end) {
     return (Range){begin, k_lesser(k_add(begin, length), end)};

@@ -302,3 +302,11 @@ fn f(a: f16[128, 64], b: f16[128, 64], rows: i64[4]) {
     assert all(word in text for word in ("__trap()", "wgmma", "kf_map(s"))
     build = (command.folder / "self_test.cu").read_text().splitlines()[1].split()
     shell(command.folder, *build[1:-2], "-c")
+
+
+def test_a_test_of_layouts_within_pytorch_restricts_no_size():
+    def f(a):
+        return torch.nn.functional.group_norm(a, 4)
+
+    (function,) = functions_of({"f": (f, [torch.ones(3, 8)])}, {"a.shape[1]": "n"})
+    assert function.form.accepts(Case({"n": 4}, {}))

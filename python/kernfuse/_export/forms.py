@@ -4,7 +4,6 @@ or on a number needs several, and a call takes the first that accepts it."""
 from __future__ import annotations
 
 import logging
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -144,24 +143,13 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _noting_branches(sizes: Mapping[str, Any]) -> Iterator[set[Any]]:
-    symbols = {expression(size): name for name, size in sizes.items()}
-    names = {x: sympy.Symbol(name) for x, name in symbols.items() if not isinstance(x, int)}
-    branches: set[Any] = set()
-    decide = torch.SymBool.__bool__
-
-    def noted(test: torch.SymBool) -> bool:
-        outcome, asked = decide(test), test.node.expr.xreplace(names)
-        frame: Any = sys._getframe(1)
-        if frame.f_code.co_name == "__bool__":  # of a size itself
-            frame = frame.f_back
-        if asked.free_symbols and is_users(frame.f_code.co_filename):
-            branches.add((asked, outcome))
-        return outcome
-
-    with mock.patch.object(torch.SymBool, "__bool__", noted):
-        yield branches
+def _branches(space: Space) -> set[Any]:
+    names = {symbol: sympy.Symbol(name) for symbol, name in space.names.items()}
+    return {
+        guard.expr.xreplace(names)
+        for guard in space.environment.guards
+        if (filename := getattr(guard.sloc.framework_loc, "filename", "")) and is_users(filename)
+    }
 
 
 def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str]) -> Form:
@@ -186,7 +174,7 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
     reached: list[torch.Tensor] = []
     owner = getattr(signature.function, "__self__", signature.function)
     called.__self__ = owner  # type: ignore[attr-defined]
-    with _quietly(), _noting_branches(sizes) as branches:
+    with _quietly():
         traced = trace(called, list(args.values()), space, keeps, list(args), signature.seeded)
     lost = {n for n in numbers if n in traced.unmet or not args[n].node.expr.free_symbols}
     if lost - pinned:
@@ -196,7 +184,7 @@ def _traced(signature: Signature, case: Case, fixed: set[str], pinned: set[str])
         if more <= fixed:
             raise UnsupportedError(f"the function depends on {sorted(unmet)} in too complex a way")
         return _traced(signature, case, fixed | more, pinned)
-    return Form(signature, traced, case, sizes, pinned, reached, branches)
+    return Form(signature, traced, case, sizes, pinned, reached, _branches(space))
 
 
 def form_for(signature: Signature, case: Case, fixed: set[str]) -> Form:
