@@ -35,10 +35,13 @@ typedef struct {
     FILE *open;
 } Replacing;
 
-static void require(bool succeeded) {
-    if (succeeded) return;
+static _Noreturn void fail_with_errno(void) {
     bool mistaken = errno == ENOENT || errno == ENOTDIR || errno == EISDIR || errno == EACCES;
     fail(mistaken ? KF_BAD_INPUT : KF_NO_RESOURCES, "%s", strerror(errno));
+}
+
+static void require(bool succeeded) {
+    if (!succeeded) fail_with_errno();
 }
 
 // The name is random, since a killed process leaves its own behind and process numbers repeat.
@@ -51,7 +54,8 @@ static void write_draft(Replacing *r, const NewFile *file, Draft *draft) {
     if (exists && !S_ISREG(old.st_mode)) fail(KF_BAD_INPUT, "it is not a file");
     const char *temporary = formatted(r->arena, "%s/kernfuse-%016" PRIx64 ".part",
                                       folder_of(r->arena, draft->target), mark);
-    require((r->open = fopen(temporary, "wbxe")) != NULL);
+    r->open = fopen(temporary, "wbxe");
+    if (!r->open) fail_with_errno();
     draft->temporary = temporary;
     if (exists) fchmod(fileno(r->open), old.st_mode & ACCESSPERMS);
     const char *ending = strrchr(file->path, '.');

@@ -10,7 +10,7 @@
 
 json_t *text_json(const char *text) {
     json_t *json = text ? json_string(text) : json_null();
-    char *plain = json ? NULL : strdup(text);
+    char *plain = json || !text ? NULL : strdup(text);
     if (!plain) return json;
     for (char *at = plain; *at; at++)
         if ((unsigned char)*at > '~') *at = '?';

@@ -26,7 +26,7 @@ static Process run_compiler(Arena *arena, const char *const *words, const char *
     const char *argv[MAX_WORDS] = {"/bin/sh", "-c", "exec ${CC:-cc} \"$@\"", "sh"};
     for (int i = 0; words[i]; i++) argv[4 + i] = words[i];
     Process process = run_process(arena, argv, input);
-    if (!process.succeeded && !strcmp(words[0], "--version"))
+    if (!process.succeeded && words[0] && !strcmp(words[0], "--version"))
         fail(KF_UNSUPPORTED,
              "there is no C compiler '%s' (CC names another). On Debian or Ubuntu: sudo apt-get "
              "install build-essential",

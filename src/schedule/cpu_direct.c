@@ -185,7 +185,7 @@ static Order choose(Direct *d) {
     cut_to_fit(p, image, room, d->shape.lanes);
     // A patch of one line would stage each line once for every tap across the lines.
     if (d->line_axis != NO_AXIS && sliding_axes(p, operand(p, 0, 1)) >> d->line_axis & 1 &&
-        width->lo > MAX(room / LEAST_LINES, 2 * SHORTEST_LINE)) {
+        width->lo > MAX(room / LEAST_LINES, 2L * SHORTEST_LINE)) {
         int64_t line = MAX(room / LEAST_LINES, SHORTEST_LINE);
         line = ceil_div(width->lo, ceil_div(width->lo, line)); // A shorter one would cost as much.
         cut_to_fit(p, order_of(d->lane_axis), line, 1);

@@ -94,6 +94,7 @@ typedef struct {
 static Use current_use(void) {
     char pages[64] = "";
     FILE *file = fopen("/proc/self/statm", "r");
+    if (!file) abort();
     assert_non_null(fgets(pages, sizeof pages, file));
     int descriptor = fileno(file);
     fclose(file);

@@ -74,9 +74,13 @@ TEST(a_sampled_block_that_takes_a_ticket_is_left_out_with_its_earlier_writes) {
 }
 
 TEST(a_block_that_is_too_long_is_no_fault_but_a_repeating_one_is) {
-    run_with(SOME, COPY "mov.u32 %r1, 0; again: add.u32 %r1, %r1, 1; bra again;");
+    run_with(SOME, COPY "mov.u32 %r1, 0; again: add.u32 %r1, %r1, 1; setp.ne.u32 %p0, %r1, 0;"
+                        "@%p0 bra again;");
     assert_true(sim_counters()->blocks_too_long > 0);
     assert_int_equal(count_known(1), 0);
+    const char *no_way_out = "mov.u32 %r1, 0; again: add.u32 %r1, %r1, 1; bra again;";
+    assert_int_equal(run_body_with((SimOptions){.effort = SOME}, "", BLOCKS, THREADS, no_way_out),
+                     CU_ERROR_LAUNCH_TIMEOUT);
     assert_int_equal(run_body_with((SimOptions){.effort = PLENTY}, "", 1, 1, "again: bra again;"),
                      CU_ERROR_LAUNCH_TIMEOUT);
 }
