@@ -136,9 +136,10 @@ const char *c_literal(Arena *arena, kf_dtype dtype, Bits bits) {
     if (!isfinite(real)) return isnan(real) ? "NAN" : real < 0 ? "-INFINITY" : "INFINITY";
     char digits[40] = "";
     json_t *number = json_real(real);
-    json_dumpb(number, digits, sizeof digits - 1,
-               JSON_ENCODE_ANY | JSON_REAL_PRECISION(dtype == KF_F32 ? 9 : 17));
+    size_t length = json_dumpb(number, digits, sizeof digits - 1,
+                               JSON_ENCODE_ANY | JSON_REAL_PRECISION(dtype == KF_F32 ? 9 : 17));
     json_decref(number);
+    if (!length) fail(KF_NO_RESOURCES, "out of memory");
     return formatted(arena, "%s%s", digits, dtype == KF_F32 ? "f" : "");
 }
 

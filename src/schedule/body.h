@@ -37,6 +37,7 @@ typedef struct {
     kf_dtype index_dtype;
     // On a GPU:
     Val guard;        // where the axes are in range, or NULL if they are
+    bool out_of_turn; // the element at hand may lie before those that its lane has taken
     const Expr *lead; // this plus the first lane's position is a multiple of `lanes`
     Val piece;        // among those that a thread holds
     Val shared_piece; // among those that a block holds

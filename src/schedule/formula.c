@@ -122,8 +122,9 @@ static void print_constant(Text *text, const RValue *value) {
         text_printf(text, "%lld", (long long)bits_to_int(value->dtype, value->bits));
     } else if (isfinite(real)) {
         json_t *number = json_real(real);
-        json_dumpb(number, digits, sizeof digits - 1, JSON_ENCODE_ANY);
+        size_t length = json_dumpb(number, digits, sizeof digits - 1, JSON_ENCODE_ANY);
         json_decref(number);
+        if (!length) fail(KF_NO_RESOURCES, "out of memory");
         text_printf(text, "%s", digits);
     } else {
         text_printf(text, isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");

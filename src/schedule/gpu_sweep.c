@@ -268,7 +268,9 @@ State *sweep_pass(Gpu *gpu, const Pass *pass) {
     take_trips(&w);
     for (int r = 0; r < pass->reductions.count && s->pattern == GPU_ROW; r++)
         w.states[r] = state_fold(pass->reductions.items[r], w.states[r], 1);
+    body->out_of_turn = true;
     if (edges) visit_edge(&w, w.states);
+    body->out_of_turn = false;
     if (s->pattern == GPU_ROW) body->lanes = 1;
     return w.states;
 }

@@ -13,7 +13,8 @@ static kf_dtype position_dtype(Body *body, const RValue *reduce) {
 // Whether each lane meets its elements in the order of their positions.
 static bool meets_in_order(const Body *body, const RValue *positions) {
     AxisSet reduced = region_reduced(body->region);
-    if (positions->kind != R_INDEX || __builtin_popcount(reduced) != 1) return false;
+    if (body->out_of_turn || positions->kind != R_INDEX || __builtin_popcount(reduced) != 1)
+        return false;
     return positions->index == body->region->axes[__builtin_ctz(reduced)].atom->self;
 }
 

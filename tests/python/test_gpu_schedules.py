@@ -64,6 +64,14 @@ def test_schedule(tmp_path, function, rows, length, wanted, dtype):
     assert wanted in schedule(f, x)
 
 
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+def test_the_first_of_equals_wins_where_it_lies_before_the_aligned_part(tmp_path, op):
+    f, x = load(tmp_path, f"{op}(x, dim=1)", "f32"), torch.zeros(40, 1187)
+    x[20:] = math.nan
+    assert not f(x).any()
+    assert "realigned" in schedule(f, x)
+
+
 def test_a_chip_without_clusters_holds_a_long_row_in_shared_memory(tmp_path):
     f, x = load(tmp_path, SOFTMAX[0], "f32", "sim:sm_80"), torch.randn(2, 30001)
     torch.testing.assert_close(f(x), x.softmax(-1), rtol=1e-5, atol=0)
