@@ -134,9 +134,9 @@ static const char *header_for(Arena *scratch, const NamedTensor *tensors, int co
     size_t padded =
         (LENGTH_BYTES + length + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES - LENGTH_BYTES;
     char *text = memset(arena_alloc(scratch, padded + 1, 1), ' ', padded);
-    json_dumpb(header, text, length, JSON_COMPACT);
+    whole = length && json_dumpb(header, text, length, JSON_COMPACT) == length;
     json_decref(header);
-    if (!length) fail(KF_NO_RESOURCES, "out of memory");
+    if (!whole) fail(KF_NO_RESOURCES, "out of memory");
     return text;
 }
 
