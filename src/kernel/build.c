@@ -31,15 +31,18 @@ static Val allocate(Kernel *kernel, Inst fields, Block *home) {
     return arena_copy(kernel->arena, &fields, sizeof fields);
 }
 
-// Outside the outermost loop that the operands allow. A branch alone is no reason to move.
+// Outside the outermost loop that the operands allow. A branch alone is no reason to move, and a
+// load never leaves one, since that may be what keeps it in range.
 static Block *hoisted_home(Kernel *kernel, const Inst *inst) {
     if (inst->kind == I_CONST || inst->kind == I_LANES) return kernel->root;
     int depth = 0;
     for (int i = 0; i < INST_ARGS; i++)
         if (inst->args[i]) depth = MAX(depth, inst->args[i]->home->depth);
     Block *home = kernel->current;
-    for (Block *block = home; block->depth > depth; block = block->parent)
+    for (Block *block = home; block->depth > depth; block = block->parent) {
         if (block->is_loop) home = block->parent;
+        if (!block->is_loop && inst->kind == I_LOAD) break;
+    }
     return home;
 }
 

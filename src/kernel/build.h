@@ -90,7 +90,7 @@ Val k_any(Val mask);
 
 // Consecutive elements from a scalar offset, or one element per lane of a vector of offsets.
 // Lanes that `mask` leaves out hold any value; element 0 of the array must exist. A load from an
-// array that is not writable is pure, so it must be in range wherever its operands exist.
+// array that is not writable is pure. It may leave loops, even empty ones, but no branch.
 Val k_load(const Array *array, Val offset, int lanes, Val mask);
 void k_store(const Array *array, Val offset, Val value, Val mask);
 // Passes the caches by where the address is aligned. k_fence must follow before others read it.

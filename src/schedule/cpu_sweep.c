@@ -16,6 +16,7 @@ void prefetch_load(Body *body, const RValue *load, int axis, int64_t steps, int 
     const Expr *along = region_stride(region, load->index, body->lane_axis),
                *step = region_stride(region, load->index, axis);
     if (!along || !(expr_is(along, 1) || expr_is(along, -1)) || !step) return;
+    if (load->pass) return; // Its address waits for a reduction.
     Val at = body_index(body,
                         expr_add(region->pool, load->index, expr_scale(region->pool, step, steps)));
     for (int lane = 0; lane < body->lanes; lane += LINE_BYTES / dtype_size(load->dtype))

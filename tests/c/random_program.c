@@ -276,6 +276,7 @@ static Tracked scatter(Program *p) {
     positions = CALL(g, "remainder", CALL(g, "mul", positions, between(p, 1, 9)),
                      CALL(g, "maximum", size_at(p, &t, dim), number(p, 1)));
     Value like = CALL(g, aligned ? "gather" : "index_select", t.value, along, positions);
+    if (count_of(p, &(Tracked){like}) > MOST_ELEMENTS) fail(KF_BAD_INPUT, "too much");
     Value values =
         CALL(g, "to", CALL(g, "expand", real(p, source).value, CALL(g, "size", like)), like);
     bool replaces = !pick(p, 3), sums = !replaces && !in_place && pick(p, 2);

@@ -105,6 +105,11 @@ GUARDED_TEST(invariant_work_leaves_loops_and_is_made_once) {
     assert_ptr_equal(k_load(fixed, k_mul(i, n), 1, NULL)->home, i->body);
     assert_ptr_equal(k_load(changing, i, 1, NULL)->home, j->body);
     assert_ptr_equal(k_offset(k_offset(j, 2), 3), k_offset(j, 5));
+    k_if(k_lt(j, i));
+    const Block *branch = kernel->current;
+    k_loop(k_int(kernel, 0), n, 1);
+    assert_ptr_equal(k_add(n, n)->home, kernel->root);
+    assert_ptr_equal(k_load(fixed, n, 4, NULL)->home, branch);
     arena_free(&arena);
 }
 

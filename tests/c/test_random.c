@@ -33,6 +33,14 @@ GUARDED_TEST(random_orders_agree) {
     compare_seeds(FIRST_ORDER_SEED + 100, 60, "sim", "ptx");
 }
 
+// Kinds that one seed in many thousands has: a gather by a sum's result, a product whose operand
+// stays along the depth and ends in a partial vector, and a scatter with a huge source.
+GUARDED_TEST(rare_programs_agree) {
+    const int seeds[] = {108368, 1000104049, 1000111068, 2000101026};
+    for (int i = 0; i < COUNT_OF(seeds); i++)
+        assert_true(compare_random_program((uint64_t)seeds[i], "cpu", NULL) > 0);
+}
+
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
 #if defined(__x86_64__)
     for (int level = __builtin_cpu_supports("avx512f") ? 0 : 1; level < 2; level++) {
@@ -55,6 +63,7 @@ int main(void) {
         cmocka_unit_test(random_products_agree_on_the_simulator),
         cmocka_unit_test(random_products_agree_through_c),
         cmocka_unit_test(random_orders_agree),
+        cmocka_unit_test(rare_programs_agree),
         cmocka_unit_test(random_programs_agree_on_narrower_vectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
