@@ -90,8 +90,10 @@ static void read_records(void *context) {
     json_t *items = json_object_get(s->json, "records"), *item;
     json_unpack(s->json, "{ss si}", "format", &format, "version", &version);
     if (!strcmp(format, FORMAT) && version > VERSION)
-        fail(KF_UNSUPPORTED, "%s has version %d, and this kernfuse reads up to %d", s->path,
-             version, VERSION);
+        fail(KF_UNSUPPORTED,
+             "%s holds tuning records of version %d, and this kernfuse reads up to %d: "
+             "upgrade it, or name another file in KERNFUSE_TUNING",
+             s->path, version, VERSION);
     if (strcmp(format, FORMAT) != 0 || version < 1 || !json_is_array(items))
         fail(KF_BAD_INPUT, "%s: tuning records have a \"format\", a \"version\" and \"records\"",
              s->path);

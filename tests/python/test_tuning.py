@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from html.parser import HTMLParser
 
 import kernfuse
@@ -84,6 +85,14 @@ def test_damaged_records_are_named_and_kept(kf):
     (kf.folder / "my records.json").write_text("{\n\n oops")
     assert "my records.json:3" in kf.error("tune", "f.kf")
     assert (kf.folder / "my records.json").read_text() == "{\n\n oops"
+
+
+@pytest.mark.parametrize("front", [partial(torch.compile, backend="kernfuse"), kernfuse.jit])
+def test_newer_records_do_not_hand_a_model_to_pytorch(kf, monkeypatch, front):
+    write(kf, version=2)
+    monkeypatch.setenv("KERNFUSE_TUNING", str(kf.folder / "my records.json"))
+    with pytest.raises(RuntimeError, match="records of version 2"):
+        front(lambda x: x.exp() + 1)(torch.ones(3))
 
 
 def test_tuning_adds_to_the_records_of_others(kf):

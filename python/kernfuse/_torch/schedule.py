@@ -17,7 +17,7 @@ from kernfuse._torch.overlap import check_apart
 from kernfuse._torch.partition import Partition, Place
 from kernfuse._torch.seeds import draw_seeds
 from kernfuse._torch.segment import Segment
-from kernfuse._torch.settings import Settings
+from kernfuse._torch.settings import Settings, check_set_up
 from kernfuse._torch.symbols import Symbols
 from kernfuse._torch.updates import update_in_place
 
@@ -49,6 +49,7 @@ class Schedule:
             try:
                 segments[place] = Segment(partition, nodes, settings)
             except UnsupportedError as error:
+                check_set_up(settings)
                 partition.refuse(nodes, str(error))
         self._fallbacks = partition.fallbacks()
         if settings.strict and self._fallbacks:

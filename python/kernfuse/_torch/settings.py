@@ -46,5 +46,10 @@ def checked(options: dict[str, Any]) -> Settings:
             f"kernfuse has no mode '{settings.mode}': it has {', '.join(_MODES)}"
         )
     if settings.device != defaults["device"]:
-        Builder(Symbols(Graph())).compile(settings.device)  # The library knows its devices.
+        check_set_up(settings)
     return settings
+
+
+def check_set_up(settings: Settings) -> None:
+    """Raises what would stop any program: a missing device, or tuning records that are too new."""
+    Builder(Symbols(Graph())).compile(settings.device)
