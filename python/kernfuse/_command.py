@@ -15,7 +15,9 @@ def main(words: list[str]) -> int:
     try:
         if importlib.util.find_spec("torch") is None:
             raise Error(f"'{words[0]}' needs PyTorch here: pip install 'kernfuse[torch]'")
-        status: int = importlib.import_module(_MODULES[words[0]]).main(words[1:])
+        # As in the C program, asking for help wins, even in the place of a flag's value.
+        rest = ["--help"] if {"-h", "--help"} & set(words) else words[1:]
+        status: int = importlib.import_module(_MODULES[words[0]]).main(rest)
         return status
     except Error as error:
         print(f"kernfuse: {error}", file=sys.stderr)

@@ -12,7 +12,7 @@
 static const Command commands[] = {
     {"run", command_run, true, RUNNING_FLAGS " --out --verify", "F.kf [flags]",
      "Run a function on tensors from files, or on random ones",
-     "add_rms_norm.kf --in weights.safetensors --in x=x.npy --out y.safetensors --verify"},
+     "add_rms_norm.kf --dim rows=512 --in eps=1e-6 --out y.safetensors --verify"},
     {"explain", command_explain, true, PROBLEM_FLAGS, "F.kf [flags]",
      "Show the kernels, what fused and why the rest did not, and the bytes moved",
      "add_rms_norm.kf --dim rows=512"},
@@ -26,10 +26,11 @@ static const Command commands[] = {
      KERNEL_FLAGS
      " --range --multiple --symmetric --suite --skip --rule --atol --rtol --strict --save --html"
      " --mutants",
-     "F.kf [flags]\n       kernfuse check PROBLEM --kernel model_new.py|solution.json [--help]"
-     "\n       kernfuse check --batch CANDIDATES.jsonl -o VERDICTS.jsonl",
+     "F.kf [flags]\n       kernfuse check PROBLEM --kernel model_new.py|solution.json"
+     "\n       kernfuse check --batch CANDIDATES.jsonl -o VERDICTS.jsonl"
+     "\nThe last two have flags of their own: see `kernfuse check --batch --help`.",
      "Test kernels on shapes and values that are derived from the function",
-     "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, n)'"},
+     "softmax.kf --kernel softmax.cu --launch 'softmax<<<rows, 256>>>(x, y, 4096)'"},
     {"emit", command_emit, true, "--fn --in --dim --json --target --arch", "F.kf [flags]",
      "Print the kernels as source", "add_rms_norm.kf --target c > kernels.c"},
     {"export", command_export, true,
@@ -51,7 +52,8 @@ static void print_help(FILE *file) {
           file);
     for (int i = 0; i < COUNT_OF(commands); i++)
         fprintf(file, "  %-9s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nExample: kernfuse run add_rms_norm.kf --dim rows=512 --verify\n\n"
+    fputs("\nExample: kernfuse run add_rms_norm.kf --dim rows=512 --verify\n"
+          "The files that the examples name are in examples/, in kernfuse's source.\n\n"
           "Exit status: 0 fine, 1 the kernel is wrong or faulted, 2 bad usage or input,\n"
           "3 something valid that kernfuse cannot do.\n",
           file);

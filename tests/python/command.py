@@ -22,6 +22,10 @@ def help_of(name):
     return subprocess.check_output([COMMAND, *name.split(), "--help"], text=True)
 
 
+def commands():
+    return sorted({*re.findall(r"^  (\w+) ", help_of(""), re.MULTILINE), *IN_PYTHON})
+
+
 def flags_of(name):
     return set(re.findall(r"^  (--?[a-z][a-z-]*)", help_of(name), re.MULTILINE)) - {"-h"}
 

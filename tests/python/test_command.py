@@ -1,10 +1,11 @@
 """The command's flags, reports and exit statuses."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
-from command import EXAMPLES, Command, help_of
+from command import EXAMPLES, Command, commands, help_of
 from safetensors.numpy import load_file
 
 NORM = EXAMPLES / "add_rms_norm.kf"
@@ -16,11 +17,15 @@ def kf(tmp_path):
 
 
 def test_help_has_an_example(kf):
-    names = re.findall(r"^  (\w+) ", kf("--help").stdout, re.MULTILINE)
-    assert "run" in names
-    for name in names:
-        assert f"Example: kernfuse {name} " in help_of(name)
-    assert "Example: kernfuse check " in help_of("check --batch")
+    assert "run" in commands()
+    for name in commands():
+        assert f"Example: kernfuse {name.split()[0]} " in help_of(name)
+
+
+def test_help_may_stand_for_the_value_of_a_flag(kf):
+    kf.env["KERNFUSE_PYTHON"] = sys.executable
+    assert "--verify" in kf("run", "--dim", "--help").stdout
+    assert "--jobs" in kf("check", "--batch", "--help").stdout
 
 
 def test_version(kf):

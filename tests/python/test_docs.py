@@ -11,7 +11,7 @@ from typing import NamedTuple
 import kernfuse
 import pytest
 import torch
-from command import COMMAND, EXAMPLES, ROOT, Command, flags_of, help_of
+from command import COMMAND, EXAMPLES, IN_PYTHON, ROOT, Command, commands, flags_of, help_of
 from cuda_tools import require
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,10 +67,30 @@ def test_a_command_runs(checkout, monkeypatch, folder, line):
     shell(checkout, folder, line)
 
 
+def example_of(name):
+    return help_of(name).split("Example: ")[1].splitlines()[0]
+
+
+def help_examples():
+    for name in ["", *commands()]:
+        slow = name in ("bench", "tune", *IN_PYTHON)
+        yield pytest.param(name, marks=[pytest.mark.sweep] * slow, id=name or "kernfuse")
+
+
+@pytest.mark.parametrize("name", list(help_examples()))
+def test_the_example_of_help_runs(checkout, monkeypatch, name):
+    if name in ("check", *IN_PYTHON):
+        require("nvcc")
+    monkeypatch.setenv("KERNFUSE_PYTHON", sys.executable)
+    if name == "check --batch":  # It judges the solution that this one writes.
+        shell(checkout, "examples", example_of("solve").removesuffix("--verify"))
+    shell(checkout, "examples", example_of(name))
+
+
 def test_every_command_shown_has_its_flags():
     """Even one that names a file of the reader's own, or needs a GPU."""
     shown = [line for page in PAGES for block in blocks(page, "sh") for line, _ in lines_of(block)]
-    shown += [help_of(name).split("Example: ")[1] for name in ("run", "check", "export", "solve")]
+    shown += map(example_of, commands())
     for line in filter(lambda line: line.startswith("kernfuse "), shown):
         name = line.split()[1]
         known = flags_of(name) | (flags_of("check --batch") if name == "check" else set())

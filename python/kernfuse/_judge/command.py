@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s (PROBLEM --kernel FILE | --batch FILE -o FILE) [flags]",
         description="Judge submissions to KernelBench or SOL-ExecBench. This runs the problem's "
         "and the submission's code with your rights: it is no sandbox.",
-        epilog="Example: kernfuse check level1/19_ReLU.py --kernel model_new.py",
+        epilog="Example: kernfuse check problems/rms_norm --kernel solution.json",
         allow_abbrev=False,
     )
     add = parser.add_argument

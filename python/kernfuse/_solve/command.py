@@ -19,7 +19,7 @@ from kernfuse._solve import kernelbench, sol
 _SUMMARY = """\
 Write a solution to a SOL-ExecBench, FlashInfer Trace or KernelBench problem, or to each in a
 folder. This runs the problem's Python, so solve only problems that you trust."""
-_EXAMPLE = "Example: kernfuse solve problems/rmsnorm -o solution.json --verify"
+_EXAMPLE = "Example: kernfuse solve problems/rms_norm -o solution.json --verify"
 
 
 def _parser() -> argparse.ArgumentParser:
