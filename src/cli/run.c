@@ -75,7 +75,7 @@ static void report_comparison(const Job *job, int a, const Comparison *compariso
             comparison->wrong ? comparison->wrong : comparison->inexact, comparison->judged,
             comparison->wrong ? "are out of tolerance" : "differ by rounding", name, at, got,
             wanted);
-        worst = json_pack("{s:o, s:s, s:s}", "at", json_loads(at, 0, NULL), "got", got, "wanted",
+        worst = json_pack("{s:o, s:s, s:s}", "at", json_loads(at, 0, NULL), "got", got, "expected",
                           wanted);
     }
     json_array_append_new(json_object_get(job->report, "comparisons"),
