@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -52,6 +53,10 @@ class Command:
         )
         assert result.returncode == status, result.stdout + result.stderr
         return result
+
+    def use_this_python(self):
+        self.env["KERNFUSE_PYTHON"] = sys.executable
+        self.env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
 
     def report(self, *words, status=0):
         return json.loads(self(*words, "--json", status=status).stdout)

@@ -1,7 +1,6 @@
 """The command's flags, reports and exit statuses."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -23,7 +22,7 @@ def test_help_has_an_example(kf):
 
 
 def test_help_may_stand_for_the_value_of_a_flag(kf):
-    kf.env["KERNFUSE_PYTHON"] = sys.executable
+    kf.use_this_python()
     assert "--verify" in kf("run", "--dim", "--help").stdout
     assert "--jobs" in kf("check", "--batch", "--help").stdout
 

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from typing import NamedTuple
 
 import kernfuse
@@ -52,7 +51,9 @@ def checkout(tmp_path, monkeypatch):
 
 
 def shell(checkout, folder, script):
-    env = Command(checkout).env
+    kf = Command(checkout)
+    kf.use_this_python()
+    env = kf.env
     env["PATH"] = f"{COMMAND.parent}:{env['PATH']}"
     words = ["sh", "-ec", script]
     result = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, check=False)
@@ -60,10 +61,9 @@ def shell(checkout, folder, script):
 
 
 @pytest.mark.parametrize(("folder", "line"), list(shell_examples()))
-def test_a_command_runs(checkout, monkeypatch, folder, line):
+def test_a_command_runs(checkout, folder, line):
     if "--kernel" in line or "solve" in line:
         require("nvcc")
-    monkeypatch.setenv("KERNFUSE_PYTHON", sys.executable)
     shell(checkout, folder, line)
 
 
@@ -78,10 +78,9 @@ def help_examples():
 
 
 @pytest.mark.parametrize("name", list(help_examples()))
-def test_the_example_of_help_runs(checkout, monkeypatch, name):
+def test_the_example_of_help_runs(checkout, name):
     if name in ("check", *IN_PYTHON):
         require("nvcc")
-    monkeypatch.setenv("KERNFUSE_PYTHON", sys.executable)
     if name == "check --batch":  # It judges the solution that this one writes.
         shell(checkout, "examples", example_of("solve").removesuffix("--verify"))
     shell(checkout, "examples", example_of(name))

@@ -1,7 +1,6 @@
 """Batches of submissions, through the command."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -48,8 +47,7 @@ def verdicts(path):
 @pytest.fixture
 def kernfuse(tmp_path):
     command = Command(tmp_path)
-    command.env["KERNFUSE_PYTHON"] = sys.executable
-    command.env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    command.use_this_python()
     return command
 
 

@@ -5,23 +5,34 @@ No line may leave that file or change.
 """
 
 import inspect
+import io
 import json
 import re
 import subprocess
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import kernfuse
 import numpy as np
 import pytest
-from command import COMMAND, IN_PYTHON, ROOT, Command, flags_of, help_of
-from kernfuse._torch.settings import Settings
+import torch
+from command import COMMAND, ROOT, Command, commands, flags_of
+from kernfuse._judge.verdict import VERDICTS
+from kernfuse._problems.kernelbench import PRECISIONS
+from kernfuse._solve.command import main as solve
+from kernfuse._torch.settings import _MODES, Settings
 from safetensors.numpy import load_file
 
 RELEASED = ROOT / "tests/released"
 SAMPLES = RELEASED / "0.1"
 OWN_KERNEL = ["--fn=scaled", "--kernel", SAMPLES / "scaled.ptx"]
 OWN_KERNEL += ["--launch", "scaled<<<1, dim3(rows * n, 1, 1), 0>>>(x, y, by)"]
+PROBLEM = [SAMPLES / "sample.kf", "--fn=scaled", "--dim=rows=2", "--dim=n=4"]
+CHOOSING = ["run --device", "check --suite", "check --rule", "emit --target", "export --target"]
+CHOOSING += ["export --format", "export --arch"]
+CHOOSING += [f"emit --target={target} --arch" for target in ("cuda", "hip", "metal", "opencl")]
+KEYED_BY_DATA = {"sizes", "inputs", "picks", "widths", "bytes_by_width"}
 
 
 def c_surface():
@@ -53,7 +64,7 @@ def python_surface():
 
 
 def command_surface():
-    for name in {*re.findall(r"^  (\w+) ", help_of(""), re.MULTILINE), *IN_PYTHON}:
+    for name in commands():
         yield from (f"kernfuse {name} {flag}" for flag in flags_of(name))
     for path in [*ROOT.glob("src/*/*.c"), *ROOT.glob("python/kernfuse/**/*.py")]:
         yield from re.findall(r'"(KERNFUSE_(?!TEST_)[A-Z_]+)"', path.read_text())
@@ -66,27 +77,95 @@ def surface():
 
 def fields(value, path):
     if isinstance(value, list):
-        return set().union(*(fields(item, f"{path}[]") for item in value))
-    if isinstance(value, dict) and not path.endswith(".sizes"):
+        return {f"json: {path}[]"}.union(*(fields(item, f"{path}[]") for item in value))
+    if isinstance(value, dict) and path.rpartition(".")[2] not in KEYED_BY_DATA:
         return set().union(*(fields(item, f"{path}.{key}") for key, item in value.items()))
     return {f"json: {path}"}
 
 
-def growing_surface(kf):
-    """Functions and the fields of reports, which may be added with no more ado."""
-    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/functions.md").read_text(), re.MULTILINE)
-    lines = {f"function: {name}" for row in rows for name in re.findall(r"`(\w+)`", row)}
-    problem = [SAMPLES / "sample.kf", "--fn=scaled", "--dim=rows=2", "--dim=n=4"]
-    for name, *words in [
-        ["run", *problem, "--verify"],
-        ["explain", *problem],
-        ["emit", *problem, "--target=cuda"],
-        ["check", *problem, "--suite=aligned"],
-        ["export", *problem, "--target=cuda", "-o", "out"],
-        ["cache"],
+def functions():
+    """A C test holds the page to the library's tables."""
+    page = (ROOT / "docs/functions.md").read_text()
+    for names, arguments in re.findall(r"^\| (`.*?`) \| `(.*?)`", page, re.MULTILINE):
+        yield from (f"function: {name}({arguments})" for name in re.findall(r"\w+", names))
+    table = (ROOT / "src/lang/kernel_builtin.c").read_text()
+    yield from (f"function: {name} in a kernel" for name in re.findall(r'\{"(\w+)", ', table))
+
+
+def choices(kf):
+    """The values that a flag or a variable takes, as its refusal of another lists them."""
+    for words in CHOOSING:
+        name, *flags = words.split()
+        output = ["-o", "out"] * (name == "export")
+        listed = kf.error(name, *PROBLEM, *output, *flags, "?").split("choose from:")[1]
+        yield from (f"choice: {words} {value}" for value in listed.split())
+    for header, kind in [("sim/sim.h", "SIM_FAULT"), ("check/check.h", "FINDING")]:
+        table = (ROOT / "src" / header).read_text().split(f"#define FOR_EACH_{kind}(")[1]
+        names = re.findall(r'X\(\w+, "(.*?)"', table.split("\n\n")[0])
+        yield from (f"choice: {kind.lower()} {name}" for name in names)
+    yield from (f"choice: verdict {name}, status {status}" for name, status in VERDICTS.items())
+    yield from (f"choice: precision {name}" for name in PRECISIONS)
+    yield from (f"choice: mode {name}" for name in _MODES)
+
+
+def reports(kf):
+    wrong = [*PROBLEM, *OWN_KERNEL[:-1], "scaled<<<1, rows * n>>>(x, y, by + 1)"]
+    astray = [*PROBLEM, *OWN_KERNEL[:-1], "scaled<<<1, 9>>>(x, y, by)"]
+    for status, name, *words in [
+        [0, "run", *PROBLEM, "--verify"],
+        [1, "run", *wrong, "--verify"],
+        [1, "run", *astray],
+        [2, "run", "missing.kf"],
+        [0, "explain", *PROBLEM],
+        [0, "bench", *PROBLEM],
+        [0, "bench", *PROBLEM, "--device=sim"],
+        [0, "bench", *PROBLEM, *OWN_KERNEL],
+        [0, "tune", *PROBLEM[:-1], "--dim=n=4000", "--budget=100"],
+        [0, "emit", *PROBLEM, "--target=cuda"],
+        [0, "emit", *PROBLEM, "--target=opencl"],
+        [0, "emit", *PROBLEM, "--target=metal"],
+        [0, "check", *PROBLEM, *OWN_KERNEL, "--suite=aligned", "--mutants"],
+        [1, "check", *wrong, "--suite=aligned"],
+        [0, "cache"],
     ]:
-        lines |= fields(kf.report(name, *words), name)
-    return lines | fields(json.loads((kf.folder / "out/launch.json").read_text()), "launch")
+        yield from fields(kf.report(name, *words, status=status), name)
+    everywhere = [one for one in kf.report("devices")["devices"] if one["name"] in ("cpu", "sim")]
+    yield from fields(everywhere, "devices.devices")
+    for target in ("c", "cuda"):
+        report = kf.report("export", SAMPLES / "sample.kf", "--target", target, "-o", target)
+        yield from fields(report, "export")
+        yield from fields(json.loads((kf.folder / target / "launch.json").read_text()), "launch")
+
+
+def python_reports(kf):
+    with redirect_stdout(io.StringIO()) as text:
+        solve([str(SAMPLES / "problem"), "-o", str(kf.folder / "solution.json"), "--json"])
+    yield from fields(json.loads(text.getvalue()), "solve")
+    kf.use_this_python()
+    batch = ["--batch", SAMPLES / "candidates.jsonl", "-o", "verdicts.jsonl", "--device=sim"]
+    counts = kf.report("check", *batch)
+    assert counts["pass"] == 1
+    yield from fields(counts, "batch")
+    yield from fields(json.loads((kf.folder / "verdicts.jsonl").read_text()), "verdict")
+    report = kernfuse.explain(lambda x: torch.poisson(x).exp(), torch.ones(3))
+    with pytest.raises(AssertionError) as caught:
+        kernfuse.check(torch.neg, lambda x: x * 2, torch.ones(3), pinned=True)
+    yield from (f"attribute: explain().{name}" for name in dir(report) if name[0] != "_")
+    yield from (f"attribute: explain().fallbacks[].{name}" for name in report.fallbacks[0]._fields)
+    yield from (f"attribute: check's error.{name}" for name in vars(caught.value))
+    yield from (f"attribute: kernfuse.{name}" for name in {"__version__"} & vars(kernfuse).keys())
+
+
+def growing_surface(kf):
+    """What may be added to with no more ado."""
+    return {*functions(), *choices(kf), *reports(kf), *python_reports(kf)}
+
+
+def with_fewer_arguments(line):
+    """A function may gain arguments at its end, if they have defaults."""
+    yield line
+    while shorter := re.fullmatch(r"(function: .*), \w+=[^,]*\)", line):
+        yield (line := f"{shorter[1]})")
 
 
 def pinned():
@@ -99,7 +178,8 @@ def kf(tmp_path):
 
 
 def test_nothing_public_has_gone_or_changed(kf):
-    assert sorted(pinned() - surface() - growing_surface(kf)) == []
+    grown = {form for line in growing_surface(kf) for form in with_fewer_arguments(line)}
+    assert sorted(pinned() - surface() - grown) == []
 
 
 def test_nothing_has_become_public_by_accident():
