@@ -179,11 +179,13 @@ def kf(tmp_path):
 
 def test_nothing_public_has_gone_or_changed(kf):
     grown = {form for line in growing_surface(kf) for form in with_fewer_arguments(line)}
-    assert sorted(pinned() - surface() - grown) == []
+    gone = sorted(pinned() - surface() - grown)
+    assert not gone, "\n".join(gone)
 
 
 def test_nothing_has_become_public_by_accident():
-    assert sorted(surface() - pinned()) == [], __doc__
+    new = sorted(surface() - pinned())
+    assert not new, "\n".join([*new, __doc__])
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
