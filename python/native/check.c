@@ -3,6 +3,7 @@
 
 #include "check/inquiry.h"
 #include "data/formats.h"
+#include "data/json.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -137,7 +138,8 @@ static void run_check(void *context) {
     }
     const char *words = verdict_in_words(arena, inquiry->report),
                *page = report_page(arena, inquiry->report);
-    char *json = json_dumps(inquiry->report, 0);
+    char *json = json_printed(inquiry->report, 0);
+    if (!json) fail(KF_NO_RESOURCES, "out of memory");
     check->result = Py_BuildValue(
         "sssy#N", json, words, page, check->saved ? check->saved : "",
         (Py_ssize_t)check->saved_bytes,

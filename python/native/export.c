@@ -92,7 +92,7 @@ PyObject *export_graphs(int count, kf_graph **graphs, PyObject *examples, const 
         e.report = json_object();
         kf_status status = e.settings ? attempt(run_export, &e)
                                       : refuse(KF_BAD_INPUT, "a name or a path is not UTF-8");
-        char *text = status == KF_OK ? json_dumps(e.report, 0) : NULL;
+        char *text = status == KF_OK ? json_printed(e.report, 0) : NULL;
         if (status == KF_OK && !text) refuse(KF_NO_RESOURCES, "out of memory");
         result = text ? PyUnicode_FromString(text) : raise_failure();
         free(text);

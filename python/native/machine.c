@@ -1,9 +1,9 @@
 #include "machine.h"
 
 #include "base/text.h"
+#include "data/json.h"
 #include "sim/sim.h"
 
-#include <jansson.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,7 +73,7 @@ const char *kf_machine_report(void) {
     json_t *all =
         json_pack("{s:O, s:O}", "launches", machine.launches, "troubles", machine.troubles);
     free(machine.report);
-    machine.report = json_dumps(all, 0);
+    machine.report = json_printed(all, 0);
     json_decref(all);
     return machine.report;
 }

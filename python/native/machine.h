@@ -17,6 +17,7 @@
 void kf_machine_begin(uint64_t effort, uint64_t block, uint64_t total, uint64_t seed,
                       bool from_start, bool disjoint);
 // As JSON, valid until the next call: `launches`, and `troubles` with a `kind` and a `message`.
+// NULL if memory runs out.
 const char *kf_machine_report(void);
 // The result of the fault that ended all work, or 0.
 int kf_machine_fault(void);

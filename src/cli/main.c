@@ -1,6 +1,8 @@
 // Picks a command, and turns how it ended into an exit status.
 #include "cli/command.h"
 
+#include "data/json.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -125,8 +127,10 @@ int main(int argc, char **argv) {
     release_signals();
     if (job->options.json) {
         if (status != KF_OK) REPORT(job, "{s:o?}", "error", text_json(failure_message()));
-        json_dumpf(job->report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-        putchar('\n');
+        char *text = json_printed(job->report, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+        if (text) puts(text);
+        if (!text && status == KF_OK) status = refuse(KF_NO_RESOURCES, "out of memory");
+        free(text);
     }
     if ((fflush(stdout) || ferror(stdout)) && status == KF_OK)
         status = refuse(KF_NO_RESOURCES, "cannot write the report: %s", strerror(errno));

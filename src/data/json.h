@@ -6,6 +6,7 @@
 #include "base/fail.h"
 
 #include <jansson.h>
+#include <stdlib.h>
 
 static inline json_t *json_added(int refused, json_t *item) {
     if (refused) fail(KF_NO_RESOURCES, "out of memory");
@@ -22,4 +23,14 @@ static inline json_t *json_put(json_t *object, const char *key, json_t *item) {
 
 static inline void json_merge(json_t *object, json_t *item) {
     json_added(json_object_update_new(object, item), NULL);
+}
+
+// The whole text, for the caller to free, or NULL if memory runs out. json_dumps would go on past a
+// key that it has no memory for.
+static inline char *json_printed(const json_t *json, size_t flags) {
+    size_t length = json_dumpb(json, NULL, 0, flags);
+    char *text = length ? calloc(length + 1, 1) : NULL;
+    if (text && json_dumpb(json, text, length, flags) == length) return text;
+    free(text);
+    return NULL;
 }

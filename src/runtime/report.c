@@ -189,14 +189,10 @@ static const Variant *newest_variant(const Program *program) {
 char *program_explain(Program *program) {
     json_t *json = atomic_exchange(&program->profile, NULL);
     if (!json) json = variant_explain(program, newest_variant(program));
-    // json_dumps would go on past a key that it has no memory for.
-    size_t length = json_dumpb(json, NULL, 0, JSON_REAL_PRECISION(6));
-    char *text = length ? calloc(length + 1, 1) : NULL;
-    bool whole = text && json_dumpb(json, text, length, JSON_REAL_PRECISION(6)) == length;
+    char *text = json_printed(json, JSON_REAL_PRECISION(6));
     json_decref(json);
-    if (whole) return text;
-    free(text);
-    fail(KF_NO_RESOURCES, "out of memory");
+    if (!text) fail(KF_NO_RESOURCES, "out of memory");
+    return text;
 }
 
 char *program_emit(const Program *program, const char *target) {

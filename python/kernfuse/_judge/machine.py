@@ -31,7 +31,10 @@ for _name, _types in {
 
 
 def report() -> dict[str, Any]:
-    return dict(json.loads(library.kf_machine_report()))
+    text = library.kf_machine_report()
+    if text is None:
+        raise MemoryError("there is no memory for the simulator's report")
+    return dict(json.loads(text))
 
 
 def attribute(which: int) -> int:
