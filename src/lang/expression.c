@@ -3,6 +3,7 @@
 
 #include "base/spelling.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static Value evaluate_name(Lowering *lowering, const Syntax *name) {
@@ -45,9 +46,28 @@ static Value exact_quotient(Lowering *lowering, Value left, Value right) {
     return value_size(quotient);
 }
 
+// A tensor's integers wrap, but Python's do not, and nor does `+` or `*` of two constants.
+static void check_constants(const char *function, int64_t left, int64_t right) {
+    bool shifts_left = !strcmp(function, "bitwise_left_shift");
+    if (right < 0 && (shifts_left || !strcmp(function, "bitwise_right_shift")))
+        fail(KF_BAD_INPUT, "a shift's count cannot be negative");
+    if (!shifts_left && strcmp(function, "pow") != 0) return;
+    int64_t result = shifts_left ? left : 1, factor = shifts_left ? 2 : left;
+    for (int64_t step = 0; step < MIN(right, 64); step++)
+        if (__builtin_mul_overflow(result, factor, &result))
+            fail(KF_BAD_INPUT,
+                 "%" PRId64 " %s %" PRId64
+                 " does not fit in i64; for a float, write 2.0 ** 64 or 1e20",
+                 left, shifts_left ? "<<" : "**", right);
+}
+
+static bool is_constant(const Expr *integer) { return integer->lo == integer->hi; }
+
 Value apply_operator(Lowering *lowering, const char *function, Value left, Value right) {
     Graph *graph = lowering->graph;
     bool integers = left.kind == VALUE_INT && right.kind == VALUE_INT;
+    if (integers && is_constant(left.integer) && is_constant(right.integer))
+        check_constants(function, left.integer->lo, right.integer->lo);
     if (!strcmp(function, "add") && left.kind == VALUE_LIST && right.kind == VALUE_LIST)
         return joined_lists(lowering->source->arena, left, right);
     if (!strcmp(function, "div") && integers && lowering->scope->in_signature)
@@ -90,7 +110,7 @@ static Value evaluate_kind(Lowering *lowering, const Syntax *syntax) {
 
 Value evaluate(Lowering *lowering, const Syntax *syntax) {
     lowering->source->at = syntax->place;
-    if (++lowering->depth > MAX_DEPTH)
+    if (lowering->depth++ > MAX_DEPTH)
         fail(KF_UNSUPPORTED, "an expression may chain at most %d operations", MAX_DEPTH);
     Value value = evaluate_kind(lowering, syntax);
     spend(lowering, 1 + (value.kind == VALUE_LIST ? value.count : 0));

@@ -227,7 +227,7 @@ static const Operator *operator_of(const Token *token, const char *suffix) {
 
 void nest(Parser *parser, const char *what) {
     parser->source->at = parser->next->place;
-    if (++parser->depth > MAX_NESTING)
+    if (parser->depth++ > MAX_NESTING) // The outermost is nested in nothing.
         fail(KF_UNSUPPORTED, "%s may nest at most %d deep", what, MAX_NESTING);
 }
 

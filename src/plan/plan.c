@@ -2,8 +2,6 @@
 
 #include "fuse/nests.h"
 
-#include <math.h>
-
 // Schedules and reports multiply counts by sizes and costs, which must not overflow.
 static void check_counts(const Graph *graph, const int64_t *sizes) {
     EACH (node, graph->nodes) {
@@ -11,9 +9,13 @@ static void check_counts(const Graph *graph, const int64_t *sizes) {
         if ((*node)->kind == NODE_CONTRACT) // Its terms are counted.
             shape.at[shape.rank - 1] = (*node)->args[0]->shape.at[shape.rank - 1];
         double count = 1;
-        for (int d = 0; d < shape.rank; d++)
-            count *= fmax((double)expr_evaluate(shape.at[d], sizes), 1);
-        if (count > 0x1p56)
+        int64_t room = 1LL << 56;
+        for (int d = 0; d < shape.rank; d++) {
+            int64_t size = expr_evaluate(shape.at[d], sizes);
+            count *= (double)MAX(size, 1);
+            room /= MAX(size, 1);
+        }
+        if (!room)
             fail(KF_UNSUPPORTED,
                  "a tensor may have at most 2^56 elements, and a product as many terms, not %.3g",
                  count);

@@ -105,6 +105,16 @@ GUARDED_TEST(operators_bind_as_in_python) {
                  {"1 < 2 < 3", "2 f.kf:2:7: comparisons do not chain..."});
 }
 
+GUARDED_TEST(constants_never_wrap) {
+    CHECK_VALUES({"2 ** 62 == 1 << 62, (-2) ** 63 == -1 << 63", "out0:bool[] 1; out1:bool[] 1"},
+                 {"(-1) ** 1001, 0 << 99, -5 >> 99", "out0:i64[] -1; out1:i64[] 0; out2:i64[] -1"},
+                 {"2.0 ** 64 > 1e19", "out:bool[] 1"},
+                 {"x / 2 ** 63", "2 f.kf:2:7: 2 ** 63 does not fit in i64..."},
+                 {"x * 10 ** 20", "2 f.kf:2:8: 10 ** 20 does not fit in i64..."},
+                 {"1 << 64", "2 f.kf:2:3: 1 << 64 does not fit in i64..."},
+                 {"1 >> -1", "2 f.kf:2:3: a shift's count cannot be negative..."});
+}
+
 GUARDED_TEST(literals) {
     CHECK_VALUES({"0xF_F + 0b11 + 0o7 + 1_000", "out:i64[] 1265"}, {"0xe+1", "out:i64[] 15"},
                  {".5 + 1. + 25e-2 + 1E+1", "out:f64[] 11.75"}, {"-inf", "out:f64[] -inf"},
@@ -272,13 +282,18 @@ GUARDED_TEST(limits) {
     check_refused(BODY("a = [1];", repeated("a += a;", 60), "return x"), "200000 steps");
     check_refused(tower(100, 1), "calls may nest at most 64");
     check_refused(tower(40, 2), "200000 steps");
-    assert_string_equal(outcome(BODY("return x", repeated("+x", 900), ""), NULL),
-                        "out:f32[3] 0 901 1802");
+    assert_string_equal(outcome(BODY("return x", repeated("+x", 1000), ""), NULL),
+                        "out:f32[3] 0 1001 2002");
+    check_refused(BODY("return x", repeated("+x", 1001), ""), "chain at most 1000");
+    assert_string_equal(outcome(BODY("return ", repeated("-", 100), "x"), NULL),
+                        "out:f32[3] 0 1 2");
+    check_refused(BODY("return ", repeated("-", 101), "x"), "nest at most 100");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operators_bind_as_in_python),
+        cmocka_unit_test(constants_never_wrap),
         cmocka_unit_test(literals),
         cmocka_unit_test(methods_and_attributes),
         cmocka_unit_test(subscripts),

@@ -69,6 +69,8 @@ TEST(the_limit_on_elements_is_exact) {
     assert_ok(plan_at(OF_MATRIX("u8", "x + 1"), "cpu", 1LL << 28, 1LL << 28));
     assert_refused(plan_at(OF_MATRIX("u8", "x + 1"), "cpu", 1LL << 28, (1LL << 28) + 1),
                    KF_UNSUPPORTED, "at most 2^56");
+    assert_refused(plan_at(OF_MATRIX("u8", "x + 1"), "cpu", 1, (1LL << 56) + 1), KF_UNSUPPORTED,
+                   "at most 2^56");
     assert_refused(plan_at(OF_MATRIX("f32", "x @ x.T"), "cpu", 1 << 20, 1 << 20), KF_UNSUPPORTED,
                    "at most 2^56");
 }

@@ -113,6 +113,7 @@ def test_several_launches(kf):
         ("scale<<<-n, 1>>>()", 2, "'-n' is -100"),
         ("scale<<<a, 1>>>()", 2, "'a' is not an integer"),
         ("scale<<<x + 1, 1>>>()", 2, "'x' is not a number"),
+        ("scale<<<" + "(" * 100 + "1" + ")" * 100, 2, "expected ','"),
         ("scale<<<" + "(" * 101, 2, "at most 100 deep"),
         ("sized<1>; int x = sized<1><<<1, 1>>>()", 2, "expected '<<<'"),
         ("scael<<<1, 1>>>()", 2, "scale(float const*, float*, float, int)"),
