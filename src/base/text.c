@@ -43,3 +43,10 @@ const char *formatted(Arena *arena, const char *format, ...) {
     va_end(args);
     return text.chars;
 }
+
+bool is_utf16(const char *bytes, size_t length) {
+    if (length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2)))
+        return true;
+    return length >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] &&
+           !bytes[1] == !bytes[3];
+}

@@ -172,8 +172,7 @@ static Token next_token(Lexer *lexer) {
 
 const Token *tokenize(Source *source) {
     Lexer lexer = {source, {1, 1, 0}};
-    if (looking_at(&lexer, "\xff\xfe") || looking_at(&lexer, "\xfe\xff"))
-        fail(KF_BAD_INPUT, "the text is UTF-16: save it as UTF-8");
+    if (is_utf16(source->text, (size_t)source->length)) fail(KF_BAD_INPUT, UTF16_COMPLAINT);
     if (looking_at(&lexer, "\xef\xbb\xbf")) {
         source->text += 3;
         source->length -= 3;

@@ -46,14 +46,18 @@ static void parse_file(Shelf *s) {
     if (!file && errno == ENOENT) return;
     if (!file) fail(KF_BAD_INPUT, "%s: %s", s->path, strerror(errno));
     struct stat status;
-    json_error_t error = {.line = 1, .text = "it is no file of at most 64 MiB"};
-    if (!fstat(fileno(file), &status) && S_ISREG(status.st_mode) && status.st_size <= MOST_BYTES) {
-        char mark[3];
-        if (!fread(mark, sizeof mark, 1, file) || memcmp(mark, "\xEF\xBB\xBF", sizeof mark) != 0)
-            fseek(file, 0, SEEK_SET);
+    json_error_t error = {0};
+    char start[4] = "";
+    bool regular = !fstat(fileno(file), &status) && S_ISREG(status.st_mode);
+    bool fits = regular && status.st_size <= MOST_BYTES;
+    size_t read = fits ? fread(start, 1, sizeof start, file) : 0;
+    if (fits && !fseek(file, memcmp(start, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0, SEEK_SET))
         s->json = json_loadf(file, 0, &error);
-    }
     fclose(file);
+    if (!regular) fail(KF_BAD_INPUT, "%s: it is not a file", s->path);
+    if (!fits)
+        fail(KF_UNSUPPORTED, "%s: tuning records may have at most %d bytes", s->path, MOST_BYTES);
+    if (is_utf16(start, read)) fail(KF_BAD_INPUT, "%s: " UTF16_COMPLAINT, s->path);
     if (!s->json)
         fail(KF_BAD_INPUT, "%s:%d: these are no tuning records: %s", s->path, error.line,
              error.text);

@@ -58,8 +58,13 @@ static const char *read_kernel_file(Session *session, const char *path) {
     if (!file.data || !realpath(path, absolute))
         fail(KF_BAD_INPUT, "%s: %s", path, strerror(errno));
     session->source_path = arena_string(session->arena, absolute, strlen(absolute));
-    const char *text = file.data;
-    if (strlen(text) != file.size) fail(KF_BAD_INPUT, "%s: it is not UTF-8 text", path);
+    char *text = (char *)file.data;
+    if (is_utf16(text, file.size)) fail(KF_BAD_INPUT, "%s: " UTF16_COMPLAINT, path);
+    if (strlen(text) != file.size)
+        fail(KF_BAD_INPUT, "%s: it is not text: byte %zu is zero", path, strlen(text));
+    // In PTX only a line feed ends a line.
+    for (char *at = text; (at = strchr(at, '\r')); at++)
+        if (at[1] != '\n') *at = '\n';
     return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
 }
 

@@ -6,7 +6,7 @@ import subprocess
 
 import kernfuse
 import pytest
-from command import Command
+from command import ROOT, Command
 from cuda_tools import require
 
 # Keywords, types and macros of the targets, and names that our own generated code uses.
@@ -76,7 +76,7 @@ def test_bytes_that_are_no_utf8_leave_the_json_whole(kf):
 
 
 def test_huge_files_are_refused_unread(kf):
-    for name in ("huge.kf", "huge.ptx"):
+    for name in ("huge.kf", "huge.ptx", "huge.json"):
         with open(kf.folder / name, "wb") as file:
             file.truncate(1 << 36)  # A hole: it takes no space.
     assert "at most 1048576 bytes" in kf.error("run", "huge.kf", status=3)
@@ -84,3 +84,28 @@ def test_huge_files_are_refused_unread(kf):
     assert "at most 268435456 bytes" in kf.error("run", kf.source(KEYWORDS), *own, status=3)
     with pytest.raises(NotImplementedError, match="at most 1048576 bytes"):
         kernfuse.load(kf.folder / "huge.kf")
+    kf.env["KERNFUSE_TUNING"] = "huge.json"
+    assert "at most 67108864 bytes" in kf.error("run", "f.kf", *SIZES, status=3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_is_named_in_every_kind_of_file(kf, encoding):
+    for name in ("wide.kf", "wide.cu", "wide.ptx", "wide.json"):
+        (kf.folder / name).write_text("{ }\n", encoding)
+    run = ["run", kf.source(KEYWORDS), *SIZES]
+    errors = {"wide.kf": kf.error("run", "wide.kf")}
+    for name in ("wide.cu", "wide.ptx"):
+        errors[name] = kf.error(*run, "--kernel", name, "--launch=k<<<1, 1>>>()")
+    kf.env["KERNFUSE_TUNING"] = "wide.json"
+    errors["wide.json"] = kf.error(*run)
+    for name, error in errors.items():
+        assert f"{name}: the text is UTF-16: save it as UTF-8" in error
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_ptx_may_have_any_line_ends(kf, end):
+    ptx = "\ufeff// größer\n.version 8.0\n.target sm_90\n.address_size 64\n.entry k() {\n\ttrap;\n}"
+    (kf.folder / "k.ptx").write_text(ptx, "utf-8", newline=end)
+    own = ["--kernel=k.ptx", "--launch=k<<<1, 1>>>()", *SIZES]
+    report = kf.report("run", kf.source(KEYWORDS), *own, status=1)
+    assert report["fault"]["place"]["ptx_line"] == 6
