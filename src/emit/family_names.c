@@ -19,7 +19,7 @@ static const char keywords[] =
     "bfloat constant device fragment generic global half kernel local metal object_data pipe quad "
     "ray_data read_only read_write thread threadgroup threadgroup_imageblock uchar uint ulong "
     "uniform ushort vec_step vertex write_only "
-    "I errno i386 linux math_errhandling stderr stdin stdout unix l";
+    "I errno i386 linux math_errhandling nil stderr stdin stdout unix l";
 
 bool is_c_keyword(const char *word) {
     size_t length = strlen(word);

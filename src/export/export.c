@@ -1,6 +1,7 @@
 // Puts the files of an export together.
 #include "export/library.h"
 
+#include "base/spelling.h"
 #include "data/formats.h"
 #include "data/json.h"
 #include "runtime/host.h"
@@ -42,6 +43,24 @@ static const char *symbol_for(Arena *arena, const ExportOrder *order, const char
     return formatted(arena, "%s%s", order->prefix, c_identifier(arena, name));
 }
 
+// By our other files, or by a header of C's or one that an export reaches, which ours would hide
+// from a compiler that is given its folder. Some file systems ignore case.
+static bool is_taken(Arena *arena, const char *stem) {
+    char *lower = (char *)formatted(arena, "%s", stem);
+    for (char *at = lower; *at; at++)
+        if (*at >= 'A' && *at <= 'Z') *at = (char)(*at - 'A' + 'a');
+    return word_among(
+        lower,
+        "example harness self_test "
+        "assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp "
+        "signal stdalign stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib "
+        "stdnoreturn string tgmath threads time uchar wchar wctype "
+        "alloca endian features pthread sched strings syslimits unistd "
+        "builtin_types channel_descriptor cuda cuda_bf16 cuda_fp16 cuda_fp8 cuda_runtime "
+        "cuda_runtime_api device_types driver_functions driver_types library_types mma "
+        "surface_types texture_types vector_functions vector_types");
+}
+
 static Library begin_library(Arena *arena, const ExportOrder *order) {
     const char *sample = formatted(arena, "%sx", order->prefix);
     if (strcmp(sample, c_identifier(arena, sample)) != 0)
@@ -51,10 +70,7 @@ static Library begin_library(Arena *arena, const ExportOrder *order) {
              order->prefix);
     Library library = {arena, symbol_for(arena, order, order->name),
                        c_identifier(arena, order->name), host_named(arena, order->language)};
-    if (!strcasecmp(library.stem, "example") || !strcasecmp(library.stem, "self_test") ||
-        !strcasecmp(library.stem, "harness") || !strcasecmp(library.stem, "math") ||
-        !strcasecmp(library.stem, "string"))
-        library.stem = formatted(arena, "%s_kernels", library.stem);
+    if (is_taken(arena, library.stem)) library.stem = formatted(arena, "%s_kernels", library.stem);
     library.target = source_target(arena, order->language, order->arch, &library.printer);
     library.threads = library.target.subgroup ? 1
                       : order->threads        ? order->threads

@@ -66,7 +66,7 @@ static bool is_own_tensor(const Routine *f, int a) {
 
 static void print_example(Text *text, const Library *library, const Routine *f) {
     const Graph *graph = f->graph;
-    text_printf(text, "\nstatic void use_%s(void) {\n", f->name);
+    text_printf(text, "\nstatic void %s_example(void) {\n", f->name);
     print_numbers(text, f);
     text_printf(text, "    // Your own data goes here.\n");
     for (int a = 0; a < graph->args.count; a++) {
@@ -93,7 +93,7 @@ const char *example_text(const Library *library) {
     print_opening(&text, library, "example");
     EACH (f, library->functions) print_example(&text, library, f);
     text_printf(&text, "\nint main(void) {\n    open_device();\n");
-    EACH (f, library->functions) text_printf(&text, "    use_%s();\n", f->name);
+    EACH (f, library->functions) text_printf(&text, "    %s_example();\n", f->name);
     text_printf(&text, "    return 0;\n}\n");
     return text.chars;
 }
@@ -189,7 +189,7 @@ static void print_test(Text *text, const Library *library, const Routine *f) {
     Reference reference = {(Graph *)graph, args};
     kf_status status = attempt(run_reference, &reference);
     program_free(reference.program);
-    text_printf(text, "\nstatic int test_%s(int shift) {\n", f->name);
+    text_printf(text, "\nstatic int %s_test(int shift) {\n", f->name);
     if (status == KF_FAULT) {
         text_printf(text, "    if (!shift) puts(\"%s: not tested, as random inputs fault\");\n",
                     f->name);
@@ -212,7 +212,7 @@ const char *self_test_text(const Library *library) {
     text_printf(&text, "\nint main(void) {\n    int wrong = 0;\n    open_device();\n"
                        "    // Tensors are aligned at first, and then start one element further.\n"
                        "    for (int shift = 0; shift < 2; shift++) {\n");
-    EACH (f, library->functions) text_printf(&text, "        wrong += test_%s(shift);\n", f->name);
+    EACH (f, library->functions) text_printf(&text, "        wrong += %s_test(shift);\n", f->name);
     text_printf(&text, "    }\n    puts(wrong ? \"FAILED\" : \"passed\");\n"
                        "    return wrong != 0;\n}\n");
     return text.chars;

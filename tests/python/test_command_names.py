@@ -51,6 +51,24 @@ def test_keywords_are_exported(kf):
     assert function["sizes"][:2] == ["class", "half"]
 
 
+@pytest.mark.parametrize("stem", ["features", "stdio", "example"])
+def test_an_export_hides_no_header_and_none_of_its_own_names(kf, stem):
+    functions = ["use", "test", "run", "args"]
+    source = "".join(f"fn {name}(x: f32[2]) {{ return x + 1 }}\n" for name in functions)
+    (kf.folder / f"{stem}.kf").write_text(source)
+    kf("export", f"{stem}.kf", *(f"--fn={name}" for name in functions), "-o", ".")
+    sources = [f"{stem}_kernels.c", "example.c", "self_test.c"]
+    compiled(kf, "cc", "-fsyntax-only", "-I.", *sources)
+
+
+def test_keywords_are_exported_for_metal(kf):
+    require("clang-19")
+    source = kf.source("fn id(nil: f32[self], super: f32 = 1) { YES = nil * super; return YES }")
+    kf("export", source, "--dim=self=4", "--target=metal", "-o", ".")
+    flags = ["-fsyntax-only", "-fobjc-arc", "-fobjc-runtime=macosx", "-I", ROOT / "tests/hosts"]
+    compiled(kf, "clang-19", *flags, "f.m", "example.m")
+
+
 def test_keywords_are_exported_for_cuda(kf):
     require("nvcc")
     kf("export", kf.source(KEYWORDS), *SIZES, "--target=cuda", "-o", "out")
