@@ -78,7 +78,7 @@ static void list_kernels(Job *job, const kf_tensor *args) {
 
 void command_bench(Job *job) {
     job_prepare(job, on_simulator(&job->options) ? ELEMENTS_TO_SIMULATE : ELEMENTS_TO_TIME);
-    if (job->options.html) check_writable(job, job->options.html);
+    if (job->options.html) check_report_path(job, job->options.html);
     job_allocate(job);
     job_compile(job);
     if (job->options.html && (job->options.kernel || !can_be_timed(&job->program->device)))

@@ -182,8 +182,8 @@ void command_check(Job *job) {
                         : formatted(job->arena, "%s.failure.safetensors", job->graph->name);
     if (!ends_with(checking.path, ".safetensors"))
         fail(KF_BAD_INPUT, "%s: --save takes a name that ends in .safetensors", checking.path);
-    if (options->save) check_writable(job, options->save);
-    if (options->html) check_writable(job, options->html);
+    if (options->save) check_report_path(job, options->save);
+    if (options->html) check_report_path(job, options->html);
     kf_status status = attempt(check, &checking);
     inquiry_free(&checking.inquiry);
     generated_free(&checking.generated);

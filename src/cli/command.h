@@ -116,6 +116,8 @@ void read_inputs(Job *job);
 void check_outputs(const Job *job);
 void write_outputs(const Job *job);
 void check_writable(const Job *job, const char *path);
+// For --html and --save, which may replace no input either.
+void check_report_path(const Job *job, const char *path);
 // The case's inputs, and for each result `expected.NAME` and `got.NAME`.
 void write_failure(const Job *job, const char *path, Trial *trial);
 void write_text(const Job *job, const char *path, const char *text);

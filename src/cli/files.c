@@ -129,6 +129,9 @@ static void read_named(Job *job, Setting setting) {
         text_printf(&names, "%s%s", a ? " " : "", graph->args.items[a].name);
         if (!strcmp(graph->args.items[a].name, setting.name)) found = a;
     }
+    const char *word = formatted(job->arena, "%s=%s", setting.name, setting.value);
+    if (!word_among(setting.name, text_string(&names)) && !access(word, F_OK))
+        fail(KF_BAD_INPUT, "unknown parameter '%s'; for the file, write ./%s", setting.name, word);
     check_choice(job->arena, "parameter", setting.name, text_string(&names));
     const Arg *arg = &graph->args.items[found];
     if (is_safetensors(setting.value)) {
@@ -195,6 +198,15 @@ void check_writable(const Job *job, const char *path) {
     if (is_same_file(job, path, job->options.operand) ||
         is_same_file(job, path, job->options.kernel))
         fail(KF_BAD_INPUT, "%s: it is the source, and would be lost", path);
+}
+
+void check_report_path(const Job *job, const char *path) {
+    check_writable(job, path);
+    EACH (input, job->options.inputs)
+        if (is_same_file(job, path, read_setting(job->arena, *input).value))
+            fail(KF_BAD_INPUT, "%s: it is an input, and would be lost", path);
+    if (job->options.html && is_same_file(job, job->options.html, job->options.save))
+        fail(KF_BAD_INPUT, "%s: --html and --save both go there", job->options.html);
 }
 
 static void check_nothing_else(void *context) {

@@ -16,8 +16,16 @@ static const char *folder_of(Arena *arena, const char *path) {
 }
 
 const char *resolved_path(Arena *arena, const char *path) {
+    enum { MOST_LINKS = 40 };
     char resolved[PATH_MAX];
     if (realpath(path, resolved)) return formatted(arena, "%s", resolved);
+    for (int links = 0; links < MOST_LINKS; links++) { // A link may lead to a file yet to be made.
+        int length = (int)readlink(path, resolved, sizeof resolved);
+        if (length <= 0) break;
+        path = *resolved == '/'
+                   ? formatted(arena, "%.*s", length, resolved)
+                   : formatted(arena, "%s/%.*s", folder_of(arena, path), length, resolved);
+    }
     if (!realpath(folder_of(arena, path), resolved)) return path;
     const char *slash = strrchr(path, '/');
     return formatted(arena, "%s/%s", resolved, slash ? slash + 1 : path);

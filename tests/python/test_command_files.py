@@ -153,3 +153,33 @@ def test_a_failed_write_keeps_the_old_file(kf):
     assert "y.npy: File too large" in kf(*words, status=3, preexec_fn=limit_file_size).stderr
     assert (kf.folder / "y.npy").read_text() == "old"
     assert sorted(path.name for path in kf.folder.iterdir()) == ["f.kf", "y.npy"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["check", "--save", "x.safetensors"], "it is an input"),
+        (["check", "--html", "./x.safetensors"], "it is an input"),
+        (["bench", "--html", "x.safetensors"], "it is an input"),
+        (["check", "--save", "y.safetensors", "--html", "y.safetensors"], "both go there"),
+    ],
+)
+def test_a_report_replaces_no_input(kf, words, message):
+    (kf.folder / "x.safetensors").write_bytes(entry())
+    assert message in kf.error(*words, kf.source(COPY), "--in", "x.safetensors")
+    assert (kf.folder / "x.safetensors").read_bytes() == entry()
+
+
+def test_a_link_to_a_new_file_stays_a_link(kf):
+    (kf.folder / "links").mkdir()
+    (kf.folder / "links/y.npy").symlink_to("../new.npy")
+    kf("run", kf.source(COPY), "--dim=a=1", "--dim=b=2", "--out", "links/y.npy")
+    assert (kf.folder / "links/y.npy").is_symlink()
+    assert np.load(kf.folder / "new.npy").shape == (1, 2)
+
+
+def test_a_file_named_like_a_setting(kf):
+    (kf.folder / "epoch=3.safetensors").write_bytes(entry())
+    run = ["run", kf.source(COPY), "--in"]
+    assert "write ./epoch=3.safetensors" in kf.error(*run, "epoch=3.safetensors")
+    assert kf.report(*run, "./epoch=3.safetensors")["sizes"] == {"a": 1, "b": 2}
