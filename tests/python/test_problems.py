@@ -65,11 +65,40 @@ def test_workloads_of_every_kind(tmp_path):
         ({}, {"axes": {"m": 7}}, {}, "axis 'half' = m / 2 is 3.5"),
         ({}, {"axes": {}}, {}, "workload.jsonl:1: 'm' must be an integer"),
         ({}, {}, {"reference": "\nimport nowhere"}, r"\(reference\):2: ModuleNotFoundError"),
+        ({}, {}, {"reference": "raise SystemExit(0)"}, r"\(reference\):1: SystemExit"),
+        ({}, {"axes": {"m": True}}, {}, "workload.jsonl:1: 'm' must be an integer"),
+        ({"x": {"shape": [2**63]}}, {}, {}, "'x': 9223372036854775808 is no size"),
+        ({}, {}, {"axes": {"e": {"expression": "((9**63)**63)**63"}}}, "'e' = .*too large"),
+        ({}, {}, {"axes": {"e": {"expression": "(-1)**0.5"}}}, "'e' = .*not a real number"),
+        ({}, {}, {"axes": {"e": {"expression": "-" * 10**5 + "1"}}}, "'e' is nested too deeply"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, inputs, workload, more, message):
     with pytest.raises(ValueError, match=message):
         defined(tmp_path, inputs, workload, **more)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{ }".encode("utf-16"), "workload.jsonl: the text is UTF-16"),
+        ("{ }".encode("utf-16-le"), "workload.jsonl: the text is UTF-16"),
+        (b'\r\n\r\n{"uuid": "caf\xe9"}', "workload.jsonl:3: the text is not UTF-8"),
+        (b"\n" + b"9" * 5000, "workload.jsonl:2: its JSON has too long a number"),
+    ],
+    ids=["utf-16", "no mark", "latin-1", "digits"],
+)
+def test_a_file_that_cannot_be_read_is_named_with_its_place(tmp_path, content, message):
+    defined(tmp_path, {})
+    (tmp_path / "workload.jsonl").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_problem(tmp_path)
+
+
+def test_byte_order_marks_may_stay_in_what_was_joined(tmp_path):
+    defined(tmp_path, {}, reference="\ufeffdef run():\r\n\tpass")
+    (tmp_path / "workload.jsonl").write_text('\ufeff{"axes": {"m": 8}}\r\n\ufeff\r\n' * 2, "utf-8")
+    assert len(read_problem(tmp_path).workloads) == 2
 
 
 def test_a_flashinfer_trace_keeps_its_workloads_apart(tmp_path):

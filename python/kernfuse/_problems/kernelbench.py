@@ -103,7 +103,7 @@ class BenchProblem:
             values = list(function())
         except MemoryError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInputError(described(error, self.source_name)) from error
         return [x.to(self.dtype) if self._is_cast(x) else x for x in values]
 

@@ -37,6 +37,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
+_PAST_SIZES = 1 << 63
 _INVENTED_SIZES = ((7, 4, 2, 16, 5, 3), (33, 8, 4, 64, 6, 2))
 
 
@@ -92,8 +93,10 @@ class SolProblem:
         for name, text in self.expressions.items():
             try:
                 value = _evaluate(ast.parse(text.strip(), mode="eval").body, sizes)
-            except (SyntaxError, ValueError, ArithmeticError, RecursionError) as error:
+            except (SyntaxError, ValueError, ArithmeticError) as error:
                 raise BadInputError(f"{self.path}: axis '{name}' = {text}: {error}") from None
+            except (RecursionError, MemoryError):  # Python's parser raises either.
+                raise BadInputError(f"{self.path}: axis '{name}' is nested too deeply") from None
             if (isinstance(value, float) and not value.is_integer()) or (
                 isinstance(value, (int, float)) and value < 0
             ):
@@ -176,8 +179,12 @@ class SolProblem:
             )
             shape = shape if shape is None else tuple(map(str, shape))
             for axis in shape or ():
-                if axis not in self.definition["axes"] and not axis.isdecimal():
+                if axis in self.definition["axes"]:
+                    continue
+                if not axis.isdecimal():
                     raise BadInputError(f"{where}: there is no axis '{axis}'")
+                if float(axis) >= _PAST_SIZES:
+                    raise BadInputError(f"{where}: {axis} is no size")
             if dtype not in _DTYPES.split():
                 raise BadInputError(f"{where}: unknown dtype '{dtype}'; choose from: {_DTYPES}")
             dtype = getattr(torch, "float4_e2m1fn_x2" if dtype == "float4_e2m1" else dtype)
@@ -234,7 +241,7 @@ class SolProblem:
         try:
             made = self._custom(known, torch.device(device)) if names and self._custom else {}
             return {name: made[name] for name in names}
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInputError(described(error, self.source_name)) from error
 
     def _stored(self, given: dict[str, Any], dtype: torch.dtype, shape: tuple[int, ...]) -> Any:
@@ -269,12 +276,22 @@ class MissingDataError(BadInputError):
 
 def _size(holder: Any, key: str, where: str) -> int:
     size: int = member(holder, key, int, where)
-    if not 0 <= size < 1 << 63:
+    if not 0 <= size < _PAST_SIZES:
         raise BadInputError(f"{where}: '{key}' is {size}, which is no size")
     return size
 
 
 def _evaluate(node: ast.AST, sizes: Mapping[str, Any]) -> Any:
+    """Every step is bounded, since a tower of powers would take Python hours."""
+    value = _step(node, sizes)
+    if isinstance(value, complex):
+        raise ValueError("it is not a real number")
+    if isinstance(value, (int, float)) and abs(value) >= _PAST_SIZES:
+        raise OverflowError("it is too large")
+    return value
+
+
+def _step(node: ast.AST, sizes: Mapping[str, Any]) -> Any:
     if isinstance(node, ast.Constant) and isinstance(node.value, (int, float)):
         return node.value
     if isinstance(node, ast.Name) and node.id in sizes:
