@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
 from pathlib import Path
 
-from kernfuse._errors import BadInputError
+from kernfuse._errors import BadInputError, Error, NoResourcesError
+
+_MISTAKES = errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EACCES
+
+
+def write_failure(path: object, error: OSError) -> Error:
+    """A wrong path is the caller's mistake, and a full disk is not."""
+    kind = BadInputError if error.errno in _MISTAKES else NoResourcesError
+    return kind(f"{path}: {error.strerror}")
 
 
 def replace_file(path: str | os.PathLike[str], contents: bytes) -> None:
@@ -25,7 +34,7 @@ def replace_file(path: str | os.PathLike[str], contents: bytes) -> None:
             os.fsync(file.fileno())
         part.replace(target)
     except OSError as error:
-        raise BadInputError(f"{path}: {error.strerror}") from None
+        raise write_failure(path, error) from None
     finally:
         if part.exists():
             part.unlink()

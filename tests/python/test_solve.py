@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import resource
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -231,6 +234,33 @@ def test_state_that_forward_assigns_is_refused(tmp_path, capsys, text):
     error = solve(capsys, tmp_path / "p.py", "-o", tmp_path / "new.py", status=3)["error"]
     assert re.search(r"p.py:\d+: `forward` assigns to self.h", error)
     assert not (tmp_path / "new.py").exists()
+
+
+def test_a_problem_may_use_the_names_that_a_solution_does(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(
+        "torch.utils.cpp_extension.load_inline", lambda **_: Mock(run=lambda *args: [args])
+    )
+    text = MODEL.format(chance=0.25).replace("scale", "float").replace("randn(8)", "randn(LAYOUT)")
+    text = re.sub(r"\bx\b", "extension", text) + "LAYOUT, type, extension_ = 8, 'max', 0\n"
+    (tmp_path / "problem.py").write_text(text)
+    solve(capsys, tmp_path / "problem.py", "-o", tmp_path / "new.py")
+    exec((tmp_path / "new.py").read_text(), names := {})
+    assert names["ModelNew"](16)("x", 2.0)[:3] == ("x", 2.0, True)
+
+
+def test_a_path_need_not_be_text_and_a_full_disk_keeps_the_old_file(tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    command, name = Command(tmp_path), os.fsdecode(b"caf\xe9.json")
+    command.env |= {"KERNFUSE_PYTHON": sys.executable, "PYTHONIOENCODING": "utf-8"}
+    command.env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    words = ["solve", rows(tmp_path / "p", "    return x + 1"), "-o", name]
+    assert command(*words).stdout.startswith("wrote caf")
+    old = (tmp_path / name).read_bytes()
+    assert "File too large" in command(*words, status=3, preexec_fn=limit_file_size).stderr
+    assert (tmp_path / name).read_bytes() == old
+    assert not list(tmp_path.glob("*.part"))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernfuse._errors import BadInputError, Error, UnsupportedError
-from kernfuse._files import replace_file
+from kernfuse._files import replace_file, write_failure
 from kernfuse._problems import SolProblem, find_problems, read_problem
 from kernfuse._problems.kernelbench import PRECISIONS
 from kernfuse._problems.source import described, line_in
@@ -57,7 +57,7 @@ def _solve(source: Path, path: Path, options: argparse.Namespace) -> dict[str, A
             text, report = kernelbench.solve(problem, options.arch)
     except Error:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # Where the problem's own Python has no line in it, the failure is not the problem's.
         kind = BadInputError if line_in(error, problem.source_name) else UnsupportedError
         raise kind(described(error, problem.source_name)) from error
@@ -96,7 +96,7 @@ def _solve_all(sources: list[Path], options: argparse.Namespace) -> dict[str, An
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise BadInputError(f"{error.filename}: {error.strerror}") from None
+            raise write_failure(error.filename, error) from None
         try:
             result = _solved(source, path, options)
         except Error as error:

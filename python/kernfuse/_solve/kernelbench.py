@@ -155,7 +155,7 @@ def solve(problem: BenchProblem, arch: str | None) -> tuple[str, dict[str, Any]]
     binding = [
         order.bound(n, dtype, n not in case.numbers) for n, dtype in signature.dtypes.items()
     ]
-    arguments = [*inputs, _TRAINING, *map(attribute, _weights(model))]
+    arguments = [_TRAINING, *map(attribute, _weights(model))]
     if any(_is_seeded(function.form) for function in functions):
         binding.append(order.bound(SEED, torch.float64, is_tensor=False))
         arguments.append('float(torch.randint(1 << 53, (), device="cpu"))')

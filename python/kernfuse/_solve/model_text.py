@@ -7,7 +7,10 @@ import ast
 import hashlib
 import keyword
 import pprint
+import re
 from typing import Any, NamedTuple
+
+import torch
 
 from kernfuse._problems.kernelbench import BenchProblem
 from kernfuse._problems.settings import Settings
@@ -17,6 +20,8 @@ _HEADING = """\
 """
 _LOADER = """
 
+
+{imports}
 CUDA_SOURCE = {cuda}
 
 CPP_SOURCE = {cpp}
@@ -51,11 +56,15 @@ class ModelNew(ModelWeights):
     def forward({parameters}):
         return {call}
 """
+# The global names that a solution uses, by where they come from.
+_DEFINED = "CUDA_SOURCE", "CPP_SOURCE", "LAYOUT", "SETTINGS", "extension"
+_IMPORTED = {"torch": "", "load_inline": "from torch.utils.cpp_extension "}
+_BUILT_IN = "any", "dict", "float", "getattr", "list", "tuple", "type"
 
 
 class Call(NamedTuple):
     inputs: list[str]  # the parameters of `forward`
-    arguments: list[str]  # what it calls `run` with
+    arguments: list[str]  # what it calls `run` with, after those
     several: bool  # results
 
 
@@ -107,6 +116,30 @@ def _is_literal(value: object) -> bool:
         return False
 
 
+def _other_names(problem: BenchProblem, inputs: list[str]) -> dict[str, str]:
+    """For those of our names that the problem has given another meaning."""
+    taken = {name for name, x in problem.namespace.items() if x is not torch} | set(inputs)
+    others = {}
+    for name in filter(taken.__contains__, (*_DEFINED, *_IMPORTED, *_BUILT_IN)):
+        others[name] = f"{name}_"
+        while others[name] in taken:
+            others[name] += "_"
+    return others
+
+
+def _imports(others: dict[str, str]) -> str:
+    origins = _IMPORTED | {name: "from builtins " for name in _BUILT_IN if name in others}
+    return "".join(
+        f"{origin}import {name}{f' as {others[name]}' if name in others else ''}\n"
+        for name, origin in origins.items()
+    )
+
+
+def _renamed(code: str, others: dict[str, str]) -> str:
+    word = r"""'[^']*'|"[^"]*"|#.*|(?<![.\w])\w+"""
+    return re.sub(word, lambda found: others.get(found[0], found[0]), code)
+
+
 def model_text(
     problem: BenchProblem, files: dict[str, str], call: Call, model: Any, settings: Settings
 ) -> str:
@@ -118,20 +151,23 @@ def model_text(
     pins_all = len(literals) < len(settings) and _is_literal(given)
     cuda, header, cpp = files.values()
     cuda, cpp = (text.replace('#include "kernels.h"\n', header, 1) for text in (cuda, cpp))
-    lines = "".join(f"\n            {argument}," for argument in call.arguments)
-    run = f"extension.run({lines}\n        )"
+    others = _other_names(problem, call.inputs)
+    arguments = [*call.inputs, *(_renamed(argument, others) for argument in call.arguments)]
+    lines = "".join(f"\n            {argument}," for argument in arguments)
+    run = "tuple(extension.run({}))" if call.several else "extension.run({})[0]"
     return (
         _HEADING.format(precision=problem.precision)
         + ast.unparse(_Weights().visit(ast.parse(problem.source)))
-        + "\n\n\nimport torch\nfrom torch.utils.cpp_extension import load_inline"
-        + _LOADER.format(
+        + _renamed(_LOADER, others).format(
+            imports=_imports(others),
             cuda=_literal(cuda),
             cpp=_literal(cpp),
             digest=hashlib.sha256((cuda + cpp).encode()).hexdigest()[:16],
             layout=pprint.pformat(layout, width=90, compact=True),
             settings=pprint.pformat(literals, width=90),
-            other_arguments=f"\n            or list(args) != {given!r}" * pins_all,
+            other_arguments=(_renamed("\n            or list(args) != ", others) + repr(given))
+            * pins_all,
             parameters=", ".join(["self", *call.inputs]),
-            call=f"tuple({run})" if call.several else f"{run}[0]",
+            call=_renamed(run, others).format(f"{lines}\n        "),
         )
     )
