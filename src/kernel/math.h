@@ -9,3 +9,5 @@ Val math_expand(Op op, Val a, Val b);
 Val math_exp_nonpositive(Val x);
 // The same, shorter still, but 0 where the result would be subnormal or nearly so.
 Val math_exp_flushed(Val x);
+// 1 + erf(x). The sum hides erf's relative error near 0, so it may take a shorter way.
+Val math_one_plus_erf(Val x);

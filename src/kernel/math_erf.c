@@ -1,4 +1,5 @@
 // The error function and its complement.
+#include "kernel/math.h"
 #include "kernel/math_fits.h"
 
 // 1 - e^-w, where w = -log(erfc(|x|)) is smooth and needs less precision the larger it gets.
@@ -8,6 +9,18 @@ Val math_erf(Val x) {
     Val scaled = negated(k_mul(reduced.rest, reduced.power));
     Val result = mad(scaled, expm1_ratio(reduced.rest), subtracted_from(1, reduced.power));
     return flip_sign(result, sign_bit(x));
+}
+
+Val math_one_plus_erf(Val x) {
+    if (!has_exp2(x)) return plus(k_op1(OP_ERF, x), 1);
+    Polynomial exponent = erf_fit[0].above; // of 2, over |x|
+    for (int i = 0; i < exponent.count; i++)
+        exponent.coefficients[i] = -M_LOG2E * (exponent.coefficients[i] + !i);
+    Val size = k_has_extremes(x) ? k_primitive(OP_MIN, KF_F32, magnitude(x), k_real(x, 4), NULL)
+                                 : k_lesser(k_real(x, 4), magnitude(x));
+    Val tail =
+        k_primitive(OP_EXP2, KF_F32, k_mul(polynomial_at(&exponent, size), size), NULL, NULL);
+    return plus(flip_sign(subtracted_from(1, tail), sign_bit(x)), 1);
 }
 
 // e^(-x^2) over a divisor that is nearly linear in |x|.

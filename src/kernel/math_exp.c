@@ -42,8 +42,6 @@ Val scale_or_overflow(Val p, Val floor) {
     return k_lesser(scale_to_floor(p, floor), plus(p, INFINITY));
 }
 
-static bool has_exp2(Val x) { return !is_f64(x) && x->kernel->target->has_exp2; }
-
 // 2^n from bits, times the instruction's 2^rest. Past the normal range n stops, and the rest grows.
 static Val exp_by_instruction(Val x) {
     Val anchor = k_real(x, rounder(x) + exponent_bias(x));

@@ -25,6 +25,7 @@ typedef struct {
 // The index into a pair of tables.
 static inline int is_f64(Val x) { return x->type.dtype == KF_F64; }
 static inline bool lacks_f64(Val x) { return !is_f64(x) && x->kernel->target->lacks_f64; }
+static inline bool has_exp2(Val x) { return !is_f64(x) && x->kernel->target->has_exp2; }
 static inline int mantissa_bits(Val x) { return dtype_info[x->type.dtype].mantissa; }
 static inline int exponent_bias(Val x) { return is_f64(x) ? 1023 : 127; }
 static inline Val real_by_type(Val x, double f32, double f64) {

@@ -206,7 +206,21 @@ static Val scalar(Body *body, const RValue *value) {
                : given;
 }
 
+// The x of 1 + erf(x), or NULL.
+static const RValue *under_one_plus_erf(const RValue *value) {
+    for (int i = 0; i < 2 && value->op == OP_ADD && value->dtype == KF_F32; i++) {
+        const RValue *erf = value->args[i], *one = value->args[!i];
+        if (erf->kind == R_OP && erf->op == OP_ERF && one->kind == R_CONST &&
+            bits_to_double(KF_F32, one->bits) == 1)
+            return erf->args[0];
+    }
+    return NULL;
+}
+
 static Val apply(Body *body, const RValue *value) {
+    const RValue *x = body->kernel->target->has_exp2 ? under_one_plus_erf(value) : NULL;
+    if (x && !body->kept[value->args[0]->id].array && !body->kept[value->args[1]->id].array)
+        return math_one_plus_erf(body_value(body, x));
     Val args[3] = {body_value(body, value->args[0])};
     for (int i = 1; i < 3 && value->args[i]; i++) args[i] = body_value(body, value->args[i]);
     if (value->op == OP_CAST && value->dtype == KF_BF16 && value->args[0]->dtype == KF_F32 &&
