@@ -11,6 +11,7 @@ typedef enum {
     NATIVE_COPY,
     NATIVE_COMMIT, // the copies begun so far become a group
     NATIVE_WAIT,   // until at most `count` groups are pending
+    NATIVE_MEET,   // orders a subgroup's accesses to shared memory
     // (shared) -> 4 x u32: four 8 x 8 tiles of 16 bits, whose rows the subgroup's threads name.
     NATIVE_FRAGMENTS,
     // (4 x u32, 2 x u32): a subgroup's product of 16 rows and 8 columns, 32 bytes deep.
@@ -21,15 +22,18 @@ typedef enum {
     NATIVE_GROUP_BEGIN,
     NATIVE_GROUP_COMMIT,
     NATIVE_GROUP_WAIT,
-    // A signal is a u64 in shared memory. A phase of it ends once the bytes that it expects have
-    // come.
-    NATIVE_SIGNAL_START,  // (signal)
-    NATIVE_SIGNAL_EXPECT, // (signal), `count` bytes
+    // A signal is a u64 in shared memory. A phase of it ends once all its arrivals, and the bytes
+    // that they expect, have come.
+    NATIVE_SIGNAL_START,  // (signal), for `count` arrivals
+    NATIVE_SIGNAL_EXPECT, // (signal): arrives, and expects `count` bytes
+    NATIVE_ARRIVE,        // (signal)
+    NATIVE_ARRIVE_AT,     // (signal, block of the cluster)
     NATIVE_SIGNAL_WAIT,   // (signal, u32 parity of the phase)
     NATIVE_SEND,          // (shared, value, signal, block of the cluster), of `count` bytes
     NATIVE_RECEIVE,       // as NATIVE_SIGNAL_WAIT, for what other blocks have sent
     // (shared, map, i32 coordinates, signal): begins a copy of one box of a map of rank `count`.
     NATIVE_TENSOR_COPY,
+    NATIVE_PAIR_COPY, // the same, into both blocks of a cluster of two
 } NativeKind;
 
 typedef struct Native {

@@ -257,7 +257,8 @@ Launch schedule_for_gpu(Region *region, const ScheduleContext *context) {
         s->threads = attention.threads;
     } else if (choose_products(&products, &c)) {
         s->pattern = GPU_PRODUCTS;
-        s->threads = products.threads;
+        s->threads = block_threads(&products);
+        s->cluster = 1 + products.paired;
     } else {
         choose_sweeps(&c, s);
     }

@@ -1,5 +1,5 @@
 // The core for sm_90: the copy engine fills the panels, and groups of four subgroups multiply
-// straight from shared memory, 64 rows each. One thread asks for the copies.
+// straight from shared memory, 64 rows each. One thread of a further subgroup asks for the copies.
 //
 // A panel is a list of boxes with rows of 128 bytes. Along the depth that is one box; along the
 // side there is one for each 64 positions.
@@ -12,6 +12,13 @@ static const Expr *axis_extent(const Region *region, int axis) {
     return region->axes[axis].atom->a;
 }
 
+static bool is_shared(const Products *p, const Panel *panel) { return p->paired && panel->operand; }
+
+// The part of a panel's side that this block copies.
+static int own_rows(const Products *p, const Panel *panel) {
+    return panel->sizes[SIDE] >> is_shared(p, panel);
+}
+
 bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, TensorMap *map,
                   int *axes) {
     const Region *region = c->region;
@@ -21,7 +28,7 @@ bool map_of_panel(const Products *p, const Chooser *c, const Panel *panel, Tenso
         __builtin_popcount(panel->axes[DEPTH]) != 1)
         return false;
     *map = (TensorMap){
-        load->dtype, 2, {ROW, panel->along == DEPTH ? panel->sizes[SIDE] : ROW}, load->index};
+        load->dtype, 2, {ROW, panel->along == DEPTH ? own_rows(p, panel) : ROW}, load->index};
     axes[0] = innermost(panel->axes[panel->along]);
     axes[1] = innermost(panel->axes[!panel->along]);
     for (int a = region->axis_count - 1; a >= 0; a--) {
@@ -59,6 +66,25 @@ typedef struct {
     int axes[MAP_RANK];
 } Source;
 
+// The stages take turns. A turn counts up to twice their number, which gives a signal's parity too.
+typedef struct Ring {
+    Source *sources; // by panel
+    const Array *filled, *emptied;
+} Ring;
+
+static Val next_turn(const Products *p, Val turn) {
+    Val next = k_offset(turn, 1);
+    return k_select(k_eq(next, k_whole(next, 2L * p->stages)), k_whole(next, 0), next);
+}
+
+static Val is_second_round(const Products *p, Val turn) {
+    return k_le(k_whole(turn, p->stages), turn);
+}
+
+static Val stage_of(const Products *p, Val turn) {
+    return k_named(k_select(is_second_round(p, turn), k_offset(turn, -p->stages), turn), "stage");
+}
+
 static void start_source(Products *p, const Panel *panel, Source *source) {
     Body *body = &p->gpu->body;
     ENSURE(map_of_panel(p, &(Chooser){body->region, body->context}, panel, &source->map,
@@ -73,27 +99,34 @@ static void start_source(Products *p, const Panel *panel, Source *source) {
 }
 
 // Of one thread: fills a stage with the step `next`.
-static void fill(Products *p, const Source *sources, Val signal, Val stage, Val next) {
+static void fill(Products *p, Val stage, Val next) {
     Body *body = &p->gpu->body;
     Kernel *kernel = body->kernel;
+    Val signal = k_address(p->ring->filled, stage);
     int bytes = 0;
     EACH (panel, p->panels) bytes += panel->sizes[SIDE] * ROW_BYTES;
     k_native(kernel, (Native){NATIVE_SIGNAL_EXPECT, bytes}, signal, NULL, NULL, NULL);
     for (int i = 0; i < p->panels.count; i++) {
         const Panel *panel = &p->panels.items[i];
-        const Source *source = &sources[i];
+        const Source *source = &p->ring->sources[i];
         int rank = source->map.rank;
-        Val box = k_unrolled(kernel, panel->along == DEPTH ? 1 : panel->sizes[SIDE] / ROW);
-        Val at[2] = {k_add(k_convert(panel->origin, KF_I32), k_scale(box, ROW)),
+        Val box = k_unrolled(kernel, panel->along == DEPTH ? 1 : own_rows(p, panel) / ROW);
+        Val first = k_scale(box, ROW);
+        if (is_shared(p, panel))
+            first = k_add(first, k_scale(k_and(k_position(kernel, POSITION_BLOCK), k_whole(box, 1)),
+                                         own_rows(p, panel)));
+        Val at[2] = {k_add(k_convert(p->origins[panel->operand], KF_I32), first),
                      k_scale(k_convert(next, KF_I32), ROW)};
         Val coordinates = k_splat(k_whole(box, 0), rank > 4 ? 8 : rank > 2 ? 4 : 2);
         for (int d = 0; d < rank; d++)
             coordinates = k_insert(coordinates, k_int(kernel, d),
                                    d < 2 ? at[d ? !panel->along : panel->along]
                                          : k_convert(body->axes[source->axes[d]], KF_I32));
-        Val offset = k_add(k_scale(stage, panel_elements(panel)), k_scale(box, (int64_t)ROW * ROW));
-        k_native(kernel, (Native){NATIVE_TENSOR_COPY, rank}, k_address(panel->array, offset),
-                 k_address(source->param, k_whole(box, 0)), coordinates, signal);
+        Val offset = k_add(k_scale(stage, panel_elements(panel)), k_scale(first, ROW));
+        k_native(kernel,
+                 (Native){is_shared(p, panel) ? NATIVE_PAIR_COPY : NATIVE_TENSOR_COPY, rank},
+                 k_address(panel->array, offset), k_address(source->param, k_whole(box, 0)),
+                 coordinates, signal);
         k_end(box);
     }
 }
@@ -137,49 +170,72 @@ static void multiply(Products *p, Val stage) {
     k_native(kernel, (Native){NATIVE_GROUP_COMMIT}, NULL, NULL, NULL, NULL);
 }
 
-// A step's products run on while the block sees the last step's end, and refills its stage.
-static void run(Products *p, Val begin, Val end) {
+// Rows are swizzled by their address, so the panels come first in dynamic shared memory, which is
+// aligned for that.
+static void open_ring(Products *p) {
     Kernel *kernel = p->gpu->body.kernel;
-    Source *sources = NEW_ARRAY(kernel->arena, Source, p->panels.count);
+    Ring *ring = p->ring = NEW_ARRAY(kernel->arena, Ring, 1);
+    ring->sources = NEW_ARRAY(kernel->arena, Source, p->panels.count);
     for (int i = 0; i < p->panels.count; i++) {
-        panel_start(p->gpu, &p->panels.items[i], p->origins[p->panels.items[i].operand]);
-        start_source(p, &p->panels.items[i], &sources[i]);
+        panel_start(p->gpu, &p->panels.items[i], NULL);
+        start_source(p, &p->panels.items[i], &ring->sources[i]);
     }
-    // Rows are swizzled by their address, so the panels come first in dynamic shared memory, which
-    // is aligned for that. The results, which overlay them, must not reach the signals.
-    int64_t taken = kernel_shared_offset(kernel, NULL);
-    int64_t results = (int64_t)p->contraction.products.count * p->tile[0] * (p->tile[1] + 8) * 4;
-    ENSURE(results <= taken && kernel_dynamic_shared(kernel));
-    const Array *signals =
-        k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, STAGES, NULL), "filled");
-    Val asks = k_named(k_eq(p->gpu->thread, k_const(kernel, KF_I32, 0)), "asks");
-
-    Val branch = k_if(asks), stage = k_unrolled(kernel, STAGES);
-    k_native(kernel, (Native){NATIVE_SIGNAL_START}, k_address(signals, stage), NULL, NULL, NULL);
+    ring->filled = k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, p->stages, NULL), "filled");
+    ring->emptied =
+        k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, p->stages, NULL), "emptied");
+    ENSURE(kernel_dynamic_shared(kernel));
+    p->turn = k_const(kernel, KF_I32, 0);
+    Val branch = k_if(k_eq(p->gpu->thread, p->turn)), stage = k_unrolled(kernel, p->stages);
+    k_native(kernel, (Native){NATIVE_SIGNAL_START, 1}, k_address(ring->filled, stage), NULL, NULL,
+             NULL);
+    k_native(kernel, (Native){NATIVE_SIGNAL_START, p->threads / 32 << p->paired},
+             k_address(ring->emptied, stage), NULL, NULL, NULL);
     k_end(stage);
     k_end(branch);
     k_barrier(kernel, BARRIER_BLOCK);
-    branch = k_if(asks);
-    Val next = k_loop(begin, k_lesser(k_offset(begin, STAGES - 1), end), 1);
-    stage = k_convert(k_sub(next, begin), KF_I32);
-    fill(p, sources, k_address(signals, stage), stage, next);
-    k_end(next);
-    k_end(branch);
+    if (!p->paired) return;
+    k_barrier(kernel, BARRIER_ARRIVE);
+    k_barrier(kernel, BARRIER_ARRIVED);
+}
 
-    Val step = k_named(k_loop(begin, end, 1), "step"), done = k_convert(k_sub(step, begin), KF_I32);
-    stage = k_named(k_and(done, k_whole(done, STAGES - 1)), "stage");
-    Val parity = k_and(k_shr(done, __builtin_ctz(STAGES)), k_whole(done, 1));
-    k_native(kernel, (Native){NATIVE_SIGNAL_WAIT}, k_address(signals, stage), parity, NULL, NULL);
-    multiply(p, stage);
-    on_all_sums(p, NATIVE_GROUP_WAIT, 1);
-    k_barrier(kernel, BARRIER_BLOCK);
-    next = k_offset(step, STAGES - 1);
-    branch = k_if(k_and(asks, k_lt(next, end)));
-    stage = k_and(k_offset(done, STAGES - 1), k_whole(done, STAGES - 1));
-    fill(p, sources, k_address(signals, stage), stage, next);
-    k_end(branch);
+// `late` is 1 to wait for the round before, which at first has ended by itself.
+static void wait_for(const Products *p, const Array *signals, Val turn, int late) {
+    k_native(turn->kernel, (Native){NATIVE_SIGNAL_WAIT}, k_address(signals, stage_of(p, turn)),
+             k_select(is_second_round(p, turn), k_whole(turn, !late), k_whole(turn, late)), NULL,
+             NULL);
+}
+
+static void feed(Products *p, Val begin, Val end) {
+    Val step = k_named(k_loop(begin, end, 1), "step"), turn = k_carry(step, p->turn);
+    wait_for(p, p->ring->emptied, turn, 1);
+    fill(p, stage_of(p, turn), step);
+    k_yield(turn, next_turn(p, turn));
     k_end(step);
+    p->turn = k_result(turn);
+}
+
+// Each subgroup tells every block that copies into the stage before this turn's.
+static void give_back(Products *p, Val turn, Val wanted) {
+    Val lane = k_and(p->gpu->thread, k_whole(turn, 31)), stage = stage_of(p, turn);
+    stage = k_offset(k_select(k_eq(stage, k_whole(turn, 0)), k_whole(turn, p->stages), stage), -1);
+    Val branch = k_if(k_and(wanted, k_le(lane, k_whole(lane, p->paired))));
+    k_native(turn->kernel, (Native){p->paired ? NATIVE_ARRIVE_AT : NATIVE_ARRIVE},
+             k_address(p->ring->emptied, stage), p->paired ? lane : NULL, NULL, NULL);
+    k_end(branch);
+}
+
+// A step's products run on while the last step's stage is given back.
+static void run(Products *p, Val begin, Val end) {
+    Val step = k_named(k_loop(begin, end, 1), "step"), turn = k_carry(step, p->turn);
+    wait_for(p, p->ring->filled, turn, 0);
+    multiply(p, stage_of(p, turn));
+    on_all_sums(p, NATIVE_GROUP_WAIT, 1);
+    give_back(p, turn, k_lt(begin, step));
+    k_yield(turn, next_turn(p, turn));
+    k_end(step);
+    p->turn = k_result(turn);
     on_all_sums(p, NATIVE_GROUP_WAIT, 0);
+    give_back(p, p->turn, k_lt(begin, end));
 }
 
 static void each_held(Products *p, VisitHeld visit, void *context) {
@@ -187,4 +243,4 @@ static void each_held(Products *p, VisitHeld visit, void *context) {
     each_in_fragments(p->gpu, top, k_whole(top, 0), 16, p->tile[1], visit, context);
 }
 
-const Core group_core = {"wgmma", shape, run, NULL, each_held, true};
+const Core group_core = {"wgmma", shape, run, NULL, each_held, THROUGH_STRIPS, open_ring, feed};

@@ -161,4 +161,4 @@ static void each_of_subgroup(Products *p, VisitHeld visit, void *context) {
 }
 
 const Core subgroup_core = {"mma.sync",         shape_subgroups,  run_pipeline,
-                            multiply_subgroups, each_of_subgroup, true};
+                            multiply_subgroups, each_of_subgroup, THROUGH_PANELS};

@@ -24,8 +24,16 @@ typedef struct {
     void (*run)(Products *p, Val begin, Val end);
     UsePanels multiply; // one step, given the Products; NULL if it only runs as a whole
     void (*each_held)(Products *p, VisitHeld visit, void *context);
-    bool scatters; // its threads hold too little of a row to store it well
+    // How sums reach the epilogue. A thread's fragments hold too little of a row to store it well.
+    enum { FROM_REGISTERS, THROUGH_PANELS, THROUGH_STRIPS } results;
+    // With these, a further subgroup only fills the panels, and a block stays for several tiles.
+    // That subgroup runs ahead, so a tile's first steps arrive during the last one's epilogue.
+    void (*open)(Products *p);
+    void (*feed)(Products *p, Val begin, Val end); // in one thread, what `run` takes
 } Core;
+
+// What a subgroup passes through shared memory at a time, for each product.
+enum { STRIP_ROWS = 8, STRIP_COLUMNS = 64 };
 
 struct Products {
     Gpu *gpu;
@@ -35,6 +43,8 @@ struct Products {
     int tile[2], step, stages, threads;
     int grid[2]; // the threads, subgroups or groups of the block along each side
     int chunks;  // blocks that share the depth
+    int blocks;  // that stay on the chip, if the core lets them
+    bool paired; // two blocks, one above the other, share the copies of the second side
     VEC(Panel) panels;
     int (*operands)[2]; // by product: its panels
     // While the kernel is built:
@@ -44,6 +54,8 @@ struct Products {
     const Array *staging; // [product][row][column], where results pass through memory
     Val staged_at;
     int pitch;
+    struct Ring *ring; // the group core's
+    Val turn;          // of the ring's next stage, which goes on from tile to tile
 };
 
 extern const Core thread_core, subgroup_core, group_core;
@@ -53,6 +65,19 @@ bool choose_products(Products *p, Chooser *c);
 // Returns the description.
 const char *build_products(Products *p, Gpu *gpu);
 const char *describe_products(const Products *p);
+
+static inline int block_threads(const Products *p) { return p->threads + (p->core->feed ? 32 : 0); }
+const Expr *product_tiles_along(const Products *p, const Region *region, int side);
+const Expr *product_tiles(const Products *p, const Region *region);
+
+// ---- gpu_epilogue.c ----
+
+// In shared memory, for the sums on their way to the epilogue.
+int64_t staging_bytes(const Products *p);
+void finish_tile(Products *p);
+// With chunks, one phase leaves the sums in `staging`, and the next adds them up and finishes.
+void leave_chunk(Products *p);
+void finish_chunks(Products *p, Val chunk);
 
 // Of one product in one thread.
 static inline int sums_each(const Products *p) { return p->tile[0] * p->tile[1] / p->threads; }

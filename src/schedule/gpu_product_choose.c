@@ -1,7 +1,14 @@
 // Chooses the core, the tile and the split of a matrix product.
 #include "schedule/gpu_product.h"
 
-enum { LEAST_TILE = 16, MOST_PRODUCTS = 4, MOST_CHUNKS = 64, CHUNK_STEPS = 4, EPILOGUE_COST = 60 };
+enum {
+    LEAST_TILE = 16,
+    MOST_PRODUCTS = 4,
+    MOST_CHUNKS = 64,
+    CHUNK_STEPS = 4,
+    EPILOGUE_COST = 60,
+    RESERVED_BYTES = 1024, // of shared memory, that the driver takes for each block
+};
 
 static const Expr *side_extent(const Products *p, const Chooser *c, int side) {
     return region_extent(c->region, p->contraction.sides[side]);
@@ -56,17 +63,8 @@ static void list_panels(Products *p, const Chooser *c, bool for_units) {
     }
 }
 
-static const Expr *tile_count(const Products *p, const Chooser *c) {
-    ExprPool *pool = c->region->pool;
-    const Expr *count = region_extent(c->region, p->contraction.batch);
-    for (int side = 0; side < 2; side++)
-        count =
-            expr_mul(pool, count,
-                     expr_ceil_div(pool, side_extent(p, c, side), expr_const(pool, p->tile[side])));
-    return count;
-}
-
-static bool fits(Products *p, const Chooser *c) {
+// Shapes the block for its tile, and returns the shared memory that it takes.
+static int64_t shape_block(Products *p) {
     int64_t bytes = 0;
     p->core->shape(p);
     EACH (panel, p->panels) {
@@ -75,9 +73,9 @@ static bool fits(Products *p, const Chooser *c) {
         panel->stages = p->stages;
         bytes += panel_elements(panel) * p->stages * dtype_size(p->dtype);
     }
-    int64_t results = (int64_t)p->contraction.products.count * p->tile[0] * (p->tile[1] + 8) * 4;
-    if (p->core->scatters) bytes = MAX(bytes, results);
-    return bytes + 1024 <= c->context->target->shared_bytes;
+    int64_t staged = staging_bytes(p);
+    return (p->core->results == THROUGH_PANELS ? MAX(bytes, staged) : bytes + staged) +
+           RESERVED_BYTES;
 }
 
 static bool halve_tile(Products *p, int least) {
@@ -102,16 +100,17 @@ static bool choose_tile(Products *p, const Chooser *c) {
         if ((*value)->kind == R_OP && (*value)->pass) cost += op_info[(*value)->op].cost;
     int words = p->contraction.products.count * MAX(dtype_size(p->dtype) / 4, 1);
     // Where results do not pass through memory, the epilogue is unrolled.
-    if (!p->core->scatters) words = MAX(words, MIN(cost / EPILOGUE_COST + 1, 16));
+    if (p->core->results == FROM_REGISTERS) words = MAX(words, MIN(cost / EPILOGUE_COST + 1, 16));
     while (p->tile[0] * p->tile[1] * words > (groups ? 256 : 128) * 128)
         if (!halve_tile(p, least)) return false;
     while (p->tile[0] * p->tile[1] > 64 * 64 &&
-           !may_reach(c, tile_count(p, c), target->multiprocessors * 3 / 4))
+           !may_reach(c, product_tiles(p, c->region), target->multiprocessors * 3 / 4))
         halve_tile(p, least);
     for (int64_t left = TUNED(c, "halvings", 0, 1, 2); left; left--) halve_tile(p, least);
-    while (!fits(p, c))
+    while (shape_block(p) > target->shared_bytes)
         if (!halve_tile(p, least)) return false;
-    return p->threads <= target->max_threads;
+    p->blocks = target->multiprocessors * (int)MIN(target->shared_bytes / shape_block(p), 2);
+    return block_threads(p) <= target->max_threads;
 }
 
 static bool suits_groups(const Products *p, const Chooser *c) {
@@ -148,9 +147,13 @@ bool choose_products(Products *p, Chooser *c) {
     int64_t filled = TUNED(c, "blocks", target->multiprocessors, 2L * target->multiprocessors, 1);
     for (p->chunks = 1;
          p->chunks < MOST_CHUNKS && may_reach(c, steps, 2L * CHUNK_STEPS * MAX(p->chunks, 2)) &&
-         !may_reach(c, tile_count(p, c),
+         !may_reach(c, product_tiles(p, c->region),
                     filled / p->chunks / (p->tile[0] * p->tile[1] > 64 * 64 ? 2 : 1));)
         p->chunks *= 2;
+    p->paired = p->core == &group_core && p->chunks == 1 && p->tile[1] >= 128 &&
+                target->max_cluster > 1 && p->blocks % 2 == 0 &&
+                assume_multiple(c->context->assumptions, product_tiles_along(p, c->region, 0), 2) &&
+                TUNED(c, "pairs", 1, 0);
     return true;
 }
 
@@ -158,10 +161,11 @@ const char *describe_products(const Products *p) {
     Text text = {p->gpu->body.kernel->arena};
     bool copies = true;
     EACH (panel, p->panels) copies &= panel->plain != NULL;
-    text_printf(&text, "%d threads, tiles of %d x %d x %d in %s on %s, %d stages%s", p->threads,
-                p->tile[0], p->tile[1], p->step,
-                p->dtype == KF_F32 && p->core->scatters ? "TF32" : dtype_name(p->dtype),
+    text_printf(&text, "%d threads, tiles of %d x %d x %d in %s on %s, %d stages%s",
+                block_threads(p), p->tile[0], p->tile[1], p->step,
+                p->dtype == KF_F32 && p->core != &thread_core ? "TF32" : dtype_name(p->dtype),
                 p->core->name, p->stages, copies ? " of asynchronous copies" : "");
+    if (p->paired) text_printf(&text, ", in pairs");
     if (p->chunks > 1) text_printf(&text, ", split in %d", p->chunks);
     return text_string(&text);
 }

@@ -108,7 +108,7 @@ void team_announce(Gpu *gpu, int passes) {
     Kernel *kernel = gpu->body.kernel;
     gpu->signals = k_named_array(k_array(kernel, SPACE_SHARED, KF_U64, passes, NULL), "signals");
     Val branch = k_if(is_first_thread(gpu)), pass = k_unrolled(kernel, passes);
-    k_native(kernel, (Native){NATIVE_SIGNAL_START}, k_address(gpu->signals, pass), NULL, NULL,
+    k_native(kernel, (Native){NATIVE_SIGNAL_START, 1}, k_address(gpu->signals, pass), NULL, NULL,
              NULL);
     k_end(pass);
     k_end(branch);

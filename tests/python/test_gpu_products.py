@@ -72,6 +72,28 @@ def test_large_tiles_with_ragged_edges(tmp_path, dtype, device, core):
     assert re.search(rf"tiles of 128 x (128|256) .* on {core}", schedule)
 
 
+@pytest.mark.parametrize(("rows", "turned", "dtype"), [(1272, False, "bf16"), (1400, True, "f32")])
+def test_blocks_stay_for_several_tiles(tmp_path, rows, turned, dtype):
+    """There are more tiles than blocks, a short last band, and steps that end within a round."""
+    signature = f"a: bf16[m, k], b: bf16[k, n], c: {dtype}[m, n]"
+    f = load(tmp_path, signature, "a @ b + c", "sim")
+    a, b = whole("bf16", rows, 136), whole("bf16", 136, 3592, turned=turned)
+    c = whole(dtype, rows, 3592)
+    y, schedule = run(f, a, b, c)
+    assert torch.equal(y, exact(a, b) + c)
+    assert "128 x 256 x 64 in bf16 on wgmma" in schedule
+    assert ("in pairs" in schedule) == (rows == 1272)
+
+
+def test_two_products_and_an_odd_width_pass_through_strips(tmp_path):
+    signature = "a: f16[m, k], b: f16[n, k], c: f16[n, k]"
+    f = load(tmp_path, signature, "relu(linear(a, b)) - linear(a, c)", "sim")
+    a, b, c = whole("f16", 1536, 72), whole("f16", 1501, 72), whole("f16", 1501, 72)
+    y, schedule = run(f, a, b, c)
+    assert torch.equal(y, exact(a, b.T).relu() - exact(a, c.T))
+    assert "in pairs" in schedule
+
+
 @pytest.mark.parametrize(("dtype", "device", "core"), CORES)
 def test_a_split_pair_with_its_epilogue(tmp_path, dtype, device, core):
     signature = f"a: {dtype}[m, k], b: {dtype}[k, n], c: {dtype}[k, n], d: {dtype}[n]"
