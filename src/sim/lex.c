@@ -198,7 +198,7 @@ static Number unary(Lexer *lexer) {
     if (ptx_among(lexer->token, "( - + ~ !") < 0) ptx_expected(lexer, "a number");
     Token mark = ptx_advance(lexer);
     if (++lexer->depth > MAX_NESTING)
-        ptx_fail(KF_BAD_INPUT, mark.line, "an expression is nested too deeply");
+        ptx_fail(KF_UNSUPPORTED, mark.line, "an expression may nest at most %d deep", MAX_NESTING);
     Number number = *mark.text == '(' ? ptx_expression(lexer) : unary(lexer);
     lexer->depth--;
     switch (*mark.text) {

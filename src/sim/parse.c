@@ -1,14 +1,15 @@
 // The structure of a PTX module: directives, functions, blocks, labels and line information.
 #include "sim/parser.h"
 
-enum { MAX_SCOPES = 64 };
+enum { MAX_BRACES = 64 };
 
 static void open_scope(Parser *parser) {
     Scope *scope = NEW(&parser->scratch, Scope);
     scope->outer = parser->scope;
     scope->depth = parser->scope ? parser->scope->depth + 1 : 0;
-    if (scope->depth > MAX_SCOPES)
-        ptx_fail(KF_BAD_INPUT, parser->lexer.token.line, "braces are nested too deeply");
+    if (scope->depth > MAX_BRACES + 1) // The module and the parameters have scopes too.
+        ptx_fail(KF_UNSUPPORTED, parser->lexer.token.line, "braces may nest at most %d deep",
+                 MAX_BRACES);
     parser->scope = scope;
 }
 

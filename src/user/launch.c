@@ -152,7 +152,7 @@ static Operand named(Reader *r) {
 
 static Operand primary(Reader *r) {
     if (r->depth++ > MAX_LAUNCH_NESTING)
-        fail(KF_BAD_INPUT, "an expression may nest at most %d deep", MAX_LAUNCH_NESTING);
+        fail(KF_UNSUPPORTED, "an expression may nest at most %d deep", MAX_LAUNCH_NESTING);
     Operand result;
     if (take(r, "-")) {
         result = combine('*', integer(-1), primary(r));

@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "sim_support.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define assert_says(text)                                                                          \
@@ -21,6 +22,23 @@ TEST(malformed_text_is_refused_with_its_line) {
         assert_int_equal(failure_status(), KF_BAD_INPUT);
         assert_says("PTX line 20: ");
     }
+}
+
+static CuResult run_nested(const char *form, const char *marks, int depth) {
+    char open[100] = "", close[100] = "", body[300];
+    memset(open, marks[0], (size_t)depth);
+    memset(close, marks[1], (size_t)depth);
+    snprintf(body, sizeof body, form, open, close);
+    return run_body(1, 1, body);
+}
+
+TEST(nesting_is_refused_past_its_limit) {
+    assert_int_equal(run_nested("%s %s", "{}", 63), CU_SUCCESS); // within the kernel's own
+    assert_int_equal(run_nested("%s %s", "{}", 64), CU_ERROR_NOT_SUPPORTED);
+    assert_says("braces may nest at most 64 deep");
+    assert_int_equal(run_nested("mov.u32 %%r0, %s1%s;", "()", 64), CU_SUCCESS);
+    assert_int_equal(run_nested("mov.u32 %%r0, %s1%s;", "()", 65), CU_ERROR_NOT_SUPPORTED);
+    assert_says("an expression may nest at most 64 deep");
 }
 
 TEST(what_is_lacking_is_refused_only_where_it_is_reached) {
@@ -160,6 +178,7 @@ TEST(the_table_behaves_as_the_driver_does) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(malformed_text_is_refused_with_its_line),
+        cmocka_unit_test(nesting_is_refused_past_its_limit),
         cmocka_unit_test(what_is_lacking_is_refused_only_where_it_is_reached),
         cmocka_unit_test(counters_show_sectors_and_conflicts),
         cmocka_unit_test(traffic_is_kept_for_each_buffer),

@@ -114,7 +114,7 @@ def test_several_launches(kf):
         ("scale<<<a, 1>>>()", 2, "'a' is not an integer"),
         ("scale<<<x + 1, 1>>>()", 2, "'x' is not a number"),
         ("scale<<<" + "(" * 100 + "1" + ")" * 100, 2, "expected ','"),
-        ("scale<<<" + "(" * 101, 2, "at most 100 deep"),
+        ("scale<<<" + "(" * 101, 3, "at most 100 deep"),
         ("sized<1>; int x = sized<1><<<1, 1>>>()", 2, "expected '<<<'"),
         ("scael<<<1, 1>>>()", 2, "scale(float const*, float*, float, int)"),
         ("sized<<<1, 1>>>()", 2, "needs its arguments"),
