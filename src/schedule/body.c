@@ -217,6 +217,13 @@ static const RValue *under_one_plus_erf(const RValue *value) {
     return NULL;
 }
 
+// The graph has made it safe, but perhaps in another kernel, and a masked load gives any value.
+static Val safe_divisor(Val divisor) {
+    Val unsafe = k_eq(divisor, k_whole(divisor, 0));
+    if (is_signed(divisor->type.dtype)) unsafe = k_or(unsafe, k_eq(divisor, k_whole(divisor, -1)));
+    return k_select(unsafe, k_whole(divisor, 1), divisor);
+}
+
 static Val apply(Body *body, const RValue *value) {
     const RValue *x = body->kernel->target->has_exp2 ? under_one_plus_erf(value) : NULL;
     if (x && !body->kept[value->args[0]->id].array && !body->kept[value->args[1]->id].array)
@@ -228,6 +235,8 @@ static Val apply(Body *body, const RValue *value) {
         return k_cast_tame(args[0]);
     if (value->op == OP_CAST) return k_cast(args[0], value->dtype);
     if (value->op == OP_EXP && is_nonpositive(value->args[0])) return math_exp_nonpositive(args[0]);
+    if ((value->op == OP_DIV || value->op == OP_REM) && !is_float(value->dtype))
+        args[1] = safe_divisor(args[1]);
     if (value->op == OP_BITCAST) return k_bitcast(args[0], value->dtype);
     if (value->op == OP_FMA && !body->kernel->target->has_fma)
         return k_add(k_mul(args[0], args[1]), args[2]);

@@ -44,11 +44,13 @@ static void choose_layout(Trial *t, Memory *m, int rank, bool written) {
         order[other] = d;
     }
     int64_t step = 1;
+    bool empty = false;
     m->first = 0;
     m->length = 1;
     for (int i = rank - 1; i >= 0; i--) {
         int d = order[i];
         int64_t reach = MAX(m->shape[d] - 1, 0);
+        empty |= !m->shape[d];
         if (odd && !pick(t, 3)) step += 1 + pick(t, 2);
         m->strides[d] = !odd || pick(t, 4) ? step : written || pick(t, 2) ? -step : 0;
         if (!m->strides[d]) continue;
@@ -56,6 +58,7 @@ static void choose_layout(Trial *t, Memory *m, int rank, bool written) {
         m->length += step * reach;
         step *= reach + 1;
     }
+    if (empty && m->length > PAGE) m->first = 0, m->length = 1; // Its other sizes may be huge.
 }
 
 static Bits random_element(Trial *t, kf_dtype dtype, bool special) {

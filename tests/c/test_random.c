@@ -33,10 +33,16 @@ GUARDED_TEST(random_orders_agree) {
     compare_seeds(FIRST_ORDER_SEED + 100, 60, "sim", "ptx");
 }
 
-// Kinds that one seed in many thousands has: a gather by a sum's result, a product whose operand
-// stays along the depth and ends in a partial vector, and a scatter with a huge source.
+// Kinds that one seed in many thousands has.
 GUARDED_TEST(rare_programs_agree) {
-    const int seeds[] = {108368, 1000104049, 1000111068, 2000101026};
+    const int seeds[] = {
+        108368,     // a gather by a sum's result
+        133320,     // an empty tensor with huge sizes
+        152005,     // a divisor that one kernel makes safe, and another loads in a partial vector
+        1000104049, // an operand that stays along the depth, and ends in a partial vector
+        1000111068,
+        2000101026, // a scatter with a huge source
+    };
     for (int i = 0; i < COUNT_OF(seeds); i++)
         assert_true(compare_random_program((uint64_t)seeds[i], "cpu", NULL) > 0);
 }
