@@ -160,6 +160,10 @@ static void run_phase(Run *run, WatchedLaunch *seen) {
     const Plan *plan = run->call.variant->plan;
     const Watch *watch = &run->watch;
     SimOptions options = watch->options;
+    const Expr *tiles = plan->stages.items[seen->stage].launch.tiles;
+    if (tiles) // Each has the budget of a block.
+        options.step_budget = (options.step_budget ? options.step_budget : SIM_STEP_BUDGET) *
+                              (uint64_t)(expr_evaluate(tiles, run->call.sizes) / seen->grid[0] + 1);
     sample_blocks(&run->arena, &options, (uint64_t)(seen->grid[0] * seen->grid[1] * seen->grid[2]),
                   watch->sample, watch->seed);
     run->sampled |= options.blocks != NULL;

@@ -5,7 +5,10 @@
 enum {
     RESULT_LANES = 4,
     STAGING_PADDING = 8, // keeps four rows of pairs apart in the banks
-    STRIP = STRIP_ROWS * STRIP_COLUMNS,
+    STRIP_ROWS = 8,      // what a subgroup passes through shared memory at a time, for each product
+    STRIP_COLUMNS = 64,
+    PADDED_COLUMNS = STRIP_COLUMNS + RESULT_LANES,
+    LIGHT_COST = 24, // of an epilogue whose registers allow for twice the lanes
 };
 
 // Runs it for `lanes` columns of the tile, given each product's sums.
@@ -115,39 +118,47 @@ static void finish_through_panels(Products *p) {
 
 // ---- In strips, each subgroup by itself, from sums that are [8 columns][2 halves][2] ----
 
-// The swizzle keeps the banks apart for pairs of four rows, and for every other vector of a row.
-static Val strip_offset(const Products *p, int product, Val row, Val column) {
-    Val strip = k_offset(k_scale(k_shr(p->gpu->thread, 5), p->contraction.products.count), product);
-    Val swizzle = k_or(k_shl(k_and(row, k_whole(row, 3)), 3), k_shl(k_shr(column, 5), 2));
-    return k_add(k_add(k_scale(strip, STRIP), k_scale(row, STRIP_COLUMNS)), k_xor(column, swizzle));
+// Rows begin 8 or 24 banks apart, which suits pairs from four of them.
+static int strip_pitch(const Products *p) {
+    return (p->contraction.products.count * PADDED_COLUMNS + 7) / 16 * 16 + 8;
+}
+
+// A gap in the middle of a row suits threads that read every other vector. `by` is constant once
+// loops are unrolled, and keeps `column` in its half.
+static Val strip_offset(const Products *p, int product, Val row, Val column, Val by) {
+    Val start = k_scale(k_add(k_scale(k_shr(p->gpu->thread, 5), STRIP_ROWS), row), strip_pitch(p));
+    Val first = k_add(start, k_add(column, k_scale(k_shr(column, 5), RESULT_LANES)));
+    return k_add(first, k_offset(k_add(by, k_scale(k_shr(by, 5), RESULT_LANES)),
+                                 (int64_t)product * PADDED_COLUMNS));
 }
 
 static void stage_strip(Products *p, Val lane, Val number) {
     Val block = k_unrolled(lane->kernel, STRIP_COLUMNS / 8), one = k_whole(lane, 1);
     Val first = k_add(k_scale(k_add(k_scale(k_shr(number, 1), STRIP_COLUMNS / 8), block), 4),
                       k_scale(k_and(number, one), 2));
-    Val column = k_add(k_scale(block, 8), k_scale(k_and(lane, k_whole(lane, 3)), 2));
+    Val column = k_scale(k_and(lane, k_whole(lane, 3)), 2);
     for (int i = 0; i < p->contraction.products.count; i++)
-        k_store(p->staging, strip_offset(p, i, k_shr(lane, 2), column), held_sums(p, i, first, 2),
-                NULL);
+        k_store(p->staging, strip_offset(p, i, k_shr(lane, 2), column, k_scale(block, 8)),
+                held_sums(p, i, first, 2), NULL);
     k_end(block);
 }
 
 static void finish_strip(Products *p, Val lane, Val number) {
     Kernel *kernel = lane->kernel;
     const Buffer *stored = &p->gpu->body.context->buffers[p->results.stores.items[0]->buffer];
-    int lanes = result_lanes(p, dtype_size(stored->dtype) < 4 ? 2 * RESULT_LANES : RESULT_LANES);
+    bool wide = dtype_size(stored->dtype) < 4 && epilogue_cost(p->gpu->body.region) <= LIGHT_COST;
+    int lanes = result_lanes(p, wide ? 2 * RESULT_LANES : RESULT_LANES);
     int count = p->contraction.products.count, most = MIN(lanes, RESULT_LANES);
     Val *sums = NEW_ARRAY(kernel->arena, Val, count);
-    Val pass = k_loop(k_whole(lane, 0), k_whole(lane, STRIP / 32 / lanes), 1);
+    Val pass = k_loop(k_whole(lane, 0), k_whole(lane, STRIP_ROWS * STRIP_COLUMNS / 32 / lanes), 1);
     pass->imm = lanes > RESULT_LANES;
     Val flat = k_scale(k_add(k_scale(pass, 32), lane), lanes);
     Val row = k_shr(flat, __builtin_ctz(STRIP_COLUMNS));
     Val column = k_and(flat, k_whole(flat, STRIP_COLUMNS - 1));
     for (int i = 0; i < count; i++) {
         for (int at = 0; at < lanes; at += most) {
-            Val part =
-                k_load(p->staging, strip_offset(p, i, row, k_offset(column, at)), most, NULL);
+            Val part = k_load(p->staging, strip_offset(p, i, row, column, k_whole(column, at)),
+                              most, NULL);
             sums[i] = at ? k_concat(sums[i], part) : part;
         }
     }
@@ -175,12 +186,20 @@ static void finish_through_strips(Products *p) {
     k_end(strip);
 }
 
+int epilogue_cost(const Region *region) {
+    int cost = 0;
+    EACH (value, region->values)
+        if ((*value)->kind == R_OP && (*value)->pass) cost += op_info[(*value)->op].cost;
+    return cost;
+}
+
 int64_t staging_bytes(const Products *p) {
-    int64_t each = p->core->results == THROUGH_STRIPS ? p->threads / 32 * STRIP
-                   : p->core->results == THROUGH_PANELS
-                       ? p->tile[0] * (p->tile[1] + STAGING_PADDING)
-                       : 0;
-    return 4 * each * p->contraction.products.count;
+    switch (p->core->results) {
+    case THROUGH_PANELS:
+        return 4L * p->contraction.products.count * p->tile[0] * (p->tile[1] + STAGING_PADDING);
+    case THROUGH_STRIPS: return 4L * (p->threads / 32) * STRIP_ROWS * strip_pitch(p);
+    default: return 0;
+    }
 }
 
 void finish_tile(Products *p) {

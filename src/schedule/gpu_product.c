@@ -141,9 +141,9 @@ static void build_staying(Products *p, const Expr *tiles) {
     k_end(role);
     if (p->paired) { // Each block's signals must last until the other has done with them.
         k_native(body->kernel, (Native){NATIVE_MEET}, NULL, NULL, NULL, NULL);
-        k_barrier(body->kernel, BARRIER_ARRIVE);
-        k_barrier(body->kernel, BARRIER_ARRIVED);
+        k_barrier(body->kernel, BARRIER_CLUSTER);
     }
+    body->launch.tiles = tiles;
     body->launch.tasks = expr_min(pool, tiles, expr_const(pool, p->blocks));
 }
 

@@ -32,9 +32,6 @@ typedef struct {
     void (*feed)(Products *p, Val begin, Val end); // in one thread, what `run` takes
 } Core;
 
-// What a subgroup passes through shared memory at a time, for each product.
-enum { STRIP_ROWS = 8, STRIP_COLUMNS = 64 };
-
 struct Products {
     Gpu *gpu;
     Contraction contraction;
@@ -72,6 +69,7 @@ const Expr *product_tiles(const Products *p, const Region *region);
 
 // ---- gpu_epilogue.c ----
 
+int epilogue_cost(const Region *region);
 // In shared memory, for the sums on their way to the epilogue.
 int64_t staging_bytes(const Products *p);
 void finish_tile(Products *p);

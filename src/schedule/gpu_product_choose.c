@@ -7,7 +7,8 @@ enum {
     MOST_CHUNKS = 64,
     CHUNK_STEPS = 4,
     EPILOGUE_COST = 60,
-    RESERVED_BYTES = 1024, // of shared memory, that the driver takes for each block
+    SIGNAL_BYTES = 128,
+    RESERVED_BYTES = 1024, // of shared memory, that the driver takes for each further block
 };
 
 static const Expr *side_extent(const Products *p, const Chooser *c, int side) {
@@ -75,7 +76,7 @@ static int64_t shape_block(Products *p) {
     }
     int64_t staged = staging_bytes(p);
     return (p->core->results == THROUGH_PANELS ? MAX(bytes, staged) : bytes + staged) +
-           RESERVED_BYTES;
+           SIGNAL_BYTES;
 }
 
 static bool halve_tile(Products *p, int least) {
@@ -89,15 +90,13 @@ static bool halve_tile(Products *p, int least) {
 static bool choose_tile(Products *p, const Chooser *c) {
     const Target *target = c->context->target;
     bool groups = p->core == &group_core;
-    int least = groups ? 64 : LEAST_TILE, cost = 0;
+    int least = groups ? 64 : LEAST_TILE, cost = epilogue_cost(c->region);
     for (int side = 0; side < 2; side++) {
         p->tile[side] = least;
         while (p->tile[side] < (groups && side ? 256 : 128) &&
                may_reach(c, side_extent(p, c, side), p->tile[side] + 1))
             p->tile[side] *= 2;
     }
-    EACH (value, c->region->values)
-        if ((*value)->kind == R_OP && (*value)->pass) cost += op_info[(*value)->op].cost;
     int words = p->contraction.products.count * MAX(dtype_size(p->dtype) / 4, 1);
     // Where results do not pass through memory, the epilogue is unrolled.
     if (p->core->results == FROM_REGISTERS) words = MAX(words, MIN(cost / EPILOGUE_COST + 1, 16));
@@ -109,7 +108,8 @@ static bool choose_tile(Products *p, const Chooser *c) {
     for (int64_t left = TUNED(c, "halvings", 0, 1, 2); left; left--) halve_tile(p, least);
     while (shape_block(p) > target->shared_bytes)
         if (!halve_tile(p, least)) return false;
-    p->blocks = target->multiprocessors * (int)MIN(target->shared_bytes / shape_block(p), 2);
+    p->blocks = target->multiprocessors
+                << (2 * shape_block(p) + RESERVED_BYTES <= target->shared_bytes);
     return block_threads(p) <= target->max_threads;
 }
 

@@ -55,7 +55,8 @@ typedef struct {
     const Kernel *kernel;
     VEC(Slot) slots;
     const Expr *tasks;
-    const Expr *work; // roughly, in scalar instructions
+    const Expr *tiles; // where blocks stay and take these in turn, or NULL
+    const Expr *work;  // roughly, in scalar instructions
     int phases;
     const char *pattern, *description;
     int64_t shared_bytes; // that a hand-written kernel declares

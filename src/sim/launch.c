@@ -4,8 +4,6 @@
 #include <omp.h>
 #include <stdlib.h>
 
-#define DEFAULT_BUDGET (1ULL << 26)
-
 // Shared variables lie apart, so that an overrun of one does not land in the next.
 enum { SHARED_GAP = 1024 };
 // A matrix descriptor reaches no further.
@@ -265,7 +263,7 @@ void sim_launch(Launch *launch, void **params) {
     choose_clusters(launch, options, in_grid);
     launch->checked = !options->unchecked;
     launch->counting = options->count;
-    launch->budget = options->step_budget ? options->step_budget : DEFAULT_BUDGET;
+    launch->budget = options->step_budget ? options->step_budget : SIM_STEP_BUDGET;
     if (options->effort)
         sim_run_with_effort(launch);
     else

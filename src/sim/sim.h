@@ -91,11 +91,13 @@ CuResult sim_known(CuPointer address, SimKnown *known);
 
 // ---- Options ----
 
+enum { SIM_STEP_BUDGET = 1 << 26 };
+
 // Zeroed options are the defaults.
 typedef struct {
     bool unchecked;       // no search for races and unwritten values; stray accesses still fault
     bool count;           // fill in the counters
-    uint64_t step_budget; // warp instructions that one block may run; 0 for the default
+    uint64_t step_budget; // warp instructions that one block may run; 0 for SIM_STEP_BUDGET
     int threads;          // host threads; 0 for OpenMP's default
     // Run only these blocks, each given as x + grid_x * (y + grid_y * z); numbers past the grid
     // are ignored, and each brings its whole cluster. NULL runs all. The list is copied.

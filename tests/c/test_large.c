@@ -84,7 +84,39 @@ GUARDED_TEST(the_last_blocks_reach_the_last_elements) {
     for (int i = 0; i < COUNT_OF(problems); i++) check_last_blocks(&problems[i]);
 }
 
+// Of one block, in a product of 256 columns.
+static kf_status run_with_budget(int64_t rows, uint64_t budget) {
+    static const char text[] = "fn f(a: f16[m, 64], b: f16[64, 256]) { return a @ b }";
+    int64_t shapes[][2] = {{rows, 64}, {64, 256}, {rows, 256}};
+    kf_tensor args[3];
+    for (int a = 0; a < 3; a++)
+        args[a] = (kf_tensor){mapped(2 * shapes[a][0] * shapes[a][1]), KF_F16, 2, shapes[a]};
+    kf_graph *graph;
+    kf_program *program;
+    Watch watch = {{.step_budget = budget}, .sample = 1};
+    Device device = device_open("sim", NULL);
+    device.watch = &watch;
+    assert_ok(kf_parse(text, strlen(text), NULL, NULL, &graph));
+    program_create(graph, &device, args, &program);
+    kf_status status = kf_run(program, args, 3, NULL);
+    kf_program_free(program);
+    kf_graph_free(graph);
+    for (int a = 0; a < 3; a++) munmap(args[a].data, (size_t)(2 * shapes[a][0] * shapes[a][1]));
+    return status;
+}
+
+GUARDED_TEST(a_block_that_stays_has_a_budget_for_each_tile) {
+    const int64_t tile_each = 128L * 132;
+    uint64_t budget = 1000;
+    while (run_with_budget(tile_each, budget) == KF_FAULT) budget *= 2;
+    assert_true(budget > 1000);
+    assert_ok(run_with_budget(16 * tile_each, 2 * budget));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_last_blocks_reach_the_last_elements)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_last_blocks_reach_the_last_elements),
+        cmocka_unit_test(a_block_that_stays_has_a_budget_for_each_tile),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

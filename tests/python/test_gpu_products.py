@@ -135,15 +135,22 @@ def test_tf32_rounds_its_operands_to_nearest(tmp_path, turned):
     assert "TF32" in schedule
 
 
-@pytest.mark.parametrize(("chip", "instruction"), [("sm_80", "HMMA"), ("sm_90", "HGMMA")])
+@pytest.mark.parametrize(
+    ("chip", "instruction", "formula"),
+    [
+        ("sm_80", "HMMA", "gelu(linear(x, w, b))"),
+        ("sm_90", "HGMMA", "gelu(linear(x, w, b))"),
+        ("sm_90", "HGMMA", "silu(linear(x, w, b)) * linear(x, v)"),
+    ],
+)
 @pytest.mark.parametrize("target", ["ptx", "cuda"])
-def test_the_matrix_units_are_used_without_a_spill(tmp_path, target, chip, instruction):
+def test_the_matrix_units_are_used_without_a_spill(tmp_path, target, chip, instruction, formula):
     require("nvcc")
     require("triton")
     kernfuse_command = Command(tmp_path)
     source = kernfuse_command.source(
-        "fn f(x: bf16[4096, 4096], w: bf16[4096, 4096], b: bf16[4096]) {\n"
-        "    y = gelu(linear(x, w, b))\n    return y\n}\n"
+        "fn f(x: bf16[4096, 4096], w: bf16[4096, 4096], v: bf16[4096, 4096], b: bf16[4096]) {\n"
+        f"    y = {formula}\n    return y\n}}\n"
     )
     text = kernfuse_command("emit", source, "--target", target, "--arch", chip).stdout
     path, binary = tmp_path / ("k.ptx" if target == "ptx" else "k.cu"), tmp_path / "k.cubin"

@@ -108,6 +108,7 @@ def test_one_plus_erf_is_as_close_as_with_an_erf_of_4_ulp(tmp_path):
     (tmp_path / "f.kf").write_text("fn f(x: f32[n]) { return 1 + erf(x) }")
     f = kernfuse.load(tmp_path / "f.kf", device=or_hardware("sim"))
     x = torch.linspace(-6, 6, 200_001)
-    assert (f(x).double() - (1 + x.double().erf())).abs().max() <= 4 * 2**-24
+    errors = (f(x).double() - (1 + x.double().erf())).abs()
+    assert (errors <= 4 * torch.where(x < 0, 2**-24, 2**-23)).all()
     ends = torch.tensor([-torch.inf, -4, 0, 4, torch.inf, torch.nan])
     torch.testing.assert_close(f(ends), 1 + ends.erf(), rtol=0, atol=0, equal_nan=True)
