@@ -244,6 +244,8 @@ void choose_anchors(Fuser *fuser) {
         NodeFacts *facts = &fuser->facts[node->id];
         Estimate *own = &estimates[node->id];
         if (!facts->uses || facts->empty) continue;
+        // Only a node made before an update can be kept from it.
+        ENSURE(!facts->next_version || facts->last_use <= facts->next_version->id);
         estimate(fuser, estimates, node);
         int output = first_output[node->id] - 1;
         if (node->call) {

@@ -167,7 +167,8 @@ static void apply(void *context) {
     Application *application = context;
     Call *call = &application->call;
     match_arguments(call, application->count, application->given);
-    application->result = value_detached(with_storage(call, call->function->build(call)));
+    application->result =
+        value_detached(call->graph, with_storage(call, call->function->build(call)));
 }
 
 Value graph_call(Graph *graph, const char *name, int count, const Value *args) {

@@ -175,9 +175,8 @@ static Value build_dropout(Call *call) {
         result = masked(graph, result, value_tensor(kept), (Value){VALUE_NUMBER, .node = scale});
     }
     result.storage = NULL;
-    return call->function->variant
-               ? value_list(graph, 2, (Value[]){value_detached(result), value_tensor(kept)})
-               : result;
+    return call->function->variant ? value_list(graph, 2, (Value[]){result, value_tensor(kept)})
+                                   : result;
 }
 
 static Value build_dropout_backward(Call *call) {

@@ -37,7 +37,12 @@ Tensor node_detached(Tensor x) {
     return stored && x->graph->args.items[x->arg].role == KF_MUT ? node_copy(x) : x;
 }
 
-Value value_detached(Value value) {
+Value value_detached(Graph *graph, Value value) {
+    if (value.kind == VALUE_LIST) {
+        Value *items = NEW_ARRAY(&graph->arena, Value, value.count);
+        for (int i = 0; i < value.count; i++) items[i] = value_detached(graph, value.items[i]);
+        value.items = items;
+    }
     if (value.node && !value.storage) value.node = node_detached(value.node);
     return value;
 }

@@ -46,7 +46,7 @@ Dims value_dims(const Value *value, const char *what);
 // A view of a `mut` parameter shows every update made so far; any other value stays as it is.
 Value value_refreshed(Graph *graph, Value value);
 // A value that is no view of a `mut` parameter, yet is that parameter's node, gets its own.
-Value value_detached(Value value);
+Value value_detached(Graph *graph, Value value);
 
 Value graph_input(Graph *graph, const char *name, kf_dtype dtype, const Dims *shape, kf_role role);
 // `fallback` is a literal, or none.

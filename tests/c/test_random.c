@@ -42,6 +42,7 @@ GUARDED_TEST(rare_programs_agree) {
         1000104049, // an operand that stays along the depth, and ends in a partial vector
         1000111068,
         2000101026, // a scatter with a huge source
+        2000198070, // one of several results that equals a `mut` parameter, read after an update
     };
     for (int i = 0; i < COUNT_OF(seeds); i++)
         assert_true(compare_random_program((uint64_t)seeds[i], "cpu", NULL) > 0);

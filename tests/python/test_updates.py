@@ -193,3 +193,12 @@ def test_a_position_out_of_range_writes_nothing_outside(position, device):
     with pytest.raises(IndexError):
         compiled(f, device)(pool[7:13], torch.tensor([0, position]))
     assert not pool[:7].any() and not pool[13:].any()
+
+
+@pytest.mark.parametrize("call", ["cummax(x, 1)", "max(x, 1, keepdim=true)"])
+def test_one_of_several_results_is_no_alias_of_its_operand(call, device, tmp_path):
+    (tmp_path / "f.kf").write_text(
+        f"fn f(x: mut f32[3, 1]) {{\n both = {call}\n x[1] = 9\n return both[0] + x\n}}"
+    )
+    y = kernfuse.load(tmp_path / "f.kf", device=device)(torch.tensor([[1.0], [2], [4]]))
+    assert y.flatten().tolist() == [2, 11, 8]
