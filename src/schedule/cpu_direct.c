@@ -139,6 +139,13 @@ static int64_t border_of(const Direct *d, int64_t *taps) {
     return border;
 }
 
+// A phase of a transposed convolution uses a few weights from each of many cache lines, and
+// reading them in place for every tile would push the patch out of the first cache.
+static bool weights_are_scattered(const Products *p) {
+    return !runs_along_any(&p->chooser, operand(p, 0, 0),
+                           p->contraction.sides[0] | p->contraction.depth);
+}
+
 // Sets the shape, and returns the cycles for each result, as tiled_cycles does.
 static double weigh(Direct *d, int64_t *room) {
     const Products *p = d->p;
@@ -157,6 +164,7 @@ static double weigh(Direct *d, int64_t *room) {
         (depth + 8) * tile_cycles(target, widest_dtype(p), d->shape, (int64_t)rows, run) +
         vectors * rows * storing_cycles(p, d->lane_axis) +
         vectors * depth / (double)taps * (1 + prologue_cost(c->region, operand(p, 0, 1)) / 2.0);
+    if (weights_are_scattered(p)) cycles += 2 * rows * depth;
     return cycles / rows / (double)(lines * width);
 }
 
@@ -223,7 +231,7 @@ bool build_direct(Products *p) {
     open_task(p);
     span_depth(p);
     AxisSet axes = p->contraction.sides[0] | p->contraction.depth;
-    d.weights = lies_in_place(c->region, weights, axes)
+    d.weights = lies_in_place(c->region, weights, axes) && !weights_are_scattered(p)
                     ? value_in_place(body, weights, axes)
                     : stage_value(body, weights, &p->box, reading_order(c, weights, axes), false);
     axes = (p->contraction.sides[1] | p->contraction.depth) & ~(1U << d.lane_axis);

@@ -16,6 +16,11 @@ PATTERNS = [
     ("tiled", "x: f8e4m3[50, 70], w: f8e5m2[70, 90]", "f32(x) @ f32(w)"),
     ("tiled", "x: f32[2, 9, 4, 3], w: f32[32, 9, 3, 3]", "relu(conv2d(x, w, padding=1))"),
     ("direct", "x: f32[1, 3, 6, 66], w: f32[6, 3, 3, 3]", "relu(conv2d(x, w))"),
+    (
+        "direct",
+        "x: f32[1, 5, 7, 64], w: f32[5, 12, 4, 4]",
+        "conv_transpose2d(x, w, stride=2, padding=1)",
+    ),
     ("dots", "x: f16[3, 70], w: f16[90, 70]", "x @ w.T + 1"),
     ("stencil", "x: f32[1, 3, 5, 21], w: f32[3, 1, 3, 3]", DEPTHWISE),
     ("tiled", "x: f32[2100, 9], w: f32[2100, 20]", "relu(x.T @ w)"),
