@@ -48,7 +48,8 @@ static const char *take_turns(Gpu *gpu, const Chooser *c, Val *branch) {
                *turns = region_extent(region, region_ordered(region));
     int64_t room = (int64_t)THREADS_EACH * c->context->target->multiprocessors;
     int owners = 1, across = across_axis(c);
-    while (may_reach(c, turns, 8L * owners) && may_reach(c, region->scatter.size, 2L * owners) &&
+    while (2L * owners <= room && may_reach(c, turns, 8L * owners) &&
+           may_reach(c, region->scatter.size, 2L * owners) &&
            !must_reach(c, kept, room / owners / 2 + 1))
         owners *= 2;
     Val number = begin_threads(gpu, expr_scale(pool, kept, owners), branch);

@@ -172,6 +172,15 @@ def test_other_hosts_compile_against_declarations_of_their_runtimes(command, tar
     shell(command.folder, "clang-19", "-fsyntax-only", *flags)
 
 
+@pytest.mark.parametrize("target", ["cuda", "hip", "metal", "opencl"])
+def test_a_scatter_with_open_sizes_has_no_more_owners_than_a_gpu_has_threads(command, target):
+    source = """
+fn f(x: f32[r, n], i: i64[r, m], v: f32[r, m]) { return scatter_reduce(x, 1, i, v, 'prod') }"""
+    command("export", command.source(source), "--target", target, "-o", ".")
+    text = "".join(path.read_text() for path in command.folder.glob("f.*") if path.suffix != ".kf")
+    assert 1 < max(map(int, re.findall(r"among (\d+) owners", text))) <= 2048 * 304
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
