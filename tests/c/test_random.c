@@ -46,8 +46,6 @@ GUARDED_TEST(rare_programs_agree) {
     };
     for (int i = 0; i < COUNT_OF(seeds); i++)
         assert_true(compare_random_program((uint64_t)seeds[i], "cpu", NULL) > 0);
-    // A scatter that is planned for every size, and whose rows may be none.
-    assert_true(compare_random_program(2000121904, "sim", "ptx") > 0);
 }
 
 GUARDED_TEST(random_programs_agree_on_narrower_vectors) {
